@@ -1,0 +1,72 @@
+"""The errors that users see. Each carries the exit code of the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxport._report import Report
+
+_NAMES_SHOWN = 5
+
+
+class OnnxportError(Exception):
+    """Base of every error that says what is wrong, where, and what to do."""
+
+    exit_code = 2
+
+
+class InputError(OnnxportError, ValueError):
+    """A file, argument or shape that cannot be used."""
+
+
+class PluginError(OnnxportError):
+    """A plugin that cannot be loaded, clashes with another, or breaks its contract."""
+
+
+@dataclass(frozen=True)
+class UnsupportedOp:
+    """All the nodes that cannot be exported for one reason."""
+
+    op: str
+    reason: str
+    nodes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        names = ", ".join(self.nodes[:_NAMES_SHOWN]) + (", ..." if len(self.nodes) > _NAMES_SHOWN else "")
+        count = f"{len(self.nodes)} node{'s' * (len(self.nodes) != 1)}"
+        return f"{self.op} ({count}: {names}): {self.reason}"
+
+
+class UnsupportedError(OnnxportError):
+    """Ops that cannot be exported. A translator raises it with a reason to refuse one node."""
+
+    exit_code = 3
+
+    def __init__(self, message: str, ops: Sequence[UnsupportedOp] = ()) -> None:
+        super().__init__(message)
+        self.ops = tuple(ops)
+
+
+class _VerificationError(OnnxportError):
+    def __init__(self, message: str, report: Report | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class MismatchError(_VerificationError, AssertionError):
+    """The ONNX model does not compute what the source model does."""
+
+    exit_code = 1
+
+
+class NotVerifiedError(_VerificationError):
+    """No comparison could be made: the reference is missing, crashed or hung."""
+
+    exit_code = 4
+
+
+class RejectedInputError(InputError):
+    """Raised by a reference when the source model itself cannot run on the given inputs."""
