@@ -1,0 +1,82 @@
+"""A symbol as the worker runs it. This reads the file's JSON afresh, so that it shares no mistake with the exporter."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+Entry = tuple[int, int]
+"""A value of the graph: the index of a node in the file, and which of its outputs."""
+
+# One more variable and output of every graph: MXNet 1.x takes its device from the first input and needs one.
+ANCHOR = "__onnxport_anchor__"
+
+# These ignore their label at inference, and accept one that has the shape of their data.
+_LOSS_HEADS = {"SoftmaxOutput", "Softmax", "LinearRegressionOutput", "LogisticRegressionOutput", "MAERegressionOutput"}
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: Sequence[Mapping[str, Any]]
+    heads: Sequence[Entry]
+    attributes: Mapping[str, Any]
+
+    @classmethod
+    def parse(cls, symbol_json: str | bytes | Mapping[str, Any]) -> Graph:
+        document = symbol_json if isinstance(symbol_json, Mapping) else json.loads(symbol_json)
+        nodes = [dict(node) for node in document["nodes"]]
+        # Variables of one name are one array, and MXNet's shape inference wants each name once.
+        first_by_name: dict[str, int] = {}
+        merged = [
+            first_by_name.setdefault(node["name"], index) if node["op"] == "null" else index
+            for index, node in enumerate(nodes)
+        ]
+        for node in nodes:
+            node["inputs"] = [[merged[source], *rest] for source, *rest in node.get("inputs", ())]
+            if node["op"] in _LOSS_HEADS:
+                # A real label may have a shape that cannot be inferred, or a branch of training ops behind it.
+                node["inputs"] = node["inputs"][:1] * 2
+        heads = [(merged[head[0]], head[1]) for head in document["heads"]]
+        return cls(nodes, heads, document.get("attrs", {}))
+
+    @property
+    def saved_by_mxnet_2(self) -> bool:
+        return self._attribute("mxnet_version") >= 20000
+
+    @property
+    def numpy_shapes(self) -> bool:
+        return self._attribute("is_np_shape") != 0
+
+    def _attribute(self, name: str) -> int:
+        return int(self.attributes.get(name, ("int", 0))[1])
+
+    def with_heads(self, heads: Sequence[Entry]) -> Graph:
+        return replace(self, heads=heads)
+
+    def layers(self) -> list[int]:
+        """Return the indices of the ops that the outputs depend on, in the order of the file."""
+        reached, pending = set(), [node for node, _ in self.heads]
+        while pending:
+            if (index := pending.pop()) not in reached:
+                reached.add(index)
+                pending += [source[0] for source in self.nodes[index]["inputs"]]
+        return sorted(index for index in reached if self.nodes[index]["op"] != "null")
+
+    def running_only(self, layers: Sequence[int]) -> Graph:
+        """Return the graph that runs the given leading layers, with as few outputs as that takes."""
+        consumed = {source[0] for index in layers for source in self.nodes[index]["inputs"]}
+        return self.with_heads([(index, 0) for index in layers if index not in consumed])
+
+    @cached_property
+    def text(self) -> str:
+        nodes = [*self.nodes, {"op": "null", "name": ANCHOR, "inputs": []}]
+        document = {
+            "nodes": nodes,
+            "arg_nodes": [index for index, node in enumerate(nodes) if node["op"] == "null"],
+            "heads": [[node, output, 0] for node, output in (*self.heads, (len(self.nodes), 0))],
+            "attrs": self.attributes,
+        }
+        return json.dumps(document, ensure_ascii=False)  # MXNet's parser has no \u escapes.
