@@ -1,0 +1,53 @@
+"""Export models to ONNX, and prove that the export computes what the original did."""
+
+from typing import TYPE_CHECKING
+
+from onnxport._errors import (
+    InputError,
+    MismatchError,
+    NotVerifiedError,
+    OnnxportError,
+    PluginError,
+    RejectedInputError,
+    UnsupportedError,
+)
+from onnxport._hookspecs import hookimpl
+from onnxport._lazy import lazy_names
+from onnxport._translator import translates
+
+if TYPE_CHECKING:
+    from onnxport._pipeline import export, verify
+    from onnxport._program import Program
+    from onnxport._report import Report
+    from onnxport._translate.builder import Builder
+    from onnxport._translate.value import Value
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "onnxport._pipeline": "export verify",
+            "onnxport._program": "Program",
+            "onnxport._report": "Report",
+            "onnxport._translate.builder": "Builder",
+            "onnxport._translate.value": "Value",
+        },
+    )
+
+__version__ = "0.1.0"
+__all__ = [
+    "Builder",
+    "InputError",
+    "MismatchError",
+    "NotVerifiedError",
+    "OnnxportError",
+    "PluginError",
+    "Program",
+    "RejectedInputError",
+    "Report",
+    "UnsupportedError",
+    "Value",
+    "export",
+    "hookimpl",
+    "translates",
+    "verify",
+]

@@ -1,0 +1,68 @@
+"""From a capture to a finished ONNX model."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes.common import NameFixPass
+
+from onnxport import __version__
+from onnxport._capture import Capture
+from onnxport._contracts import Pass
+from onnxport._errors import InputError, OnnxportError, PluginError
+from onnxport._plugins import Plugins
+from onnxport._translate.driver import Translation, translate
+from onnxport._translate.schemas import DEFAULT_OPSET, NEWEST_OPSET, OLDEST_OPSET
+from onnxport._translate.sizes import UNKNOWN_PREFIX
+
+METADATA_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    opset: int = DEFAULT_OPSET
+    optimize: bool = True
+    allow_domains: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        if not OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
+            raise InputError(f"opset {self.opset} is not supported; choose one from {OLDEST_OPSET} to {NEWEST_OPSET}")
+
+
+def chosen_passes(plugins: Plugins, options: BuildOptions) -> list[Pass]:
+    passes = (each for _, each in plugins.provided("onnxport_passes") if each.required or options.optimize)
+    return sorted(passes, key=lambda each: each.order)
+
+
+def build(capture: Capture, plugins: Plugins, options: BuildOptions, passes: Sequence[Pass]) -> Translation:
+    translation = translate(capture, plugins.registry(capture.framework), options.opset, options.allow_domains)
+    model = translation.model
+    for each in passes:
+        try:
+            translation.facts.notes += each.run(model) or ()
+        except (OnnxportError, MemoryError):
+            raise
+        except Exception as error:
+            raise PluginError(f"the pass '{each.name}' failed: {error!r}; try --no-optimize") from error
+    NameFixPass()(model)
+    _renumber_unknown_sizes(model.graph)
+    model.producer_name, model.producer_version = "onnxport", __version__
+    model.metadata_props.update({"onnxport.format": METADATA_VERSION, "onnxport.framework": capture.framework})
+    return translation
+
+
+def _renumber_unknown_sizes(graph: ir.Graph) -> None:
+    """Makes the file independent of what the process exported before."""
+    pattern = re.compile(rf"\b{UNKNOWN_PREFIX}\d+")
+    names: dict[str, str] = defaultdict(lambda: f"{UNKNOWN_PREFIX}{len(names)}")
+    values = [*graph.outputs, *(value for body in graph.subgraphs() for value in body.inputs)]
+    for value in dict.fromkeys([*values, *(value for node in graph.all_nodes() for value in node.outputs)]):
+        if value.shape is not None and pattern.search(str(value.shape)):
+            value.shape = ir.Shape(
+                dim if isinstance(dim, int) or dim.value is None else pattern.sub(lambda m: names[m[0]], dim.value)
+                for dim in value.shape
+            )

@@ -1,0 +1,27 @@
+"""The core's own passes, checks and runtimes, which enter through the same hooks as anyone's."""
+
+from collections.abc import Iterable
+
+from onnxport._contracts import Check, Pass, Runtime
+from onnxport._hookspecs import hookimpl
+
+
+@hookimpl
+def onnxport_passes() -> Iterable[Pass]:
+    from onnxport._optimise import PASSES
+
+    return PASSES
+
+
+@hookimpl
+def onnxport_checks() -> Iterable[Check]:
+    from onnxport._verify.checks import CHECKS
+
+    return CHECKS
+
+
+@hookimpl
+def onnxport_runtimes() -> Iterable[Runtime]:
+    from onnxport._verify.runtimes import RUNTIMES
+
+    return RUNTIMES

@@ -1,0 +1,92 @@
+"""What the hooks return, apart from captures and translators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    import onnx_ir as ir
+
+    from onnxport._translate.value import Array
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    pass
+
+
+@dataclass(frozen=True)
+class Framework:
+    """A source of models. It gets `onnxport NAME export|verify|...` with all the shared options."""
+
+    name: str
+    summary: str
+    source_help: str
+    """What SOURCE may be on the command line."""
+    recognises: Callable[[Any], bool]
+    """Whether a model object or a path is this framework's. It must not import the framework."""
+    options: type[Any] = NoOptions
+    """A dataclass of the framework's own options, all with defaults. Each is a keyword of `onnxport.export`, and a
+    flag if its field has `metadata={"cli": Annotated[TYPE, typer.Option(...)]}`."""
+
+
+class Reference(Protocol):
+    """The original model, run by its own framework.
+
+    Any method raises `RejectedInputError` if the model itself cannot take the inputs, and `NotVerifiedError` if the
+    framework cannot run. Two further methods are optional, and let verification measure rounding noise:
+    `run_precise(inputs)` runs in float64, or gives None if it cannot, and `run_nudged(inputs, seed)` runs with each
+    weight moved by about an ulp.
+    """
+
+    @property
+    def description(self) -> str:
+        """The framework and its version."""
+
+    def run(self, inputs: Mapping[str, Array]) -> list[Array]: ...
+
+    def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        """Intermediate values, by their names in the captured graph. It leaves out those that it cannot get."""
+
+    def close(self) -> None: ...
+
+
+Session = Callable[[Mapping[str, "Array"]], list["Array"]]
+
+
+class Runtime(Protocol):
+    """Something that runs ONNX files."""
+
+    @property
+    def name(self) -> str:
+        """What `--runtime` calls it."""
+
+    @property
+    def description(self) -> str:
+        """The runtime and its version."""
+
+    def load(self, path: Path) -> Session:
+        """A function from inputs by name to outputs. It raises `UnsupportedError` if the runtime lacks an op."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A test of a saved ONNX file that needs no reference. `run` returns what is wrong, or None."""
+
+    name: str
+    run: Callable[[Path], str | None]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A rewrite of the ONNX model, in place. Passes run by rising `order`; `run` may return notes for the report."""
+
+    name: str
+    run: Callable[[ir.Model], Sequence[str] | None]
+    order: int = 500
+    required: bool = False
+    """Whether it also runs under `--no-optimize`."""

@@ -1,0 +1,127 @@
+"""Finds plugins and asks them for things. Each export builds its own set; nothing is global."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.metadata
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from onnxport import _hookspecs
+from onnxport._contracts import Framework
+from onnxport._errors import InputError, PluginError
+from onnxport._translate.registry import Entry, Registry
+from onnxport._translator import Translator, translators_in
+
+logger = logging.getLogger("onnxport")
+
+
+class Plugins:
+    """The installed plugins, and `extra` ones: objects with hooks, translators, or paths of Python files."""
+
+    def __init__(self, extra: Iterable[object] = ()) -> None:
+        self.manager = pluggy.PluginManager("onnxport")
+        self.manager.add_hookspecs(_hookspecs)
+        self.hook = self.manager.hook
+        self.origins: dict[str, str] = {}
+        self.broken: dict[str, str] = {}
+        self._loose_translators: list[Entry] = []
+        for entry_point in importlib.metadata.entry_points(group="onnxport"):
+            name, distribution = entry_point.name, entry_point.dist
+            try:
+                self._register(entry_point.load(), name)
+                self.origins[name] = f"{distribution.name} {distribution.version}" if distribution else ""
+            except Exception as error:
+                self._report_broken(name, error)
+        for plugin in extra:
+            self._add(plugin)
+
+    def _register(self, plugin: object, name: str) -> None:
+        try:
+            self.manager.register(plugin, name)
+            self.manager.check_pending()
+        except pluggy.PluginValidationError:
+            self.manager.unregister(plugin)
+            raise
+
+    def _report_broken(self, name: str, error: Exception) -> None:
+        self.broken[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+        logger.warning("the plugin '%s' is broken and was skipped: %s", name, self.broken[name])
+
+    def _add(self, plugin: object) -> None:
+        if isinstance(plugin, str | os.PathLike):
+            name, plugin = Path(plugin).name, _run_file(Path(plugin))
+        else:
+            name = getattr(plugin, "__name__", type(plugin).__name__)
+        while name in self.origins:
+            name += "'"
+        self.origins[name] = "given for this run"
+        if not hasattr(plugin, "onnxport_translators"):
+            self._loose_translators += [Entry(translator, name) for translator in translators_in(plugin)]
+        if not isinstance(plugin, Translator | list | tuple):
+            try:
+                self._register(plugin, name)
+            except (pluggy.PluginValidationError, ValueError) as error:
+                raise PluginError(f"the plugin '{name}' is not valid: {str(error).splitlines()[0]}") from None
+
+    def provided(self, hook: str, **arguments: object) -> Iterator[tuple[str, Any]]:
+        """Each thing that a plugin returns from `hook`, with that plugin's name."""
+        for implementation in getattr(self.hook, hook).get_hookimpls():
+            try:
+                things = list(implementation.function(*(arguments[name] for name in implementation.argnames)) or ())
+            except Exception as error:
+                # Going on without a plugin's translators, passes or checks could change the result.
+                if hook not in ("onnxport_frameworks", "onnxport_commands"):
+                    message = f"the plugin '{implementation.plugin_name}' failed in {hook}: {error!r}"
+                    raise PluginError(message) from error
+                self._report_broken(implementation.plugin_name, error)
+            else:
+                yield from ((implementation.plugin_name, thing) for thing in things)
+
+    def frameworks(self) -> dict[str, Framework]:
+        return {framework.name: framework for _, framework in self.provided("onnxport_frameworks")}
+
+    def framework_for(self, model: object, name: str | None) -> Framework:
+        frameworks = self.frameworks()
+        if name in frameworks:
+            return frameworks[name]
+        known = ", ".join(frameworks)
+        if name is not None:
+            raise InputError(f"no plugin provides the framework '{name}'; there are: {known}")
+        for framework in frameworks.values():
+            if framework.recognises(model):
+                return framework
+        what = f"'{model}'" if isinstance(model, str | os.PathLike) else f"a {type(model).__name__}"
+        raise InputError(f"no plugin recognises {what} as a model; check it, or name its framework ({known})")
+
+    def registry(self, framework: str) -> Registry:
+        provided = self.provided("onnxport_translators", framework=framework)
+        entries = [Entry(translator, plugin) for plugin, thing in provided for translator in translators_in(thing)]
+        return Registry(framework, [*entries, *self._loose_translators])
+
+
+def framework_options(framework: Framework, given: Mapping[str, Any]) -> Any:
+    known = [field.name for field in dataclasses.fields(framework.options)]
+    if unknown := sorted(given.keys() - known):
+        raise InputError(f"unknown option '{unknown[0]}'; the options of {framework.name} are: {', '.join(known)}")
+    return framework.options(**given)
+
+
+def _run_file(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"onnxport_plugin_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise PluginError(f"the plugin '{path}' is not a Python file; check the path")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise PluginError(f"the plugin '{path}' failed to load: {type(error).__name__}: {error}") from error
+    return module

@@ -1,0 +1,140 @@
+"""Streams a model to disk, one weight at a time. Protobuf's own writer would hold every weight twice."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxport._errors import InputError
+from onnxport._files import staging, writing
+
+PROTOBUF_LIMIT = 2**31 - 1
+_STREAMED_FROM_BYTES = 1024
+# Lets runtimes map each external weight straight from the file.
+_PAGE = 4096
+
+
+def _field_header(number: int, length: int) -> bytes:
+    """The start of a length-delimited protobuf field."""
+    header = bytearray([number << 3 | 2])
+    while length > 0x7F:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*header, length])
+
+
+def _write_data(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
+    if tensor.dtype.bitwidth < 8:
+        file.write(tensor.tobytes())
+    else:
+        file.write(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data)
+
+
+class ModelWriter:
+    def __init__(self, model: ir.Model, external_data: bool | None) -> None:
+        initializers = model.graph.initializers
+        everything = dict(initializers)
+        self._weights = {
+            name: value.const_value
+            for name, value in everything.items()
+            if value.const_value is not None and value.const_value.nbytes >= _STREAMED_FROM_BYTES
+        }
+        try:
+            for name in self._weights:
+                del initializers[name]
+            self._model = ir.serde.serialize_model(model)
+        finally:
+            initializers.clear()
+            initializers.update(everything)
+        size = self._model.ByteSize() + sum(len(name) + weight.nbytes + _PAGE for name, weight in self._weights.items())
+        if external_data is False and size > PROTOBUF_LIMIT:
+            raise InputError("the model is over the 2 GB that one ONNX file can hold; allow external data")
+        self.external = bool(self._weights) and bool(external_data or size > PROTOBUF_LIMIT)
+        self._offsets: dict[str, int] = {}
+
+    def _header(self, name: str) -> onnx.TensorProto:
+        weight = self._weights[name]
+        return onnx.TensorProto(name=name, data_type=int(weight.dtype), dims=weight.shape.numpy())
+
+    def write_whole(self, path: Path) -> None:
+        shell = onnx.ModelProto()
+        shell.CopyFrom(self._model)
+        shell.ClearField("graph")
+        graph, headers = self._model.graph.SerializeToString(), {}
+        for name, weight in self._weights.items():
+            header = self._header(name).SerializeToString()
+            header += _field_header(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, weight.nbytes)
+            headers[name] = (
+                _field_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(header) + weight.nbytes) + header
+            )
+        length = len(graph) + sum(len(headers[name]) + weight.nbytes for name, weight in self._weights.items())
+        with path.open("wb") as file:
+            file.write(shell.SerializeToString() + _field_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + graph)
+            for name, weight in self._weights.items():
+                file.write(headers[name])
+                _write_data(weight, file)
+
+    def write_weights(self, path: Path) -> None:
+        with path.open("wb") as file:
+            for name, weight in self._weights.items():
+                file.write(bytes(-file.tell() % _PAGE))
+                self._offsets[name] = file.tell()
+                _write_data(weight, file)
+
+    def write_graph(self, path: Path, data_name: str) -> None:
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        for name, weight in self._weights.items():
+            tensor = self._header(name)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in (("location", data_name), ("offset", self._offsets[name]), ("length", weight.nbytes)):
+                tensor.external_data.add(key=key, value=str(value))
+            model.graph.initializer.append(tensor)
+        path.write_bytes(model.SerializeToString())
+
+
+@contextlib.contextmanager
+def saving(model: ir.Model, path: Path, external_data: bool | None = None) -> Iterator[Path]:
+    """Writes `model` to a staged path, to be tested there. It moves to `path` if the block ends well.
+
+    Weights go to `PATH.data` if `external_data`, or if that is None and they do not fit in one file.
+    """
+    writer = ModelWriter(model, external_data)
+    path = path.resolve() if path.is_symlink() else path
+    with staging(path) as staged:
+        staged_data, data = (file.with_name(f"{path.name}.data") for file in (staged, path))
+        with writing(path):
+            if writer.external:
+                writer.write_weights(staged_data)
+                writer.write_graph(staged, data.name)
+            else:
+                writer.write_whole(staged)
+        yield staged
+        with writing(path), contextlib.ExitStack() as cleanup:
+            if writer.external and path.exists() and data.exists():
+                _bridge(writer, staged_data, path, cleanup)
+            if writer.external:
+                staged_data.replace(data)
+            staged.replace(path)
+
+
+def _bridge(writer: ModelWriter, staged_data: Path, path: Path, cleanup: contextlib.ExitStack) -> None:
+    """Keeps a kill between two renames from pairing the old graph with the new weights."""
+    interim_data = path.with_name(f"{path.name}.{secrets.token_hex(4)}.data")
+    try:
+        os.link(staged_data, interim_data)
+    except OSError:
+        path.unlink()  # Without hard links, a missing model is the only safe state in between.
+        return
+    interim = staged_data.with_name("interim")
+    writer.write_graph(interim, interim_data.name)
+    interim.replace(path)
+    cleanup.push(lambda failure, *_: None if failure else interim_data.unlink())

@@ -1,0 +1,1 @@
+"""From a framework's graph to an ONNX graph."""

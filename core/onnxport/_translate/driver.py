@@ -1,0 +1,277 @@
+"""The one loop that translates every framework's graph."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import keyword
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxport._capture import Capture, arguments_of, map_leaves
+from onnxport._errors import InputError, PluginError, UnsupportedError, UnsupportedOp
+from onnxport._translate.builder import Builder
+from onnxport._translate.facts import Facts
+from onnxport._translate.registry import Entry, Registry
+from onnxport._translate.sizes import dims_of
+from onnxport._translate.value import Value
+from onnxport._translator import Translator
+
+# Keys of each ONNX node's metadata: the name and the op of the layer that it came from.
+SOURCE_LAYER, SOURCE_OP = "onnxport.layer", "onnxport.op"
+_NO_TRANSLATOR = "no translator; you can supply one with --plugin"
+
+
+@dataclass
+class Translation:
+    model: ir.Model
+    facts: Facts
+    routes: Counter[tuple[str, str, str]]
+    """How many nodes went each way, by op, route and plugin."""
+    plugins: dict[str, str]
+    """The plugin that translated each layer."""
+    values: dict[str, Value]
+    """The ONNX value of each of the source's values."""
+
+
+def translate(capture: Capture, registry: Registry, opset: int, domains: Collection[str] = ()) -> Translation:
+    """Raises one `UnsupportedError` that lists every op that cannot be exported."""
+    return _Driver(capture, registry, Builder(opset, domains)).run()
+
+
+class _Driver:
+    def __init__(self, capture: Capture, registry: Registry, op: Builder) -> None:
+        self.capture, self.registry, self.op = capture, registry, op
+        self.refusals: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self.routes: Counter[tuple[str, str, str]] = Counter()
+        self.plugins: dict[str, str] = {}
+        self.named: set[ir.Value | ir.Node] = set()
+        op.inline = self.inline
+
+    def run(self) -> Translation:
+        source, op = self.capture.graph, self.op
+        if self.capture.fallback is None:
+            self.scan(source)
+        inputs = [op._parameter(*_declared(value), name=value.name) for value in source.inputs]
+        env = self.environment(source, inputs)
+        self.named.update(env.values())
+        for node in source:
+            self.translate_layer(node, env)
+        self.raise_refusals()
+
+        names = self.capture.output_names or [str(value.name) for value in source.outputs]
+        outputs: list[Value] = []
+        for name, value in zip(names, source.outputs, strict=True):
+            op._layer, op._provenance = name, self.provenance(value.producer())
+            output = op.tensor(env[value], value.dtype)
+            if output.name != name or output in outputs or output.const_value is not None:
+                output = op.Identity(output)
+                output.name = name
+            outputs.append(output)
+        used = [value for value in op._initializers if value.uses()]
+        name = source.name or "main"
+        graph = ir.Graph(
+            inputs, outputs, nodes=op._scope.nodes, initializers=used, opset_imports=op._imports, name=name
+        )
+        ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", op.opset)])
+        values = {str(value.name): result for value, result in env.items() if isinstance(result, Value)}
+        return Translation(ir.Model(graph, ir_version=ir_version), op._facts, self.routes, self.plugins, values)
+
+    def scan(self, graph: ir.Graph) -> None:
+        """Finds what is missing before any shape is needed, since one missing op hides the shapes behind it."""
+        for node in graph.all_nodes():
+            try:
+                entry = self.registry.find(node)
+                if entry is None or entry.translator.refusal:
+                    raise UnsupportedError(entry.translator.refusal if entry else _NO_TRANSLATOR)
+                with _blaming(node, self.registry.op_name(node), entry.plugin):
+                    self.keywords(entry.translator, arguments_of(node)[1])
+            except UnsupportedError as refusal:
+                self.refuse(node, str(refusal))
+        self.raise_refusals()
+
+    def refuse(self, node: ir.Node, reason: str) -> None:
+        self.refusals[self.registry.op_name(node), reason].append(str(node.name))
+
+    def raise_refusals(self) -> None:
+        if self.refusals:
+            ops = [UnsupportedOp(op, reason, tuple(nodes)) for (op, reason), nodes in sorted(self.refusals.items())]
+            count = len({op.op for op in ops})
+            lines = [f"{count} op{'s' * (count > 1)} cannot be exported:", *(f"  {op}" for op in ops)]
+            raise UnsupportedError("\n".join(lines), ops)
+
+    def environment(self, graph: ir.Graph, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
+        env: dict[ir.Value, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        for weight in graph.initializers.values():
+            assert weight.const_value is not None
+            name = weight.name if graph is self.capture.graph else self.op._new_name(str(weight.name))
+            env[weight] = self.op._initializer(weight.const_value, name)
+        return env
+
+    def provenance(self, node: ir.Node | None) -> dict[str, str]:
+        return {} if node is None else {SOURCE_LAYER: str(node.name), SOURCE_OP: self.registry.op_name(node)}
+
+    def translate_layer(self, node: ir.Node, env: dict[ir.Value, Any]) -> None:
+        op = self.op
+        if any(value not in env for value in node.inputs):
+            return  # It follows a refused node whose shapes are unknown.
+        op._layer, op._provenance = str(node.name), self.provenance(node)
+        try:
+            self.plugins[op._layer] = self.translate_node(node, env)
+        except UnsupportedError as refusal:
+            self.refuse(node, str(refusal))
+            for value in node.outputs:
+                if value.dtype is not None and value.shape is not None:
+                    env[value] = op._parameter(*_declared(value))
+            return
+        for shortfall in dict.fromkeys(op._opset_shortfalls):
+            self.refuse(node, shortfall)
+        op._opset_shortfalls.clear()
+        layer_named = False
+        for value in node.outputs:
+            result = env[value]
+            if isinstance(result, Value) and result not in self.named and (producer := result.producer()):
+                result.name = value.name
+                self.named.add(result)
+                if not layer_named and producer not in self.named:
+                    producer.name, layer_named = node.name, True
+                    self.named.add(producer)
+
+    def inline(self, graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
+        outer, env = self.op.source, self.environment(graph, inputs)
+        try:
+            for node in graph:
+                try:
+                    self.translate_node(node, env)
+                except UnsupportedError as refusal:
+                    raise UnsupportedError(f"inside it, {self.registry.op_name(node)}: {refusal}") from None
+        finally:
+            self.op.source = outer
+        return [env[value] for value in graph.outputs]
+
+    def candidates(self, node: ir.Node) -> Iterator[Entry]:
+        if entry := self.registry.find(node):
+            yield entry
+        if self.capture.fallback:
+            for translator in self.capture.fallback(node, self.op.opset):
+                yield Entry(translator, self.capture.framework)
+
+    def translate_node(self, node: ir.Node, env: dict[ir.Value, Any]) -> str:
+        """Binds the node's outputs in `env` by the first translator that accepts it, and returns that one's plugin."""
+        args, kwargs = map_leaves(lambda leaf: env[leaf] if isinstance(leaf, ir.Value) else leaf, arguments_of(node))
+        name, reasons = self.registry.op_name(node), []
+        for entry in self.candidates(node):
+            try:
+                with self.attempt(), _blaming(node, name, entry.plugin):
+                    self.op.source = node
+                    returned = entry.translator.function(self.op, *args, **self.keywords(entry.translator, kwargs))
+                    env.update(self.bind(node, returned))
+            except UnsupportedError as refusal:
+                reasons.append(str(refusal))
+            else:
+                self.routes[name, entry.translator.route, entry.plugin] += 1
+                return entry.plugin
+        raise UnsupportedError(reasons[0] if reasons else _NO_TRANSLATOR)
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Takes back what a translator built before it refused."""
+        op, scope = self.op, self.op._scope
+        lists: list[list[Any]] = [scope.nodes, op._opset_shortfalls, *vars(op._facts).values()]
+        tables: list[dict[Any, Any]] = [scope.measurable, scope.computed]
+        lengths, table_sizes = list(map(len, lists)), list(map(len, tables))
+        routes = self.routes.copy() if self.capture.fallback else self.routes
+        try:
+            yield
+        except UnsupportedError:
+            for node in scope.nodes[lengths[0] :]:
+                for inner in (node, *(inner for body in _bodies(node) for inner in body.all_nodes())):
+                    for index in range(len(inner.inputs)):
+                        inner.replace_input_with(index, None)
+            for items, length in zip(lists, lengths, strict=True):
+                del items[length:]
+            for table, size in zip(tables, table_sizes, strict=True):
+                while len(table) > size:
+                    table.popitem()
+            self.routes = routes
+            raise
+
+    def keywords(self, translator: Translator, given: dict[str, Any]) -> dict[str, Any]:
+        parameters = translator.signature.parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        keywords = {}
+        for name, value in given.items():
+            if name in translator.ignores:
+                continue
+            parameter = parameters.get(f"{name}_" if keyword.iskeyword(name) else name)
+            if parameter is None and not takes_any:
+                raise UnsupportedError(f"its attribute '{name}' is not supported")
+            if parameter and parameter.annotation is not inspect.Parameter.empty and self.capture.convert_attribute:
+                try:
+                    value = self.capture.convert_attribute(value, parameter.annotation)
+                except (InputError, UnsupportedError) as error:
+                    raise type(error)(f"attribute '{name}': {error}") from None
+            keywords[parameter.name if parameter else name] = value
+        for parameter in parameters.values():
+            required = parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
+            if required and parameter.name not in keywords:
+                raise InputError(f"the attribute '{parameter.name}' is missing")
+        return keywords
+
+    def bind(self, node: ir.Node, returned: Any) -> dict[ir.Value, Any]:
+        """Pairs results with the node's outputs. A framework may leave out trailing outputs that nothing uses."""
+        results = list(returned) if isinstance(returned, list | tuple) else [returned]
+        if len(results) < len(node.outputs):
+            raise UnsupportedError(
+                f"its output {len(node.outputs) - 1} is used, but only {len(results)} can be exported"
+            )
+        for value, result in zip(node.outputs, results, strict=False):
+            if isinstance(result, Value):
+                self.adopt_declaration(value, result)
+        return dict(zip(node.outputs, results, strict=False))
+
+    def adopt_declaration(self, value: ir.Value, result: Value) -> None:
+        if value.dtype not in (None, result.dtype):
+            raise UnsupportedError(f"its translation gives {result.dtype} where the model has {value.dtype}")
+        if value.shape is None:
+            return
+        declared = dims_of(value.shape)
+        own = declared if result.shape is None else result.dims
+        pairs = list(zip(own, declared, strict=False))
+        if len(own) != len(declared) or any(a != b for a, b in pairs if isinstance(a, int) and isinstance(b, int)):
+            raise UnsupportedError(f"its translation gives the shape {result.shape} where the model has {value.shape}")
+        for axis, size in enumerate(declared):
+            if not isinstance(size, int):
+                self.op._scope.measurable.setdefault(size, (result, axis))
+        if result.producer() is not None:
+            self.op.declare(result, [ours if isinstance(ours, int) else theirs for ours, theirs in pairs])
+
+
+def _declared(value: ir.Value) -> tuple[ir.DataType, Sequence[Any]]:
+    if value.dtype is None or value.shape is None:
+        raise PluginError(f"the captured input '{value.name}' has no dtype or no shape")
+    return value.dtype, dims_of(value.shape)
+
+
+def _bodies(node: ir.Node) -> list[ir.Graph]:
+    return [attribute.as_graph() for attribute in node.attributes.values() if attribute.type is ir.AttributeType.GRAPH]
+
+
+@contextlib.contextmanager
+def _blaming(node: ir.Node, op: str, plugin: str) -> Iterator[None]:
+    """Names the layer in whatever goes wrong while it is translated."""
+    where = f"layer '{node.name}' ({op})"
+    try:
+        yield
+    except (UnsupportedError, PluginError, MemoryError):
+        raise
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    except Exception as error:
+        message = f"{where}: the translator from '{plugin}' failed: {type(error).__name__}: {error}"
+        raise PluginError(message.splitlines()[0]) from error

@@ -1,0 +1,53 @@
+"""What plugins are written with, beside the names in `onnxport` itself."""
+
+from typing import TYPE_CHECKING
+
+from onnxport._contracts import Check, Framework, Pass, Reference, Runtime
+from onnxport._lazy import lazy_names
+from onnxport._translator import Translator, refuses, translators_in
+
+if TYPE_CHECKING:
+    from onnxport._capture import Capture, arguments_of, source_node
+    from onnxport._inputs import Dynamic, InputSpec, dynamic_dimensions, input_specs
+    from onnxport._translate.builder import Step
+    from onnxport._translate.sizes import Dim, Size, ceil_divide, maximum, minimum, product, static
+    from onnxport._translate.value import Array, Operand
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "onnxport._capture": "Capture arguments_of source_node",
+            "onnxport._inputs": "Dynamic InputSpec dynamic_dimensions input_specs",
+            "onnxport._translate.builder": "Step",
+            "onnxport._translate.sizes": "Dim Size ceil_divide maximum minimum product static",
+            "onnxport._translate.value": "Array Operand",
+        },
+    )
+
+__all__ = [
+    "Array",
+    "Capture",
+    "Check",
+    "Dim",
+    "Dynamic",
+    "Framework",
+    "InputSpec",
+    "Operand",
+    "Pass",
+    "Reference",
+    "Runtime",
+    "Size",
+    "Step",
+    "Translator",
+    "arguments_of",
+    "ceil_divide",
+    "dynamic_dimensions",
+    "input_specs",
+    "maximum",
+    "minimum",
+    "product",
+    "refuses",
+    "source_node",
+    "static",
+    "translators_in",
+]
