@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from onnxport_mxnet._op_facts import RENAMED
+
 Entry = tuple[int, int]
 """A value of the graph: the index of a node in the file, and which of its outputs."""
 
@@ -35,6 +37,7 @@ class Graph:
             for index, node in enumerate(nodes)
         ]
         for node in nodes:
+            node["op"] = RENAMED.get(node["op"], node["op"])
             node["inputs"] = [[merged[source], *rest] for source, *rest in node.get("inputs", ())]
             if node["op"] in _LOSS_HEADS:
                 # A real label may have a shape that cannot be inferred, or a branch of training ops behind it.

@@ -23,7 +23,14 @@ from onnxport_mxnet._reference._library import (
     named_libraries,
     official_library,
 )
-from onnxport_mxnet._reference._process import DEFAULT_TIME_LIMIT, TIME_LIMIT_VARIABLE, Array, Transform, Worker
+from onnxport_mxnet._reference._process import (
+    DEFAULT_TIME_LIMIT,
+    NAMES_ITS_CAUSE,
+    TIME_LIMIT_VARIABLE,
+    Array,
+    Transform,
+    Worker,
+)
 
 # What MXNet says of an op, an attribute or an attribute's value that it does not have.
 _NOT_IN_THIS_VERSION = re.compile("is not registered|Cannot find argument|Invalid Input")
@@ -189,7 +196,7 @@ def nudge(array: Array, random: np.random.Generator) -> Array:
 
 def _with_layer(reason: str, worker: Worker, graph: Graph, arrays: Mapping[str, Array]) -> str:
     """Name the layer in a refusal. MXNet does so for shapes and dtypes, but not for a failure inside a kernel."""
-    if reason.startswith(("Error in operator", "variable '", "'")):
+    if reason.startswith(NAMES_ITS_CAUSE):
         return reason
     layers = graph.layers()
 

@@ -15,11 +15,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from onnxport import NotVerifiedError, RejectedInputError
+from onnxport_mxnet._dtypes import DTYPES_BY_CODE
 from onnxport_mxnet._reference import _worker
 from onnxport_mxnet._reference._graph import ANCHOR, Graph
 from onnxport_mxnet._reference._library import explain_load_failure
@@ -31,24 +31,29 @@ Transform = Callable[[str, Array], Array]
 DEFAULT_TIME_LIMIT = 600.0
 TIME_LIMIT_VARIABLE = "ONNXPORT_MXNET_TIME_LIMIT"
 
-# In the order of MXNet's dtype codes.
-_DTYPES = [
-    *map(np.dtype, ("f4", "f8", "f2", "u1", "i4", "i1", "i8", "?", "i2", "u2", "u4", "u8")),
-    np.dtype(ml_dtypes.bfloat16),
-]
+# How a refusal starts if it came before any kernel ran.
+NAMES_ITS_CAUSE = ("Error in operator", "Failed loading Op", "variable '")
+
+_DTYPES = [dtype.numpy() for dtype in DTYPES_BY_CODE.values()]
 _ENVIRONMENT = {
     "MXNET_SUBGRAPH_BACKEND": "NONE",  # The default operator fusion gives wrong numbers on some models.
     "MXNET_ENGINE_TYPE": "NaiveEngine",  # Errors come back from the call that caused them.
     "MXNET_STORAGE_FALLBACK_LOG_VERBOSE": "0",
 }
+_WITHOUT_ONEDNN = {"MXNET_MKLDNN_ENABLED": "0", "MXNET_ONEDNN_ENABLED": "0"}
 _LOG_TAIL_BYTES = 16_384
 _LONGEST_REASON = 500
 
 
 class Worker:
-    """One libmxnet in a process of its own, which is started again after a crash."""
+    """One libmxnet in a process of its own, which is started again after a crash.
 
-    def __init__(self, library: Path, time_limit: float = DEFAULT_TIME_LIMIT) -> None:
+    With `native`, MXNet uses only its own kernels, and not oneDNN's.
+    """
+
+    def __init__(self, library: Path, time_limit: float = DEFAULT_TIME_LIMIT, *, native: bool = False) -> None:
+        self._native = native
+        self._native_twin: Worker | None = None
         self._library = library
         self._time_limit = time_limit
         self._weights: Mapping[str, Array] = {}
@@ -75,6 +80,8 @@ class Worker:
         """Set the arrays that every run can read. They cross once, at the next run."""
         self._weights = weights
         self._has_weights = False
+        if self._native_twin:
+            self._native_twin.keep(weights)
 
     def run(
         self, graph: Graph, arrays: Mapping[str, Array], *, seed: int | None = None, transform: Transform | None = None
@@ -82,6 +89,22 @@ class Worker:
         """Run a graph for inference. `transform` is applied to one array at a time, on its way to the worker."""
         for name, array in {**self._weights, **arrays}.items():
             _check_representable(name, array, graph.numpy_shapes)
+        try:
+            return self._run(graph, arrays, seed, transform)
+        except RejectedInputError as error:
+            if self._native or str(error).startswith(NAMES_ITS_CAUSE):
+                raise
+            # oneDNN refuses some settings, such as wide padding, that MXNet accepts and runs with its own kernels.
+            if not self._native_twin:
+                self._native_twin = Worker(self._library, self._time_limit, native=True)
+                self._native_twin.keep(self._weights)
+            with suppress(RejectedInputError, NotVerifiedError):
+                return self._native_twin._run(graph, arrays, seed, transform)
+            raise
+
+    def _run(
+        self, graph: Graph, arrays: Mapping[str, Array], seed: int | None, transform: Transform | None
+    ) -> list[Array]:
         request = {"action": "run", "symbol": graph.text, "numpy_shapes": graph.numpy_shapes, "seed": seed}
         with self._conversation():
             if not self._has_weights:
@@ -92,6 +115,8 @@ class Worker:
 
     def close(self) -> None:
         self._stop()
+        if self._native_twin:
+            self._native_twin.close()
 
     def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
@@ -100,7 +125,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | _ENVIRONMENT,
+            env=os.environ | _ENVIRONMENT | (_WITHOUT_ONEDNN if self._native else {}),
             start_new_session=True,  # Ctrl-C is for the caller, which then ends the worker.
         )
         assert self._process.stdin is not None and self._process.stdout is not None
@@ -199,9 +224,9 @@ def _memory(array: Array) -> memoryview:
 
 def _check_representable(name: str, array: Array, numpy_shapes: bool) -> None:
     if _native(array) not in _DTYPES:
-        raise RejectedInputError(f"'{name}' has dtype {array.dtype}, which MXNet does not have")
+        raise RejectedInputError(f"variable '{name}' has dtype {array.dtype}, which MXNet does not have")
     if not numpy_shapes and not (array.ndim and array.size):
-        raise RejectedInputError(f"'{name}' has shape {array.shape}, which MXNet allows only with numpy semantics")
+        raise RejectedInputError(f"variable '{name}' has shape {array.shape}, which needs MXNet's numpy semantics")
 
 
 def _one_line(error: str) -> str:
@@ -209,5 +234,5 @@ def _one_line(error: str) -> str:
     text = re.sub(r'^(Traceback \(most recent call last\):|\s+(File "|\[bt\]|\d+: ).*)$', "", error, flags=re.MULTILINE)
     text = text.partition("Stack trace")[0]
     text = re.sub(r"\[\d\d:\d\d:\d\d\] \S+:\d+: |MXNetError: ", "", text)
-    text = re.sub(r", Possible Arguments:.*?(?=, in operator|$)", "", " ".join(text.split()))
+    text = re.sub(r", Possible Arguments:.*?(?=, in operator|$)", "", " ".join(text.split())).rstrip(" :")
     return text if len(text) <= _LONGEST_REASON else text[:_LONGEST_REASON] + "..."

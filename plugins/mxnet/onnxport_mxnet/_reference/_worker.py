@@ -65,6 +65,7 @@ class Library:
         self.version = version.value
         # 2.0 dropped the first form of several calls and gave their names to the "Ex" forms.
         self._ex = "Ex" if self.version < 20000 else ""
+        self._names("MXListAllOpNames")  # Also registers the old-style operators, which no graph can use before.
 
     def call(self, name: str, *arguments: Any) -> None:
         if getattr(self._library, name)(*arguments) != 0:
@@ -123,7 +124,10 @@ class Library:
     def _invoke(self, name: str, cleanup: ExitStack, before: Sequence[Any], after: Sequence[Any]) -> list[c_void_p]:
         count, handles = c_int(), POINTER(c_void_p)()
         self.call(name + self._ex, *before, byref(count), byref(handles), *after, byref(POINTER(c_int)()))
-        outputs = [c_void_p(handles[index]) for index in range(count.value)]
+        return self._own(handles[: count.value], cleanup)
+
+    def _own(self, addresses: Sequence[Any], cleanup: ExitStack) -> list[c_void_p]:
+        outputs = [c_void_p(address) for address in addresses]
         for output in outputs:
             cleanup.callback(self.free_array, output)
         return outputs
@@ -162,17 +166,37 @@ class Library:
                     inferred[name] = shape, max(dtype_groups[group][1][index], 0)
         return inferred
 
-    def forward(self, symbol: c_void_p, inputs: list[c_void_p], cleanup: ExitStack) -> list[c_void_p]:
+    def forward(self, symbol: c_void_p, arrays: dict[str, c_void_p], cleanup: ExitStack) -> list[c_void_p]:
         # A new executor for each run: some operators keep their first weights, and a failure leaves one unusable.
         executor = c_void_p()
-        self.call("MXCreateCachedOp" + self._ex, symbol, 0, None, None, byref(executor), False)
+        try:
+            self.call("MXCreateCachedOp" + self._ex, symbol, 0, None, None, byref(executor), False)
+        except MXNetError:
+            if not self._ex:
+                raise
+            return self._forward_without_gradient(symbol, arrays, cleanup)
         cleanup.callback(self.call, "MXFreeCachedOp", executor)
+        inputs = _c_array(c_void_p, [arrays[name] for name in self.variables(symbol)])
         device = () if self._ex else _CPU
-        outputs = self._invoke(
-            "MXInvokeCachedOp", cleanup, (executor, len(inputs), _c_array(c_void_p, inputs), *device), ()
+        return self._invoke("MXInvokeCachedOp", cleanup, (executor, len(inputs), inputs, *device), ())
+
+    def _forward_without_gradient(
+        self, symbol: c_void_p, arrays: dict[str, c_void_p], cleanup: ExitStack
+    ) -> list[c_void_p]:
+        """Use the older executor of 1.x. Gluon's insists on building a gradient, which some operators lack."""
+        arguments, states = (
+            _c_array(c_void_p, [arrays[name] for name in self.variables(symbol, kind)])
+            for kind in (_ARGUMENTS, _AUXILIARY_STATES)
         )
-        self.call("MXNDArrayWaitAll")
-        return outputs
+        no_gradients = ((c_void_p * len(arguments))(), (c_uint * len(arguments))())
+        executor = self._create(
+            "MXExecutorBind", symbol, *_CPU, len(arguments), arguments, *no_gradients, len(states), states
+        )
+        cleanup.callback(self.call, "MXExecutorFree", executor)
+        self.call("MXExecutorForward", executor, 0)
+        count, handles = c_uint(), POINTER(c_void_p)()
+        self.call("MXExecutorOutputs", executor, byref(count), byref(handles))
+        return self._own(handles[: count.value], cleanup)
 
     def operators(self) -> dict[str, Message]:
         """Return every registered name with its canonical name and its declared arguments."""
@@ -254,7 +278,7 @@ class Server:
             memory[:] = bytes(memory.nbytes)
         if request["seed"] is not None:
             library.call("MXRandomSeed", request["seed"])
-        return {}, library.forward(symbol, [bound[name] for name in names], cleanup)
+        return {}, library.forward(symbol, bound, cleanup)
 
 
 def _exit_with_parent(parent: int) -> None:
