@@ -1,1 +1,68 @@
-"""Hook implementations."""
+"""Hook implementations. They import their work late, so that loading the plugin costs nothing."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from onnxport import hookimpl
+from onnxport.plugin import Framework, Translator, translators_in
+from onnxport_mxnet._checkpoint import looks_like_checkpoint
+from onnxport_mxnet._options import Options
+
+if TYPE_CHECKING:
+    from onnxport.plugin import Capture, Reference
+
+FRAMEWORK = "mxnet"
+
+
+def _recognises(model: Any) -> bool:
+    if isinstance(model, str | os.PathLike):
+        return looks_like_checkpoint(model)
+    return any(base.__module__.partition(".")[0] == "mxnet" for base in type(model).__mro__)
+
+
+@functools.cache
+def all_translators() -> list[Translator]:
+    package = importlib.import_module("onnxport_mxnet._ops")
+    modules = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+    return translators_in(*(importlib.import_module(module.name) for module in modules))
+
+
+@hookimpl
+def onnxport_frameworks() -> list[Framework]:
+    return [
+        Framework(
+            FRAMEWORK,
+            "MXNet checkpoints, from version 0.8 to 2.0.",
+            "A symbol file, a params file, their prefix, or a folder with one checkpoint.",
+            _recognises,
+            Options,
+        )
+    ]
+
+
+@hookimpl
+def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any) -> Capture | None:
+    if framework != FRAMEWORK:
+        return None
+    from onnxport_mxnet._capture import capture
+
+    return capture(model, inputs, options)
+
+
+@hookimpl
+def onnxport_translators(framework: str) -> list[Translator] | None:
+    return all_translators() if framework == FRAMEWORK else None
+
+
+@hookimpl
+def onnxport_reference(capture: Capture) -> Reference | None:
+    if capture.framework != FRAMEWORK:
+        return None
+    from onnxport_mxnet._original import open_original
+
+    return open_original(capture)

@@ -1,0 +1,96 @@
+"""Decides which variables are the model's inputs, and pairs them with what the user said about them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from onnxport import InputError
+from onnxport.plugin import Dynamic, InputSpec
+from onnxport_mxnet._input_clues import Clues
+from onnxport_mxnet._source import Source
+from onnxport_mxnet._symbol import Entry
+from onnxport_mxnet._training import variables_in, variables_needed
+from onnxport_mxnet._weights import missing_weights_error
+from onnxport_mxnet._wording import listed, suggestion
+
+_INPUT_NAME = re.compile("data|input|image|img|im_info|state|init_[ch]|token|length|mask", re.IGNORECASE)
+
+
+def resolve_inputs(
+    source: Source, heads: Sequence[Entry], specs: Sequence[InputSpec], weight_names: Collection[str]
+) -> dict[str, InputSpec]:
+    """Each input that `heads` need, with its shape and dtype, in MXNet's argument order."""
+    symbol = source.symbol
+    arguments = list(dict.fromkeys([*(source.argument_names or ()), *variables_in(symbol, symbol.walk(symbol.heads))]))
+    needed = set(variables_needed(symbol, heads))
+    given = {spec.name: spec for spec in specs if spec.name}
+    unbound = [name for name in arguments if name not in source.weights]
+    if "data" in needed and "data" in source.weights and needed.isdisjoint(unbound):
+        unbound.insert(0, "data")  # A checkpoint made from an executor's arguments holds its last batch too.
+    for name in given:
+        if name not in arguments:
+            inputs = [name for name in unbound if name in needed and name not in weight_names]
+            hint = f"its inputs are {listed(inputs)}" if inputs else suggestion(name, arguments) or "it takes none"
+            raise InputError(f"{symbol.origin} has no input {name!r}; {hint}")
+
+    unnamed = [name for name in unbound if name not in given]
+    positional = [spec for spec in specs if not spec.name]
+    by_position = _by_position(source, unnamed, needed, weight_names, positional)
+    given |= by_position or {}
+    undescribed = [name for name in unnamed if name in needed and name not in given]
+    if missing := [name for name in undescribed if name in weight_names]:
+        raise missing_weights_error(source, missing, weight_names)
+    if by_position is None:
+        raise InputError(
+            f"{len(positional)} input shape{'s were' if len(positional) > 1 else ' was'} given, "
+            f"but {symbol.origin} takes {len(undescribed)}: {listed(undescribed)}; give one for each, in this order"
+        )
+    if unused := [name for name in given if name not in needed]:
+        source.notes.append(f"The exported outputs do not need {listed(unused)}, so the ONNX model has no such input.")
+
+    clues = Clues(source, heads)
+    names = [name for name in arguments if name in needed and (name in given or name in undescribed)]
+    resolved = {}
+    for name in names:
+        if name not in given and len(names) > 1 and not _INPUT_NAME.search(name):
+            raise InputError(
+                f"{name!r} has no value in {source.weights_origin or 'any params file'}; if it is an input, "
+                f"add {clues.flag(name)}, and if it is a weight, give the params that hold it"
+            )
+        spec = given.get(name) or clues.spec(name)
+        dims = spec.dims if symbol.numpy_shapes else _zeros_as_dynamic(name, spec.dims)
+        resolved[name] = replace(spec, name=name, dims=dims, dtype=spec.dtype or clues.dtype(name))
+    return resolved
+
+
+def _by_position(
+    source: Source, unnamed: list[str], needed: set[str], weight_names: Collection[str], specs: list[InputSpec]
+) -> dict[str, InputSpec] | None:
+    """The unnamed shapes by input, if their number fits. People also list labels, and inputs that a cut removed."""
+    inputs = [name for name in unnamed if name not in weight_names]
+    uncut = set(variables_needed(source.symbol, source.symbol.heads))
+    readings = [
+        [name for name in source.argument_names or () if name in unnamed],
+        [name for name in inputs if name in needed],
+        [name for name in inputs if name in uncut],
+        inputs,
+        [name for name in unnamed if name in needed],  # A graph may compute with weights that are fed to it.
+    ]
+    for names in readings:
+        if len(names) == len(specs):
+            return dict(zip(names, specs, strict=True))
+    # Gluon numbers a block's arguments, and leaves out of the symbol those that the block never reads.
+    numbered = {f"data{position}": spec for position, spec in enumerate(specs)}
+    if not specs or set(readings[1]) <= numbered.keys():
+        return {name: numbered[name] for name in readings[1] if name in numbered}
+    return None
+
+
+def _zeros_as_dynamic(name: str, dims: Sequence[int | Dynamic]) -> tuple[int | Dynamic, ...]:
+    """Without NumPy's shape semantics, 0 is how MXNet spells an unknown size."""
+    return tuple(
+        Dynamic(f"{name}_dim{axis}" if axis else "batch", optional=True) if dim == 0 else dim
+        for axis, dim in enumerate(dims)
+    )

@@ -1,0 +1,1 @@
+"""Translators, a module per family. Every module here is collected."""

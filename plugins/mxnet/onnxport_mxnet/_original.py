@@ -1,0 +1,64 @@
+"""Hands the user's own graph to real MXNet."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from onnxport.plugin import Capture, Reference
+from onnxport_mxnet._capture import Original
+from onnxport_mxnet._op_facts import LOSS_HEADS
+from onnxport_mxnet._reference import open_reference
+from onnxport_mxnet._symbol import Entry
+from onnxport_mxnet._training import inference_inputs
+
+_SAVES_AUXILIARY_STATES = 900
+
+
+def open_original(capture: Capture) -> Reference:
+    original: Original = capture.source
+    text, positions = _symbol_json(original)
+    return open_reference(
+        text,
+        {name: value.const_value.numpy() for name, value in capture.graph.initializers.items() if value.const_value},
+        [str(value.name) for value in capture.graph.inputs],
+        values={name: (positions[entry.node], entry.output) for name, entry in original.captured.entries.items()},
+        library=original.options.mxnet_library,
+        offline=original.options.offline,
+    )
+
+
+def _symbol_json(original: Original) -> tuple[str, Mapping[int, int]]:
+    """The graph as it was saved, and where each node went.
+
+    It is cut, its layers have unique names, and it has no annotations, since `__shape__` would pin the training batch
+    size. Op aliases, attribute strings and the upgrades of old files are left to MXNet, so that verification checks
+    our reading of them.
+    """
+    symbol = original.symbol
+    nodes: list[dict[str, Any]] = []
+    positions: dict[int, int] = {}
+
+    def reference(entry: Entry) -> list[int]:
+        return [positions[entry.node], entry.output, 0]
+
+    for index in symbol.walk(original.heads, inference_inputs):
+        node = symbol.nodes[index]
+        name = original.captured.layer_names.get(index, node.name)
+        entries = inference_inputs(node)
+        if symbol.mxnet_version < _SAVES_AUXILIARY_STATES and name == node.name:
+            entries = [entry for entry in entries if symbol.nodes[entry.node].saved]
+        inputs = [reference(entry) for entry in entries]
+        if node.op in LOSS_HEADS:
+            inputs.append([len(nodes), 0, 0])
+            nodes.append({"op": "null", "name": f"{name}_unread_label", "inputs": []})
+        positions[index] = len(nodes)
+        nodes.append({"op": "null", **node.saved, "name": name, "inputs": inputs})
+    document = {
+        "nodes": nodes,
+        "arg_nodes": [position for position, node in enumerate(nodes) if node["op"] == "null"],
+        "heads": [reference(head) for head in original.heads],
+        "attrs": {"mxnet_version": ["int", symbol.mxnet_version], "is_np_shape": ["int", int(symbol.numpy_shapes)]},
+    }
+    return json.dumps(document, ensure_ascii=False), positions

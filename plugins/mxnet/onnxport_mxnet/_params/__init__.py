@@ -1,0 +1,29 @@
+"""Reads `.params` files. Weights stay on disk, mapped, until something needs their bytes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxport import InputError
+from onnxport_mxnet._files import PARAMS_MAGIC, ZIP_MAGICS, map_file, refuse_foreign_file
+from onnxport_mxnet._params._ndarray import read_ndarray_list
+from onnxport_mxnet._params._npz import read_npz
+from onnxport_mxnet._params._tensors import dense_tensor
+
+__all__ = ["dense_tensor", "read_params"]
+
+
+def read_params(path: Path) -> dict[str, ir.TensorProtocol]:
+    """The arrays of a params file, under their keys as saved."""
+    content = map_file(path)
+    head = bytes(content[:64])
+    if PARAMS_MAGIC.startswith(head[:8]):
+        return read_ndarray_list(content, str(path))
+    if head.startswith(ZIP_MAGICS):
+        return read_npz(content, path)
+    refuse_foreign_file(content, str(path))
+    if b"{" in head[:8] and b'"' in head:
+        raise InputError(f"{path} holds JSON, not weights; are the symbol and the params swapped?")
+    raise InputError(f"{path} is not an MXNet params file: it starts with {head[:8]!r}")

@@ -1,0 +1,122 @@
+"""The npz files that MXNet 2 saves, read without pickle and, unless compressed, without a copy."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import struct
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxport import InputError
+from onnxport_mxnet._params._tensors import Array, csr_tensor, dense_tensor, element_type, row_sparse_tensor
+
+_LOCAL_HEADER = struct.Struct("<26xHH")  # The lengths of the name and of the extra field that precede a member.
+_DEFLATE_BEST_RATIO = 1032
+# zipfile and NumPy's header parser have no common error class.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError),
+    *(EOFError, LookupError, OSError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError),
+)
+
+
+@dataclass(frozen=True)
+class _Member:
+    entry: zipfile.ZipInfo
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran_order: bool
+    header_size: int
+
+
+def read_npz(content: memoryview, path: Path) -> dict[str, ir.TensorProtocol]:
+    """The named arrays that `mx.npx.savez` or `numpy.savez` wrote."""
+    with _reporting_damage(path), zipfile.ZipFile(path) as archive:
+        _refuse_other_archives(archive.namelist(), path)
+        members = {entry.filename.removesuffix(".npy"): _read_header(archive, entry) for entry in archive.infolist()}
+        load = functools.partial(_load, content, path)
+        tensors: dict[str, ir.TensorProtocol] = {}
+        # A sparse array is a folder of dense ones.
+        for key in [key for key in members if key.endswith("/format") and members[key].dtype.kind == "S"]:
+            name = key.removesuffix("/format")
+            what = f"{name!r} in {path}"
+            storage, shape, values, indices = (
+                load(members.pop(f"{name}/{part}")) for part in ("format", "shape", "data", "indices")
+            )
+            dimensions = tuple(int(size) for size in shape)
+            if storage.item() == b"csr":
+                tensors[name] = csr_tensor(dimensions, values, load(members.pop(f"{name}/indptr")), indices, what)
+            elif storage.item() == b"row_sparse":
+                tensors[name] = row_sparse_tensor(dimensions, values, indices, what)
+            else:
+                raise InputError(f"{what} has the sparse format {storage.item()!r}, which MXNet does not use")
+        for name, member in members.items():
+            tensors[name] = _tensor(content, path, member, f"{name!r} in {path}")
+        return tensors
+
+
+@contextlib.contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        cause = " ".join(str(error).split())[:100]
+        raise InputError(f"{path} is a truncated or damaged npz file ({cause}); copy or download it again") from None
+
+
+def _refuse_other_archives(names: list[str], path: Path) -> None:
+    if any(name.endswith("data.pkl") for name in names):
+        raise InputError(f"{path} is a PyTorch checkpoint, not an MXNet one; use `onnxport torch export`")
+    if others := [name for name in names if not name.endswith(".npy")]:
+        raise InputError(f"{path} is a zip archive (it holds {others[0]!r}), not a params file; unpack it first")
+
+
+def _read_header(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> _Member:
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{entry.filename!r} is compressed in a way that npz does not use")
+    with archive.open(entry) as file:
+        major, _minor = np.lib.format.read_magic(file)
+        read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read(file)
+        header_size = file.tell()
+    if dtype.hasobject:
+        raise InputError(f"{entry.filename!r} in {archive.filename} holds pickled objects, which are never loaded")
+    size = header_size + math.prod(shape) * dtype.itemsize
+    if min(shape, default=0) < 0 or size > min(entry.file_size, entry.compress_size * _DEFLATE_BEST_RATIO):
+        raise ValueError(f"{entry.filename!r} is too short for its shape {shape}")
+    return _Member(entry, shape, dtype, fortran_order, header_size)
+
+
+def _load(content: memoryview, path: Path, member: _Member) -> Array:
+    entry = member.entry
+    with _reporting_damage(path):
+        if entry.compress_type == zipfile.ZIP_STORED:
+            start = (
+                entry.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(content, entry.header_offset))
+            )
+            stored = content[start : start + entry.compress_size]
+        else:
+            with zipfile.ZipFile(path) as archive:
+                stored = memoryview(archive.read(entry))
+        array = np.frombuffer(stored, member.dtype, math.prod(member.shape), member.header_size)
+        return array.reshape(member.shape, order="F" if member.fortran_order else "C")
+
+
+def _tensor(content: memoryview, path: Path, member: _Member, what: str) -> ir.TensorProtocol:
+    def load() -> ir.TensorProtocol:
+        return dense_tensor(_load(content, path, member), what)
+
+    if member.entry.compress_type == zipfile.ZIP_STORED:
+        return load()
+    return ir.LazyTensor(load, dtype=element_type(member.dtype, what), shape=ir.Shape(member.shape))
