@@ -39,6 +39,9 @@ class Graph:
         for node in nodes:
             node["op"] = RENAMED.get(node["op"], node["op"])
             node["inputs"] = [[merged[source], *rest] for source, *rest in node.get("inputs", ())]
+            for key in node.keys() & {"attr", "attrs"}:
+                # A hint holds the batch size of training, which would clash with that of a run.
+                node[key] = {name: value for name, value in node[key].items() if name != "__shape__"}
             if node["op"] in _LOSS_HEADS:
                 # A real label may have a shape that cannot be inferred, or a branch of training ops behind it.
                 node["inputs"] = node["inputs"][:1] * 2
