@@ -87,16 +87,16 @@ def _with_dynamic_sizes(specs: list[InputSpec], marked: Sequence[Sequence[int | 
     marks = input_specs([[None] * len(spec.dims) for spec in specs] if marked is None else marked)
     if [len(mark.dims) for mark in marks] != [len(spec.dims) for spec in specs]:
         raise InputError("dynamic_input_shapes must have as many shapes as in_shapes, each with as many sizes")
-    # None says nothing of which sizes go together, so those on the same axis that are equal in `in_shapes` do.
-    names: dict[tuple[int, int | Dynamic], str] = {}
+    batch_size = specs[0].dims[:1] if specs else ()
 
     def dimension(position: int, axis: int, size: int | Dynamic, mark: int | Dynamic) -> int | Dynamic:
         if isinstance(mark, int) or not isinstance(size, int):
             return mark
         if not mark.optional:
             return replace(mark, example=size)
-        name = f"input{position}_dim{axis}" if axis or position else "batch"
-        return replace(mark, name=names.setdefault((axis, size), name), example=size)
+        # None does not say which sizes go together, so only the batch is shared.
+        is_batch = axis == 0 and (size,) == batch_size
+        return replace(mark, name="batch" if is_batch else f"input{position}_dim{axis}", example=size)
 
     return [
         replace(

@@ -12,7 +12,7 @@ from onnxport_mxnet._input_clues import Clues
 from onnxport_mxnet._source import Source
 from onnxport_mxnet._symbol import Entry
 from onnxport_mxnet._training import variables_in, variables_needed
-from onnxport_mxnet._weights import missing_weights_error
+from onnxport_mxnet._weights import WEIGHT_NAME, missing_weights_error
 from onnxport_mxnet._wording import listed, suggestion
 
 _INPUT_NAME = re.compile("data|input|image|img|im_info|state|init_[ch]|token|length|mask", re.IGNORECASE)
@@ -76,7 +76,8 @@ def _by_position(
         [name for name in inputs if name in needed],
         [name for name in inputs if name in uncut],
         inputs,
-        [name for name in unnamed if name in needed],  # A graph may compute with weights that are fed to it.
+        # A graph may compute with weights that are fed to it, but a gap in the params is never taken for one.
+        [name for name in unnamed if name in needed and not (source.weights and WEIGHT_NAME.search(name))],
     ]
     for names in readings:
         if len(names) == len(specs):

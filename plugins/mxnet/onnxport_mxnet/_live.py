@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -36,7 +37,9 @@ def to_numpy(value: Any) -> Any:
 def read_live_symbol(model: Any) -> Symbol:
     if not hasattr(model, "tojson"):
         raise InputError(f"cannot export a {type(model).__name__}; give a path, a Symbol or a HybridBlock")
-    symbol = parse_symbol(model.tojson(), "the symbol")
+    # MXNet 2 drops the casts of mixed precision unless it is told not to.
+    keep_casts = {"remove_amp_cast": False} if "remove_amp_cast" in inspect.signature(model.tojson).parameters else {}
+    symbol = parse_symbol(model.tojson(**keep_casts), "the symbol")
     # MXNet records the mode that is on when it writes the JSON, not the one that the symbol was built in.
     symbol.numpy_shapes |= type(model).__module__.startswith("mxnet.symbol.numpy")
     return symbol

@@ -13,7 +13,7 @@ from onnxport_mxnet._source import Source
 from onnxport_mxnet._symbol import Symbol, SymbolNode
 from onnxport_mxnet._wording import listed
 
-_WEIGHT_NAME = re.compile(r"(^|[_.])(weight|bias|gamma|beta|parameters|(moving|running)_(mean|var|avg))(_quantize)?$")
+WEIGHT_NAME = re.compile(r"(^|[_.])(weight|bias|gamma|beta|parameters|(moving|running)_(mean|var|avg))(_quantize)?$")
 _GLUON_ARGUMENT = re.compile(r"data[0-9]*")
 _WIDTH_ATTRIBUTES = {"FullyConnected": "num_hidden", "Convolution": "num_filter", "Embedding": "input_dim"}
 
@@ -23,12 +23,12 @@ def weight_names(symbol: Symbol, order: Iterable[int]) -> set[str]:
     names, data = set(), set()
     for node in (symbol.nodes[index] for index in order):
         # Gluon marks each parameter with both multipliers.
-        if node.is_variable and (_WEIGHT_NAME.search(node.name) or {"__lr_mult__", "__wd_mult__"} <= node.hints.keys()):
+        if node.is_variable and (WEIGHT_NAME.search(node.name) or {"__lr_mult__", "__wd_mult__"} <= node.hints.keys()):
             names.add(node.name)
         for position, entry in enumerate(node.inputs):
             if (producer := symbol.nodes[entry.node]).is_variable and position in WEIGHT_POSITIONS.get(node.op, ()):
                 names.add(producer.name)
-            elif position == 0 and node.op in WEIGHT_POSITIONS and not _WEIGHT_NAME.search(producer.name):
+            elif position == 0 and node.op in WEIGHT_POSITIONS and not WEIGHT_NAME.search(producer.name):
                 data.add(producer.name)
     return {name for name in names - data if not _GLUON_ARGUMENT.fullmatch(name)}
 
@@ -58,7 +58,7 @@ def adopt_structural_names(source: Source, expected: Collection[str]) -> None:
     matches = {}
     for node in source.symbol.nodes:
         hint = shape_hint(source.symbol, node) if node.is_variable and node.name in expected else None
-        if hint and (role := _WEIGHT_NAME.search(node.name)):
+        if hint and (role := WEIGHT_NAME.search(node.name)):
             candidates = by_role_and_width[role[2], hint[0]]
             fitting = [key for key in candidates if _fits(source.weights[key].shape.numpy(), hint)]
             if len(fitting) != 1:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import struct
 import tokenize
@@ -42,25 +41,24 @@ def read_npz(content: memoryview, path: Path) -> dict[str, ir.TensorProtocol]:
     """The named arrays that `mx.npx.savez` or `numpy.savez` wrote."""
     with _reporting_damage(path), zipfile.ZipFile(path) as archive:
         _refuse_other_archives(archive.namelist(), path)
-        members = {entry.filename.removesuffix(".npy"): _read_header(archive, entry) for entry in archive.infolist()}
-        load = functools.partial(_load, content, path)
+        entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
         tensors: dict[str, ir.TensorProtocol] = {}
-        # A sparse array is a folder of dense ones.
-        for key in [key for key in members if key.endswith("/format") and members[key].dtype.kind == "S"]:
-            name = key.removesuffix("/format")
-            what = f"{name!r} in {path}"
-            storage, shape, values, indices = (
-                load(members.pop(f"{name}/{part}")) for part in ("format", "shape", "data", "indices")
-            )
-            dimensions = tuple(int(size) for size in shape)
-            if storage.item() == b"csr":
-                tensors[name] = csr_tensor(dimensions, values, load(members.pop(f"{name}/indptr")), indices, what)
-            elif storage.item() == b"row_sparse":
-                tensors[name] = row_sparse_tensor(dimensions, values, indices, what)
+
+        def take(key: str) -> Array:
+            return _load(content, path, _read_header(archive, entries.pop(key)))
+
+        # A sparse array is a folder of dense ones. MXNet gives its "format" a header that NumPy cannot parse.
+        folders = [key.removesuffix("/format") for key in entries if key.endswith("/format")]
+        for name in [folder for folder in folders if f"{folder}/indices" in entries]:
+            del entries[f"{name}/format"]
+            what, shape = f"{name!r} in {path}", tuple(int(size) for size in take(f"{name}/shape"))
+            values, indices = take(f"{name}/data"), take(f"{name}/indices")
+            if f"{name}/indptr" in entries:
+                tensors[name] = csr_tensor(shape, values, take(f"{name}/indptr"), indices, what)
             else:
-                raise InputError(f"{what} has the sparse format {storage.item()!r}, which MXNet does not use")
-        for name, member in members.items():
-            tensors[name] = _tensor(content, path, member, f"{name!r} in {path}")
+                tensors[name] = row_sparse_tensor(shape, values, indices, what)
+        for name, entry in entries.items():
+            tensors[name] = _tensor(content, path, _read_header(archive, entry), f"{name!r} in {path}")
         return tensors
 
 
