@@ -1,0 +1,76 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxport import Builder, Value, translates
+from onnxport.plugin import static
+from onnxport_torch._ops.axes import per_axis
+from onnxport_torch._ops.promotion import to_result
+
+
+@translates("aten::convolution", "aten::_convolution")
+def convolution(
+    op: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    padding: Sequence[int] | str,
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+    *_backend_flags: bool,
+) -> Value:
+    count, batched = weight.rank - 2, x.rank == weight.rank
+    kernel = [static(size, "the kernel") for size in weight.dims[2:]]
+    dilations = per_axis(dilation, count)
+    if isinstance(padding, str):
+        totals = [(size - 1) * gap * (padding == "same") for size, gap in zip(kernel, dilations, strict=True)]
+        pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
+    else:
+        pads = per_axis(padding, count) * 2
+    (result,) = op.emit(
+        "ConvTranspose" if transposed else "Conv",
+        to_result(op, x if batched else op.Unsqueeze(x, [0])),
+        to_result(op, weight),
+        None if bias is None else to_result(op, bias),
+        kernel_shape=kernel,
+        strides=per_axis(stride, count),
+        pads=pads,
+        dilations=dilations,
+        group=groups,
+        output_padding=per_axis(output_padding, count) if transposed else None,
+    )
+    return result if batched else op.Squeeze(result, [0])
+
+
+@translates("aten::conv1d", "aten::conv2d", "aten::conv3d")
+def conv(
+    op: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    padding: Sequence[int] | str,
+    dilation: Sequence[int],
+    groups: int,
+) -> Value:
+    return convolution(op, x, weight, bias, stride, padding, dilation, False, [0], groups)
+
+
+@translates("aten::conv_transpose1d", "aten::conv_transpose2d", "aten::conv_transpose3d")
+def conv_transpose(
+    op: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    output_padding: Sequence[int],
+    groups: int,
+    dilation: Sequence[int],
+) -> Value:
+    return convolution(op, x, weight, bias, stride, padding, dilation, True, output_padding, groups)
