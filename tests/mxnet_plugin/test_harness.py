@@ -5,10 +5,10 @@ import functools
 import numpy as np
 import pytest
 from hypothesis import strategies
-from onnx_ir import DataType
+from onnx_ir import DataType, Shape
 
-from onnxport import translates
-from onnxport.plugin import static
+from onnxport import hookimpl, translates
+from onnxport.plugin import Pass
 from tests.mxnet_plugin import harness
 from tests.mxnet_plugin.harness import Case, check, check_draws, node, weight
 
@@ -18,9 +18,9 @@ UNIFORM = Case("_random_uniform_like", [(20, 30)], random=True)
 
 @pytest.fixture
 def plant(monkeypatch):
-    def plant(function):
+    def plant(function, *plugins):
         translator = translates("negative", "_random_uniform_like", override=True)(lambda op, x: function(op, x))
-        monkeypatch.setattr(harness, "export", functools.partial(harness.export, plugins=[[translator]]))
+        monkeypatch.setattr(harness, "export", functools.partial(harness.export, plugins=[[translator], *plugins]))
 
     return plant
 
@@ -46,15 +46,25 @@ def test_a_right_distribution_passes(plant):
         (NEGATIVE, lambda op, x: op.Cast(op.Neg(x), to=DataType.DOUBLE), "is float64"),
         (NEGATIVE, lambda op, x: op.Unsqueeze(op.Neg(x), [0]), "has shape"),
         (NEGATIVE, lambda op, x: op.Slice(op.Neg(x), [0], [2], [0]), r"has shape \(2, 6\)"),
-        (NEGATIVE, lambda op, x: op.Reshape(op.Neg(x), [-1, static(x.shape[1])]), "the export fixed 'x0'"),
         (UNIFORM, lambda op, x: op.RandomUniformLike(x, high=1.2), "another distribution"),
     ],
-    ids=["value", "infinity", "dtype", "shape", "baked size", "fixed dimension", "distribution"],
+    ids=["value", "infinity", "dtype", "shape", "baked size", "distribution"],
 )
 def test_wrong_translators_fail(plant, case, wrong, message):
     plant(wrong)
     with pytest.raises(AssertionError, match=message):
         check(case)
+
+
+def test_a_dimension_that_only_the_export_fixes_fails(plant):
+    class FixesTheInput:
+        @hookimpl
+        def onnxport_passes(self):
+            return [Pass("fix", lambda model: setattr(model.graph.inputs[0], "shape", Shape([2, 3])))]
+
+    plant(lambda op, x: op.Neg(x), FixesTheInput())
+    with pytest.raises(AssertionError, match="the export fixed 'x0'"):
+        check(NEGATIVE)
 
 
 def test_draws_that_mxnet_always_refuses_fail():

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import pytest
 
 from onnxport import InputError, NotVerifiedError, RejectedInputError
 from onnxport_mxnet._reference import open_reference
+from onnxport_mxnet._reference._library import official_library
 from onnxport_mxnet._reference._model import nudge
 from tests.mxnet_plugin.symbols import VERSIONS, node, run_in_mxnet, symbol_json, var
 
@@ -109,7 +111,9 @@ def test_arrays_cross_unchanged(version, dtype, array):
         pytest.param(node("elemwise_add", "x", node("_zeros", shape=(0, 3))), [X.tolist()], id="unknown size"),
         pytest.param(node("argmax_channel", "x", name="größe/1"), [[2, 1]], id="accents"),
         pytest.param(
-            node("_contrib_boolean_mask", "x", node("_arange", start=0, stop=2, dtype="float32")), [X[1:].tolist()], id="dynamic shape"
+            node("_contrib_boolean_mask", "x", node("_arange", start=0, stop=2, dtype="float32")),
+            [X[1:].tolist()],
+            id="dynamic shape",
         ),
         pytest.param(
             node("_cond", "x", num_args=4, num_outputs=1, cond_input_locs=(0,), then_input_locs=(0,),
@@ -157,6 +161,12 @@ def test_mxnet_2_runs_files_that_need_it(text):
         assert reference.description == "MXNet 2.0.0b1"
 
 
+def test_a_legacy_model_stamped_2_0_does_not_need_mxnet_2():
+    with opened(symbol_json(node("relu", "x"), "2.0")) as reference:
+        assert reference.run({"x": X})[0].min() == 0
+        assert reference.description == "MXNet 1.9.1"
+
+
 @pytest.mark.parametrize(
     ("symbol", "message"),
     [(node("Invented", "x"), "Invented is not registered"), (node("Custom", "x", op_type="mine"), "mine")],
@@ -170,11 +180,12 @@ def test_a_model_that_mxnet_cannot_load(symbol, message):
 def test_refusals_are_one_line_and_leave_the_reference_usable(version):
     picked = node("take", DENSE, "index", mode="raise", name="lookup")
     good = {"x": X, "index": np.array([1], np.float32)}
-    with opened(symbol_json(node("negative", picked), version), WEIGHTS, list(good)) as reference:
+    library = official_library(VERSIONS[version]).path
+    with opened(symbol_json(node("negative", picked)), WEIGHTS, list(good), library=library) as reference:
         for change, message in [
             ({"x": X.T}, r"^Error in operator dense: Shape inconsistent"),
             ({"index": np.array([9], np.float32)}, r"^Error in operator lookup: .*out of bound"),
-            ({"x": X.astype(np.float64)}, r"^Error in operator dense: .*type"),
+            ({"x": X.astype(np.float64)}, r"^Error in operator dense: .*expected float64, got float32"),
             ({"x": X.astype(np.complex64)}, r"'x' has dtype complex64"),
             ({"x": X[:0]}, r"'x' has shape \(0, 3\)"),
         ]:
@@ -184,6 +195,24 @@ def test_refusals_are_one_line_and_leave_the_reference_usable(version):
             assert reference.run(good)[0].tolist() == [[2, 3.25]]
         with pytest.raises(InputError, match="input index"):
             reference.run({"x": X})
+
+
+def test_an_op_that_aborts_is_a_refusal():
+    # The size of the image is checked inside a parallel loop.
+    symbol = node("_contrib_MultiProposal", "scores", "boxes", "image", name="rpn", scales=(8,), ratios=(1,))
+    arrays = {"scores": np.ones((1, 2, 2, 2), np.float32), "boxes": np.zeros((1, 4, 2, 2), np.float32)}
+    with opened(symbol_json(symbol), arrays, ["image"]) as reference:
+        with pytest.raises(RejectedInputError, match=r"^Error in operator rpn: Check failed: height >= real_height.*$"):
+            reference.run({"image": np.array([[999, 999, 1]], np.float32)})
+        assert reference.run({"image": np.array([[32, 32, 1]], np.float32)})[0].shape == (300, 5)
+
+
+def test_an_op_that_crashes():
+    with opened(symbol_json(node("elemwise_div", "x", "x"))) as reference:
+        if platform.machine() == "x86_64":
+            with pytest.raises(NotVerifiedError, match=r"^MXNet crashed \(Floating.point exception[^)]*\)$"):
+                reference.run({"x": np.zeros(2, np.int32)})
+        assert reference.run({"x": np.full(2, 7, np.int32)})[0].tolist() == [1, 1]
 
 
 @on_linux

@@ -74,21 +74,19 @@ def test_every_op_has_a_translator_or_a_reason(version):
     assert_none("ops have neither a translator nor a reason", sorted(missing))
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-def test_every_alias_leads_to_its_op(version):
-    saved_names = {op["name"] for other in VERSIONS for op in registered_ops(other).values()}
-    wrong = [
-        name
-        for name, op in registered_ops(version).items()
-        if canonical_name(name) != op["name"] and canonical_name(name) not in saved_names & {name}
-    ]
+def test_every_alias_leads_to_its_op():
+    # MXNet 2 renamed some ops, so a name may stand for one of two.
+    meanings = defaultdict(set)
+    for version in VERSIONS:
+        for name, op in registered_ops(version).items():
+            meanings[name].add(op["name"])
+    wrong = [name for name in meanings if canonical_name(name) not in meanings[name]]
     assert_none("aliases lead to another op than in MXNet", wrong)
 
 
 def test_every_translated_name_exists_in_mxnet():
     known = {canonical_name(name) for version in VERSIONS for name in registered_ops(version)}
-    aliases = {name for version in VERSIONS for name in registered_ops(version)}
-    unknown = [op for op in translators() if op.partition(".")[0] not in known | aliases]
+    unknown = [op for op in translators() if canonical_name(op.partition(".")[0]) not in known]
     assert_none("translated ops are not registered in MXNet", unknown)
 
 

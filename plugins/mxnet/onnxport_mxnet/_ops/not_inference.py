@@ -7,8 +7,8 @@ from pathlib import Path
 from onnxport.plugin import refuses
 
 _OPTIMISER_STEPS = """
-    _adabelief_update _adamw_update 
-    _contrib_group_adagrad_update _mp_adabelief_update _mp_adamw_update _multi_adabelief_update _multi_adamw_update
+    _adabelief_update _adamw_update _contrib_group_adagrad_update
+    _mp_adabelief_update _mp_adamw_update _multi_adabelief_update _multi_adamw_update
     _multi_lamb_update _multi_lans_update _multi_mp_adabelief_update _multi_mp_adamw_update _multi_mp_lamb_update
     _multi_mp_lans_update _sparse_adagrad_update adam_update ftml_update ftrl_update lamb_update_phase1
     lamb_update_phase2 mp_lamb_update_phase1 mp_lamb_update_phase2 mp_nag_mom_update mp_sgd_mom_update mp_sgd_update

@@ -49,8 +49,9 @@ class Graph:
         return cls(nodes, heads, document.get("attrs", {}))
 
     @property
-    def saved_by_mxnet_2(self) -> bool:
-        return self._attribute("mxnet_version") >= 20000
+    def needs_mxnet_2(self) -> bool:
+        # Builds on the way to 2.0 stamped that version on ordinary 1.x models, GluonCV's among them.
+        return self._attribute("mxnet_version") >= 20000 and self.numpy_shapes
 
     @property
     def numpy_shapes(self) -> bool:

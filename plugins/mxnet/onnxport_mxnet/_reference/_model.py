@@ -90,7 +90,7 @@ class MXNetReference:
         self._values = values
         self._offline = offline
         self._time_limit = time_limit
-        self._version, self._other_version = (MXNET_2, MXNET_1) if graph.saved_by_mxnet_2 else (MXNET_1, MXNET_2)
+        self._version, self._other_version = (MXNET_2, MXNET_1) if graph.needs_mxnet_2 else (MXNET_1, MXNET_2)
         self._named = sorted(named, key=lambda library: not library.is_like(self._version))
         self._workers: dict[Library, Worker] = {}
         self._chosen: Worker | None = None
@@ -169,7 +169,7 @@ class MXNetReference:
                 worker.close()
         except NotVerifiedError as error:
             failures.append(str(error))
-        raise NotVerifiedError(" ".join(failures))
+        raise NotVerifiedError(" ".join(dict.fromkeys(failures)))
 
     def _candidates(self, failures: Sequence[str]) -> Iterator[Library]:
         """Yield libraries to try, best first. A wheel is downloaded only when `failures` so far call for it."""

@@ -125,7 +125,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | _ENVIRONMENT | (_WITHOUT_ONEDNN if self._native else {}),
+            env={**os.environ, **_ENVIRONMENT, **(_WITHOUT_ONEDNN if self._native else {})},
             start_new_session=True,  # Ctrl-C is for the caller, which then ends the worker.
         )
         assert self._process.stdin is not None and self._process.stdout is not None
@@ -202,7 +202,8 @@ class Worker:
         if status == -signal.SIGKILL:
             return NotVerifiedError("MXNet's process was killed, most likely for lack of memory. Try smaller inputs.")
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        last_words = "".join(f": {line}" for line in log.strip().splitlines()[-1:] if "upgraded" not in line)
+        # MXNet's routine notices start with a time in brackets.
+        last_words = "".join(f": {line}" for line in log.strip().splitlines()[-1:] if not line.startswith("["))
         return NotVerifiedError(f"MXNet crashed ({cause}){last_words}")
 
 
