@@ -47,7 +47,6 @@ NOT_INFERENCE = [
     ),
     refuses(
         "_CrossDeviceCopy",
-        "_CachedOpThreadSafe",
         reason="MXNet makes it while it runs a graph; export the symbol that the model saves",
     ),
     refuses(
