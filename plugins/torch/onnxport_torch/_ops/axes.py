@@ -60,3 +60,8 @@ def per_axis(values: int | Sequence[int], count: int) -> list[int]:
     """One value for each of `count` axes, where torch lets a single one stand for all."""
     listed = [values] if isinstance(values, int) else list(values)
     return listed * count if len(listed) == 1 else listed
+
+
+def inverse_order(order: Sequence[int]) -> list[int]:
+    """The order of axes that undoes a transposition."""
+    return sorted(range(len(order)), key=order.__getitem__)

@@ -9,7 +9,7 @@ from onnx_ir import DataType
 
 from onnxport import Builder, Value, translates
 from onnxport.plugin import Dim, product
-from onnxport_torch._ops.axes import along, at_least_1d, broadcast_dims, expand_to, flat, with_size
+from onnxport_torch._ops.axes import along, at_least_1d, broadcast_dims, expand_to, flat, inverse_order, with_size
 from onnxport_torch._ops.promotion import Scalar, to_result, widen
 
 _MASKS = (DataType.BOOL, DataType.UINT8)
@@ -71,10 +71,6 @@ class _Selection:
         return columns[0] if len(columns) == 1 else op.Concat(*columns, axis=-1)
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 @translates("aten::index.Tensor", "aten::_unsafe_index.Tensor")
 def index(op: Builder, x: Value, indices: Sequence[Value | None]) -> Value:
     selection = _Selection.of(op, x, indices)
@@ -108,9 +104,9 @@ def index_put(
         return x
     values = op.reshape(values, values.dims[max(values.rank - len(update_dims), 0) :])
     values = expand_to(op, values, [update_dims[axis] for axis in selection.result_order])
-    updates, target = op.transpose(values, _inverse(selection.result_order)), op.transpose(x, selection.order)
+    updates, target = op.transpose(values, inverse_order(selection.result_order)), op.transpose(x, selection.order)
     if not accumulate:
-        return op.transpose(op.ScatterND(target, selection.coordinates(op), updates), _inverse(selection.order))
+        return op.transpose(op.ScatterND(target, selection.coordinates(op), updates), inverse_order(selection.order))
 
     # ONNX Runtime's ScatterND adds on several threads, which loses updates to a repeated index.
     (first_axis, rows), *later = selection.indices.items()
@@ -120,7 +116,7 @@ def index_put(
     updates = op.reshape(widen(op, updates), [product(selection.dims), *other_dims])
     rows = expand_to(op, along(op, flat(op, rows), 0, updates.rank), updates.dims)
     total = op.ScatterElements(op.reshape(widen(op, target), [row_count, *other_dims]), rows, updates, reduction="add")
-    return op.transpose(op.reshape(to_result(op, total), target.dims), _inverse(selection.order))
+    return op.transpose(op.reshape(to_result(op, total), target.dims), inverse_order(selection.order))
 
 
 @translates("aten::index_select.default")
