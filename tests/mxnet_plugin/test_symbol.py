@@ -112,6 +112,7 @@ BAD = {
     'no list of "nodes"': '{"model_type": "bert"}',
     "no outputs": '{"nodes": [], "heads": []}',
     'lacks its "op" or "name"': text_of({"op": "null", "name": "a\0b"}),
+    "variable with no name": text_of(DATA | {"name": ""}),
     "cycle: node 'layer'": text_of(layer(source=1), layer(source=0)),
     r"refer to \[7, 0\]": text_of(DATA, layer(source=7)),
     r"refer to \[-1, 0\]": text_of(DATA, head=-1),

@@ -68,8 +68,8 @@ def export_model(
     opset: dict[str, Any] = {} if opset_version is None else {"opset": opset_version}
     program = export(sym, specs, onnx_file_path, framework=FRAMEWORK, verify=verify, params=params, **opset)
     if verbose:
-        routes = [f"Translated {route.op} ({route.count})" for route in program.report.routes]
-        print(*routes, *program.report.notes, f"Wrote {os.fspath(onnx_file_path)}", sep="\n", file=sys.stderr)
+        routes = [f"Translated {route.op} ({route.nodes})" for route in program.report.routes]
+        print(*routes, *program.report.notes, f"Wrote {onnx_file_path}", sep="\n", file=sys.stderr)
     return onnx_file_path
 
 
@@ -108,7 +108,7 @@ def _with_dynamic_sizes(specs: list[InputSpec], marked: Sequence[Sequence[int | 
 
 
 def get_model_metadata(model_file: str | os.PathLike[str]) -> dict[str, list[tuple[Any, ...]]]:
-    """The inputs and outputs of an ONNX file, as `mx.onnx.get_model_metadata` gives them.
+    """The inputs and outputs of an ONNX file, as `mx.contrib.onnx.get_model_metadata` gives them.
 
     `input_tensor_data` lists (name, shape, ONNX element type) and `output_tensor_data` lists (name, shape).
     A dynamic size is 0.

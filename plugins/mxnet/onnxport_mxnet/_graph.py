@@ -59,7 +59,9 @@ def _variable(name: str, inputs: Mapping[str, InputSpec], weights: Mapping[str, 
         assert spec.dtype is not None
         return ir.Value(name=name, type=ir.TensorType(spec.dtype), shape=spec.shape)
     weight = weights[name]
-    return ir.Value(name=name, type=ir.TensorType(weight.dtype), shape=weight.shape, const_value=weight)
+    return ir.Value(
+        name=name, type=ir.TensorType(weight.dtype), shape=ir.Shape(weight.shape.numpy()), const_value=weight
+    )
 
 
 def _subgraph(symbol: Symbol) -> ir.Graph:

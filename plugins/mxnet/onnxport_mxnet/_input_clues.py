@@ -128,7 +128,7 @@ class Clues:
         may_be_fixed = in_training and any(re.match(r"[(\[ ]*[1-9]", text) for text in shapes)
         return Dynamic("batch", in_training if may_be_fixed else None, optional=True)
 
-    def _first_layer(self, name: str) -> tuple[str, dict[str, str], tuple[int, ...]]:
+    def _first_layer(self, name: str) -> tuple[str, dict[str, str], Sequence[int]]:
         """The op, attributes and weight shape of the first dense or convolutional layer to see the input's shape."""
         for node in self._downstream(name, lambda node: _KEEPS_SHAPE.fullmatch(node.op) or node.op == "Flatten"):
             op = node.op.removesuffix("_v1")

@@ -61,11 +61,18 @@ class Symbol:
     numpy_shapes: bool
     """Whether 0-d and empty arrays exist. Without it, a full reduction has shape (1,) and 0 means unknown."""
     origin: str
+    _walks: dict[object, list[int]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def walk(
         self, heads: Iterable[Entry], inputs_of: Callable[[SymbolNode], Sequence[Entry]] = lambda node: node.inputs
     ) -> list[int]:
         """The nodes that `heads` need, each after its inputs, in the order in which MXNet lists arguments."""
+        heads = tuple(heads)
+        if (heads, inputs_of) not in self._walks:
+            self._walks[heads, inputs_of] = self._depth_first(heads, inputs_of)
+        return self._walks[heads, inputs_of]
+
+    def _depth_first(self, heads: Iterable[Entry], inputs_of: Callable[[SymbolNode], Sequence[Entry]]) -> list[int]:
         finished: dict[int, None] = {}
         open_nodes: set[int] = set()
         stack = [(-1, iter(heads))]
@@ -158,6 +165,8 @@ class _Reader:
             raise self.invalid(f'node {index} lacks its "op" or "name"')
         node = SymbolNode(canonical_name(saved["op"]), saved["name"])
         where = f"node {node.name!r}"
+        if node.is_variable and not node.name and not depth:
+            raise self.invalid(f"node {index} is a variable with no name")
         if not node.is_variable:
             node.inputs = self.entries(saved.get("inputs", []), count, f"the inputs of {where}")
         # MXNet 0.8 kept an op's settings under "param", and whatever the user attached under "attr".

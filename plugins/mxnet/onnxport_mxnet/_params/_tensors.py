@@ -64,7 +64,7 @@ def csr_tensor(
 
     def fill(dense: Array) -> None:
         if columns.size:
-            dense[np.repeat(np.arange(shape[0]), np.diff(row_starts.astype(np.int64))), columns] = values
+            dense[np.repeat(np.arange(shape[0]), np.diff(row_starts).astype(np.int64)), columns] = values
 
     return _densified(shape, values, fill, what)
 
