@@ -18,6 +18,11 @@ _LEAST_PROBABILITY = 1e-8
 def softmax_output(op: Builder, x: Value, *, multi_output: bool = False, preserve_shape: bool = False) -> Value:
     if multi_output or preserve_shape or x.rank == 2:
         return op.Softmax(x, axis=x.axis(1 if multi_output else -1))
+    if x.rank == 4 and x.dtype == DataType.FLOAT:
+        op.note(
+            f"'{op.source.name}' normalises over all axes but the first, as in training; "
+            "MXNet with oneDNN wrongly takes the last axis alone, so its outputs differ"
+        )
     return op.reshape(op.Softmax(op.Flatten(x), axis=1), x.dims)
 
 

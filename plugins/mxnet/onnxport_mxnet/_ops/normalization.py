@@ -159,4 +159,8 @@ def local_response_norm(
     op.require_equal(x.rank, 4, "the number of axes of the input and 4")
     if nsize % 2 == 0:
         raise InputError(f"MXNet needs an odd nsize, not {nsize}")
-    return op.LRN(x, size=nsize, alpha=alpha, beta=beta, bias=knorm)
+    if alpha > 0 and beta > 0:  # ONNX Runtime's LRN takes no others.
+        return op.LRN(x, size=nsize, alpha=alpha, beta=beta, bias=knorm)
+    squares, pads = op.Unsqueeze(x * x, [1]), [nsize // 2, 0, 0] * 2
+    means = op.Squeeze(op.AveragePool(squares, kernel_shape=[nsize, 1, 1], pads=pads, count_include_pad=1), [1])
+    return x * op.Pow(means * alpha + knorm, -beta)

@@ -65,9 +65,13 @@ def _windows(
     return _Windows(kernel, strides, pads, overhangs)
 
 
-def _maximum(op: Builder, x: Value, windows: _Windows) -> Value:
+def _lowest(x: Value) -> float:
     limits = ml_dtypes.finfo if x.dtype.is_floating_point() else ml_dtypes.iinfo
-    return windows.pool(op, "MaxPool", x, limits(x.dtype.numpy()).min)
+    return float(limits(x.dtype.numpy()).min)
+
+
+def _maximum(op: Builder, x: Value, windows: _Windows) -> Value:
+    return windows.pool(op, "MaxPool", x, _lowest(x))
 
 
 def _mean_over_kernel(op: Builder, x: Value, windows: _Windows) -> Value:
@@ -158,12 +162,14 @@ def pooling_v1(
     stride: tuple[int, ...] = (),
     pad: tuple[int, ...] = (),
 ) -> Value:
-    """The old op pads with zeros even for a maximum, and always divides by the whole kernel."""
+    """The old op pads with zeros even for a maximum, gives -inf for an empty one, and divides by the whole kernel."""
     if global_pool:
         return pooling(op, x, pool_type=pool_type, global_pool=True)
     windows = _windows(op, x, kernel, stride, pad, pooling_convention)
     if pool_type == "max":
-        return _maximum(op, _padded(op, x, windows), windows.without_pads())
+        inner = windows.without_pads()
+        result = _maximum(op, _padded(op, x, windows), inner)
+        return result if inner.all_touch_input else op.Where(result > _lowest(x), result, -math.inf)
     return _sum(op, x, windows) if pool_type == "sum" else _mean_over_kernel(op, x, windows)
 
 
