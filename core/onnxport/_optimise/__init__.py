@@ -1,12 +1,11 @@
 """The built-in passes."""
 
-from onnx_ir.passes import common
-
 from onnxport._contracts import Pass
+from onnxport._optimise.dead_code import remove_dead_code
+from onnxport._optimise.legalise import legalise
 
-
-def _remove_unused(model):  # type: ignore[no-untyped-def]
-    common.RemoveUnusedNodesPass()(model)
-
-
-PASSES = [Pass("remove unused nodes", _remove_unused, order=0, required=True)]
+PASSES = [
+    Pass("remove dead code", remove_dead_code, order=0, required=True),
+    Pass("legalise dtypes", legalise, order=100, required=True),
+    Pass("remove dead code", remove_dead_code, order=900, required=True),
+]

@@ -64,10 +64,23 @@ class Emitter:
         attributes = {name: value for name, value in attributes.items() if value is not None}
         outputs = outputs or newest.schema.min_output
         if (lowering := LOWERINGS.get(op_type)) and self.opset < lowering.below:
-            lowered = lowering.rewrite(self, *values, outputs=outputs, **attributes)
+            lowered = lowering(self, op_type, values, attributes, outputs)
             if lowered is not None:
-                return [lowered] if isinstance(lowered, Value) else list(lowered)
+                self._restore_shapes(lowered, op_type, values, attributes)
+                return lowered
         return self._emit_as_written(op_type, values, attributes, outputs)
+
+    def _restore_shapes(
+        self, results: Sequence[Value], op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any]
+    ) -> None:
+        """Gives the results of a lowering the shapes that the op has in the newest opset."""
+        if op_type not in RULES or any(value is not None and value.shape is None for value in inputs):
+            return
+        for result, dims in zip(results, RULES[op_type](self, *inputs, **attributes), strict=False):
+            if result.producer() is not None and result not in inputs:
+                own = dims if result.shape is None else result.dims
+                pairs = zip(own, dims, strict=True)
+                self.declare(result, [old if isinstance(old, int) or new is None else new for old, new in pairs])
 
     def _emit_as_written(
         self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], outputs: int = 1
@@ -243,8 +256,10 @@ class Emitter:
             return
         if isinstance(excess, int):
             raise InputError(text)
-        if self._scope.parent is None:  # A branch or a loop's body may never run.
-            self._facts.requirements.append(Requirement(excess, exact, self._layer, text))
+        requirement = Requirement(excess, exact, self._layer, text)
+        # A branch or a loop's body may never run, and a lowered op states its requirements twice.
+        if self._scope.parent is None and requirement not in self._facts.requirements[-8:]:
+            self._facts.requirements.append(requirement)
 
     def expect_range(self, value: Value, low: Dim, high: Dim) -> None:
         """Says that `value` holds whole numbers from `low` to `high`, so that verification draws valid inputs."""

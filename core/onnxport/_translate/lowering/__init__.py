@@ -1,5 +1,17 @@
 """Rewrites an op from the newest opset's form to what an older opset has, so that no translator needs to."""
 
-from onnxport._translate.lowering.table import LOWERINGS
+from onnxport._translate.lowering import (  # noqa: F401
+    activations,
+    arithmetic,
+    einsum,
+    forms,
+    logic,
+    normalisation,
+    resize,
+    sampling,
+    sequences,
+    windows,
+)
+from onnxport._translate.lowering.table import EXPANSIONS, LOWERINGS
 
-__all__ = ["LOWERINGS"]
+__all__ = ["EXPANSIONS", "LOWERINGS"]

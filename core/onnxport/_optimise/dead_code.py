@@ -1,0 +1,23 @@
+"""Removes the nodes and weights that no output depends on."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnxport._optimise.editing import bodies, discard, is_used
+
+
+def remove_dead_code(model: ir.Model) -> None:
+    _sweep(model.graph)
+
+
+def _sweep(graph: ir.Graph) -> None:
+    for node in reversed(graph):
+        if not any(map(is_used, node.outputs)):
+            discard(node)
+            continue
+        for body in bodies(node):
+            _sweep(body)
+    for name, weight in list(graph.initializers.items()):
+        if not is_used(weight) and not weight.is_graph_input():
+            del graph.initializers[name]
