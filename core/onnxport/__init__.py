@@ -16,7 +16,7 @@ from onnxport._lazy import lazy_names
 from onnxport._translator import translates
 
 if TYPE_CHECKING:
-    from onnxport._pipeline import export, verify
+    from onnxport._pipeline import export, record, verify
     from onnxport._program import Program
     from onnxport._report import Report
     from onnxport._translate.builder import Builder
@@ -25,7 +25,7 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "onnxport._pipeline": "export verify",
+            "onnxport._pipeline": "export record verify",
             "onnxport._program": "Program",
             "onnxport._report": "Report",
             "onnxport._translate.builder": "Builder",
@@ -48,6 +48,7 @@ __all__ = [
     "Value",
     "export",
     "hookimpl",
+    "record",
     "translates",
     "verify",
 ]

@@ -26,6 +26,7 @@ METADATA_VERSION = "1"
 class BuildOptions:
     opset: int = DEFAULT_OPSET
     optimize: bool = True
+    fp16: bool = False
     allow_domains: Collection[str] = ()
 
     def __post_init__(self) -> None:
@@ -34,7 +35,11 @@ class BuildOptions:
 
 
 def chosen_passes(plugins: Plugins, options: BuildOptions) -> list[Pass]:
-    passes = (each for _, each in plugins.provided("onnxport_passes") if each.required or options.optimize)
+    passes = [each for _, each in plugins.provided("onnxport_passes") if each.required or options.optimize]
+    if options.fp16:
+        from onnxport._optimise.half_precision import HALF_PRECISION
+
+        passes.append(HALF_PRECISION)
     return sorted(passes, key=lambda each: each.order)
 
 

@@ -59,7 +59,7 @@ def dynamic_dimensions(specs: Sequence[InputSpec]) -> dict[str, Dynamic]:
 def input_specs(inputs: Any) -> list[InputSpec]:
     """Reads a list of inputs, a mapping from their names, or just one.
 
-    Each is an array, a shape such as `("batch", 3, 224, 224)`, a pair of shape and dtype, or text as `--input` takes it.
+    Each is an array, a shape such as `("batch", 3, 224, 224)`, a pair of shape and dtype, or the text of an `--input`.
     """
     if inputs is None:
         return []

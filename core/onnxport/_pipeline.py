@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
+import tempfile
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 from onnxport._build import BuildOptions, build, chosen_passes
-from onnxport._files import StrPath
-from onnxport._plugins import Plugins, framework_options
+from onnxport._capture import Capture
+from onnxport._errors import InputError, MismatchError, OnnxportError
+from onnxport._files import StrPath, check_target
+from onnxport._job import Job
 from onnxport._program import Program
-from onnxport._report import Report, Route
+from onnxport._report import ProbeResult, Report, Route
+from onnxport._serialise import saving
+from onnxport._translate.driver import translate
+from onnxport._translate.facts import Facts
 from onnxport._translate.schemas import DEFAULT_OPSET
-from onnxport._verify.runtimes import OnnxRuntime
+from onnxport._verify.comparison import compare
+from onnxport._verify.diagnosis import REPRODUCER_MODEL, REPRODUCER_RECORDING, Origin
+from onnxport._verify.judge import NOISE_RUNS, SHAKEN_RUNS
+from onnxport._verify.onnx_file import Alignment, declared_specs, describe, load_model, real_inputs
+from onnxport._verify.recording import Recording
+from onnxport._verify.sizes import SizePlanner
+from onnxport._verify.verifier import Verifier
+
+logger = logging.getLogger("onnxport")
 
 
 def export(
@@ -22,24 +39,155 @@ def export(
     framework: str | None = None,
     opset: int = DEFAULT_OPSET,
     optimize: bool = True,
+    fp16: bool = False,
     allow_domains: Collection[str] = (),
     external_data: bool | None = None,
     verify: bool = True,
     plugins: Iterable[object] = (),
     **options: Any,
 ) -> Program:
-    if verify:
-        raise NotImplementedError("verification is not written yet")
-    loaded = Plugins(plugins)
-    chosen = loaded.framework_for(model, framework)
-    build_options = BuildOptions(opset, optimize, allow_domains)
-    capture = loaded.hook.onnxport_capture(
-        framework=chosen.name, model=model, inputs=inputs, options=framework_options(chosen, options)
-    )
-    translation = build(capture, loaded, build_options, chosen_passes(loaded, build_options))
-    report = Report(chosen.name, opset=opset, notes=[*capture.notes, *translation.facts.notes])
-    report.routes = [Route(*key, count) for key, count in sorted(translation.routes.items())]
-    program = Program(translation.model, report, OnnxRuntime(), capture.flatten_inputs, capture.files)
+    """Exports `model`, verifies the result, and only then writes it to `path`, if one is given.
+
+    `inputs` are example arrays or shapes, as the model's framework takes them. `options` are the framework's own, and
+    those of verification: `data`, `rtol`, `atol`, `seed`, `runtimes`, `expected` and `reproducer`.
+    Raises `MismatchError` if the outputs differ, and `NotVerifiedError` if they could not be compared.
+    """
+    job, settings = Job(plugins, options), BuildOptions(opset, optimize, fp16, allow_domains)
+    report, runtime = job.report, job.runtimes[0]
     if path is not None:
-        program.save(path, external_data=external_data)
-    return program
+        check_target(Path(path))
+    capture = _capture(job, model, inputs, framework, job.implied_inputs())
+    if path is not None:
+        check_target(Path(path), job.input_files(capture))
+
+    with job.started_reference(capture) if verify else contextlib.nullcontext():
+        logger.info("Translating")
+        passes = chosen_passes(job.plugins, settings)
+        translation = build(capture, job.plugins, settings, passes)
+        exported, facts = translation.model, translation.facts
+        report.opset = opset
+        report.inputs, report.outputs = describe(exported.graph.inputs), describe(exported.graph.outputs)
+        report.routes = [Route(*key, count) for key, count in sorted(translation.routes.items())]
+        report.notes += dict.fromkeys(facts.notes)
+        report.notes += SizePlanner(capture.graph.inputs, capture.dynamic, facts.requirements).restrictions()
+
+        with contextlib.ExitStack() as stack:
+            if path is not None or verify:
+                target = path or Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+                logger.info("Writing the file")
+                staged = stack.enter_context(saving(exported, Path(target), external_data))
+            if verify:
+                standard = job.standard("float16" if fp16 else exported.meta.get("onnxport.precision"))
+                origin = Origin(
+                    passes, lambda some: build(capture, job.plugins, settings, some).model, translation.plugins
+                )
+                observations = job.observations(capture, capture.graph.inputs, capture.dynamic, facts)
+                job.verify(Verifier(exported, standard, capture.graph, job.reference), staged, observations, origin)
+    report.path = None if path is None else str(path)
+    return Program(exported, report, runtime, capture.flatten_inputs, capture.files)
+
+
+def verify(
+    model: Any,
+    path: StrPath,
+    inputs: Any = None,
+    *,
+    framework: str | None = None,
+    fp16: bool = False,
+    plugins: Iterable[object] = (),
+    **options: Any,
+) -> Report:
+    """Compares the ONNX file at `path`, from any exporter, with `model`. Takes options and raises as `export` does.
+
+    `model` may be None if `expected` names a recording. `fp16` says that the file was converted to float16 on purpose.
+    """
+    job, loaded = Job(plugins, options), load_model(Path(path))
+    report, graph = job.report, loaded.graph
+    report.path, report.opset = str(path), loaded.opset_imports.get("")
+    report.inputs, report.outputs = describe(real_inputs(graph)), describe(graph.outputs)
+    standard = job.standard("float16" if fp16 else None)
+
+    def align(input_names: list[str], output_names: list[str]) -> Alignment:
+        alignment = Alignment.of(graph, input_names, output_names)
+        if alignment is None:
+            report.status = "mismatch"
+            report.reason = f"the file has {len(report.inputs)} inputs, but the source takes: {', '.join(input_names)}"
+            raise MismatchError(str(report), report)
+        return alignment
+
+    if recording := job.recording:
+        report.reference = f"a recording of {recording.reference}"
+        alignment = align(list(recording.observations[0].inputs), list(recording.output_names))
+        job.verify(Verifier(loaded, standard, adapt=alignment.take_over(graph)), Path(path), recording.observations)
+        return report
+    if model is None:
+        raise InputError("there is nothing to compare the file with; give the source model, or a recording")
+
+    implied = job.implied_inputs()
+    capture = _capture(job, model, inputs, framework, declared_specs(graph) if implied is None else implied)
+    with job.started_reference(capture):
+        alignment = align([str(value.name) for value in capture.graph.inputs], _output_names(capture))
+        probed, dynamic = alignment.widened(capture.graph.inputs, capture.dynamic, asked=inputs is not None)
+        verifier = Verifier(loaded, standard, capture.graph, job.reference, alignment.take_over(graph))
+        job.verify(verifier, Path(path), job.observations(capture, probed, dynamic, _facts(job, capture)))
+    return report
+
+
+def record(
+    model: Any,
+    inputs: Any,
+    path: StrPath,
+    *,
+    framework: str | None = None,
+    plugins: Iterable[object] = (),
+    **options: Any,
+) -> Path:
+    """Saves probes with the original model's outputs and rounding noise, for `expected=` where it cannot run."""
+    job = Job(plugins, options)
+    capture = _capture(job, model, inputs, framework, job.implied_inputs())
+    check_target(Path(path), job.input_files(capture))
+    names, observations = _output_names(capture), []
+    with job.started_reference(capture):
+        for observation in job.observations(capture, capture.graph.inputs, capture.dynamic, _facts(job, capture)):
+            observation.measure_noise(NOISE_RUNS[1])
+            observation.shake(SHAKEN_RUNS)
+            observations.append(observation)
+            # Comparing the outputs with themselves shows which are weak, and so whether more probes are needed.
+            results = [
+                compare(name, each, each, job.standard()) for name, each in zip(names, observation.outputs, strict=True)
+            ]
+            job.report.probes.append(ProbeResult(observation.label, "", outputs=results))
+    shapes = {
+        each.name: [dim for dim in each.shape or () if dim is not None] for each in describe(capture.graph.inputs)
+    }
+    Recording(capture.framework, str(job.report.reference), names, observations, shapes).save(Path(path))
+    return Path(path)
+
+
+def replay(folder: StrPath, **options: Any) -> Report:
+    """Runs a reproducer again."""
+    if not Path(folder, REPRODUCER_RECORDING).is_file():
+        raise InputError(f"'{folder}' is not a reproducer; give the folder that --reproducer wrote")
+    return verify(None, Path(folder, REPRODUCER_MODEL), expected=Path(folder, REPRODUCER_RECORDING), **options)
+
+
+def _capture(job: Job, model: Any, inputs: Any, framework: str | None, implied: Any) -> Capture:
+    """Where the user describes no inputs, the model's own word goes first, and then `implied`."""
+    try:
+        return job.capture(model, inputs, framework)
+    except InputError:
+        if inputs is not None or not implied:
+            raise
+    return job.capture(model, implied, framework)
+
+
+def _output_names(capture: Capture) -> list[str]:
+    return list(capture.output_names or (str(value.name) for value in capture.graph.outputs))
+
+
+def _facts(job: Job, capture: Capture) -> Facts:
+    """Valid sizes and indices, if the model can be translated."""
+    try:
+        return translate(capture, job.plugins.registry(capture.framework), DEFAULT_OPSET).facts
+    except OnnxportError:
+        return Facts()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib.metadata
 import importlib.util
 import logging
@@ -24,6 +25,13 @@ from onnxport._translator import Translator, translators_in
 logger = logging.getLogger("onnxport")
 
 
+@functools.lru_cache(maxsize=1)
+def _installed(_search_path: tuple[str, ...]) -> list[tuple[importlib.metadata.EntryPoint, str]]:
+    """Reading every package's metadata costs more than a small export, so it is done once for a search path."""
+    entry_points = importlib.metadata.entry_points(group="onnxport")
+    return [(each, f"{each.dist.name} {each.dist.version}" if each.dist else "") for each in entry_points]
+
+
 class Plugins:
     """The installed plugins, and `extra` ones: objects with hooks, translators, or paths of Python files."""
 
@@ -34,11 +42,11 @@ class Plugins:
         self.origins: dict[str, str] = {}
         self.broken: dict[str, str] = {}
         self._loose_translators: list[Entry] = []
-        for entry_point in importlib.metadata.entry_points(group="onnxport"):
-            name, distribution = entry_point.name, entry_point.dist
+        for entry_point, origin in _installed(tuple(sys.path)):
+            name = entry_point.name
             try:
                 self._register(entry_point.load(), name)
-                self.origins[name] = f"{distribution.name} {distribution.version}" if distribution else ""
+                self.origins[name] = origin
             except Exception as error:
                 self._report_broken(name, error)
         for plugin in extra:

@@ -59,7 +59,7 @@ def refuses(*ops: str, reason: str) -> Translator:
 
 
 def translators_in(*sources: object) -> list[Translator]:
-    """The translators among `sources`: marked functions, refusals, lists of them, and modules that hold any of these."""
+    """The translators among `sources`: marked functions, refusals, lists of them, and modules that hold these."""
 
     def find(source: object) -> Iterator[Translator]:
         if isinstance(source, Translator):

@@ -35,8 +35,6 @@ class Translation:
     """How many nodes went each way, by op, route and plugin."""
     plugins: dict[str, str]
     """The plugin that translated each layer."""
-    values: dict[str, Value]
-    """The ONNX value of each of the source's values."""
 
 
 def translate(capture: Capture, registry: Registry, opset: int, domains: Collection[str] = ()) -> Translation:
@@ -79,8 +77,7 @@ class _Driver:
             inputs, outputs, nodes=op._scope.nodes, initializers=used, opset_imports=op._imports, name=name
         )
         ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", op.opset)])
-        values = {str(value.name): result for value, result in env.items() if isinstance(result, Value)}
-        return Translation(ir.Model(graph, ir_version=ir_version), op._facts, self.routes, self.plugins, values)
+        return Translation(ir.Model(graph, ir_version=ir_version), op._facts, self.routes, self.plugins)
 
     def scan(self, graph: ir.Graph) -> None:
         """Finds what is missing before any shape is needed, since one missing op hides the shapes behind it."""
@@ -135,6 +132,10 @@ class _Driver:
         layer_named = False
         for value in node.outputs:
             result = env[value]
+            if isinstance(result, Value) and result in self.named and result.const_value is None:
+                # A layer that changes nothing still gets a value of its own, so that it can be checked by itself.
+                env[value] = op.Identity(result)
+                env[value].contents, result = result.contents, env[value]
             if isinstance(result, Value) and result not in self.named and (producer := result.producer()):
                 result.name = value.name
                 self.named.add(result)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from onnxport._contracts import Runtime, Session
@@ -20,6 +19,9 @@ _FATAL_ONLY = 4
 
 class OnnxRuntime:
     name = "onnxruntime"
+
+    def __init__(self, *, optimise: bool = True) -> None:
+        self._optimise = optimise
 
     @property
     def description(self) -> str:
@@ -33,6 +35,8 @@ class OnnxRuntime:
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
+        if not self._optimise:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Idle threads would otherwise spin while the reference runs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:

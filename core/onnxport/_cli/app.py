@@ -1,0 +1,63 @@
+"""Puts the commands together."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnxport import __version__
+from onnxport._cli import options as flags
+from onnxport._cli import plugin_commands
+from onnxport._cli.framework_commands import framework_app
+from onnxport._cli.terminal import show, working
+from onnxport._plugins import Plugins
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"onnxport {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Export models to ONNX, and prove that the export computes what the original did.
+
+    Exit codes: 0 done, 1 outputs differ, 2 bad input or usage, 3 unsupported ops, 4 could not verify.
+    """
+
+
+def replay(
+    folder: Annotated[Path, typer.Argument(help="What --reproducer wrote.")],
+    runtime: flags.Runtimes = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Run the reproducer of a mismatch again. It needs no framework."""
+    with working(as_json=as_json):
+        from onnxport._pipeline import replay
+
+        report = replay(folder, **flags.given(runtimes=runtime))
+    show(report, as_json=as_json)
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    plugins = Plugins()
+    for name, framework in sorted(plugins.frameworks().items()):
+        app.add_typer(framework_app(framework), name=name, rich_help_panel="Frameworks")
+    app.command()(replay)
+    app.add_typer(plugin_commands.app, name="plugins")
+    list(plugins.provided("onnxport_commands", app=app))
+    return app
+
+
+def main() -> None:
+    build_app()(prog_name="onnxport")

@@ -1,0 +1,115 @@
+"""The commands that every framework gets."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import onnxport
+from onnxport._cli import options as flags
+from onnxport._cli.options import given
+from onnxport._cli.terminal import console, show, working
+from onnxport._contracts import Framework
+from onnxport._plugins import Plugins
+
+
+def framework_app(framework: Framework) -> typer.Typer:
+    app = typer.Typer(help=framework.summary, no_args_is_help=True)
+    own_flags = flags.with_flags_of(framework.options)
+    Source = Annotated[str, typer.Argument(metavar="SOURCE", help=framework.source_help)]
+
+    @app.command()
+    @own_flags
+    def export(
+        source: Source,
+        out: Annotated[Path, typer.Option("--out", "-o", help="The ONNX file to write.")],
+        inputs: flags.Inputs = None,
+        opset: Annotated[int | None, typer.Option(help="ONNX opset, from 11.", show_default="20")] = None,
+        optimize: Annotated[bool, typer.Option(help="Simplify the graph.")] = True,
+        fp16: Annotated[bool, typer.Option("--fp16", help="Convert to float16, but for sensitive ops.")] = False,
+        external_data: Annotated[
+            bool | None, typer.Option(help="Put the weights in OUT.data.", show_default="above 2 GB")
+        ] = None,
+        allow_domain: Annotated[list[str] | None, typer.Option(help="Allow ops of this non-standard domain.")] = None,
+        plugin: flags.PluginFiles = None,
+        as_json: flags.AsJson = False,
+        verify: Annotated[bool, typer.Option(help="Compare with the original.", rich_help_panel="Verification")] = True,
+        data: flags.Data = None,
+        expected: flags.Expected = None,
+        rtol: flags.Rtol = None,
+        atol: flags.Atol = None,
+        seed: flags.Seed = 0,
+        runtime: flags.Runtimes = None,
+        reproducer: flags.Reproducer = None,
+        **own: Any,
+    ) -> None:
+        """Export a model to ONNX, and write the file only if it computes what the model does."""
+        options = given(opset=opset, optimize=optimize, fp16=fp16, external_data=external_data, verify=verify)
+        options |= given(
+            allow_domains=allow_domain, plugins=plugin, data=data, expected=expected, reproducer=reproducer
+        )
+        options |= given(rtol=rtol, atol=atol, seed=seed, runtimes=runtime, **own)
+        with working(as_json=as_json):
+            report = onnxport.export(source, inputs, out, framework=framework.name, **options).report
+        show(report, as_json=as_json)
+
+    @app.command()
+    @own_flags
+    def verify(
+        source: Source,
+        model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="The ONNX file, from any exporter.")],
+        inputs: flags.Inputs = None,
+        fp16: Annotated[bool, typer.Option("--fp16", help="The file was converted to float16 on purpose.")] = False,
+        plugin: flags.PluginFiles = None,
+        as_json: flags.AsJson = False,
+        data: flags.Data = None,
+        expected: flags.Expected = None,
+        rtol: flags.Rtol = None,
+        atol: flags.Atol = None,
+        seed: flags.Seed = 0,
+        runtime: flags.Runtimes = None,
+        reproducer: flags.Reproducer = None,
+        **own: Any,
+    ) -> None:
+        """Check that an ONNX file computes what the model does."""
+        options = given(fp16=fp16, plugins=plugin, data=data, expected=expected, reproducer=reproducer)
+        options |= given(rtol=rtol, atol=atol, seed=seed, runtimes=runtime, **own)
+        with working(as_json=as_json):
+            report = onnxport.verify(source, model, inputs, framework=framework.name, **options)
+        show(report, as_json=as_json)
+
+    @app.command()
+    @own_flags
+    def record(
+        source: Source,
+        out: Annotated[Path, typer.Option("--out", "-o", help="The recording to write, an .npz file.")],
+        inputs: flags.Inputs = None,
+        plugin: flags.PluginFiles = None,
+        data: flags.Data = None,
+        seed: flags.Seed = 0,
+        **own: Any,
+    ) -> None:
+        """Save inputs and the model's outputs, for --expected where the framework cannot run."""
+        with working():
+            options = given(plugins=plugin, data=data, seed=seed, **own)
+            onnxport.record(source, inputs, out, framework=framework.name, **options)
+        console().print(f"Recorded to {out}")
+
+    @app.command()
+    def ops(plugin: flags.PluginFiles = None, as_json: flags.AsJson = False) -> None:
+        """List the ops that have a translator, and those that cannot be exported, with the reason."""
+        with working(as_json=as_json):
+            entries = Plugins(plugin or ()).registry(framework.name).entries
+        rows = [
+            {"op": op, "plugin": entries[op].plugin, "refused": entries[op].translator.refusal}
+            for op in sorted(entries)
+        ]
+        width = max(map(len, entries), default=0)
+        lines = (
+            f"{row['op']:<{width}}  {row['plugin']}" + f"  refused: {row['refused']}" * bool(row["refused"])
+            for row in rows
+        )
+        print(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
+
+    return app

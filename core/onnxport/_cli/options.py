@@ -1,0 +1,76 @@
+"""The flags that commands share."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+_VERIFYING = "Verification"
+
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="NAME:SHAPE[:DTYPE]",
+        help="An input, such as data:batch,3,224,224. A word is a dynamic dimension; height=224 adds a size to try. "
+        "Repeat for each input.",
+    ),
+]
+PluginFiles = Annotated[
+    list[Path] | None, typer.Option("--plugin", help="A Python file with translators or hooks. It is run. May repeat.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Data = Annotated[
+    list[Path] | None,
+    typer.Option(help="Your own inputs, as .npz or .npy. May repeat.", rich_help_panel=_VERIFYING),
+]
+Seed = Annotated[int, typer.Option(help="Seed of the drawn inputs.", rich_help_panel=_VERIFYING)]
+Rtol = Annotated[
+    float | None, typer.Option(help="Relative tolerance, in place of measured noise.", rich_help_panel=_VERIFYING)
+]
+Atol = Annotated[
+    float | None, typer.Option(help="Absolute tolerance, in place of measured noise.", rich_help_panel=_VERIFYING)
+]
+Runtimes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--runtime", help="What runs the ONNX file. May repeat.", show_default="onnxruntime", rich_help_panel=_VERIFYING
+    ),
+]
+Expected = Annotated[
+    Path | None,
+    typer.Option(help="A recording to compare with, in place of the framework.", rich_help_panel=_VERIFYING),
+]
+Reproducer = Annotated[
+    Path | None,
+    typer.Option(help="On a mismatch, write the first bad layer to this folder.", rich_help_panel=_VERIFYING),
+]
+
+
+def with_flags_of(options: type[Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Shows typer a command's `**keywords` as the flags that the dataclass `options` declares."""
+
+    def extend(command: Callable[..., None]) -> Callable[..., None]:
+        signature = inspect.signature(command)
+        parameters = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        for field in dataclasses.fields(options):
+            if "cli" in field.metadata:
+                default = None if field.default in (dataclasses.MISSING, ()) else field.default
+                kind = inspect.Parameter.KEYWORD_ONLY
+                parameters.append(
+                    inspect.Parameter(field.name, kind, default=default, annotation=field.metadata["cli"])
+                )
+        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return extend
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that the user set, so that the API's defaults hold for the rest."""
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,166 @@
+"""The steps that exporting, verifying and recording share."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import logging
+import math
+import platform
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxport import __version__
+from onnxport._capture import Capture
+from onnxport._contracts import Reference, Runtime
+from onnxport._errors import InputError, MismatchError, NotVerifiedError, OnnxportError, PluginError
+from onnxport._files import StrPath
+from onnxport._inputs import Dynamic
+from onnxport._plugins import Plugins, framework_options
+from onnxport._report import Report
+from onnxport._translate.facts import Facts
+from onnxport._verify.comparison import Standard
+from onnxport._verify.data import is_unnamed, read_data
+from onnxport._verify.diagnosis import Detective, Origin
+from onnxport._verify.observations import Observation, Prober
+from onnxport._verify.recording import Recording
+from onnxport._verify.verifier import Verifier
+
+logger = logging.getLogger("onnxport")
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    data: Any = None
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int = 0
+    runtimes: Sequence[str] = ("onnxruntime",)
+    expected: StrPath | None = None
+    reproducer: StrPath | None = None
+
+    def __post_init__(self) -> None:
+        for name, number in (("rtol", self.rtol), ("atol", self.atol), ("seed", self.seed)):
+            if number is not None and not 0 <= number < math.inf:
+                raise InputError(f"{name} is {number}; give a finite number that is not negative")
+        if self.data is not None and self.expected is not None:
+            raise InputError("a recording brings its own inputs; give --data or --expected, not both")
+
+
+class Job:
+    """One model on its way through. `options` holds the fields of `VerifyOptions` and the framework's own."""
+
+    def __init__(self, plugins: Iterable[object], options: Mapping[str, Any]) -> None:
+        shared = {field.name for field in dataclasses.fields(VerifyOptions)}
+        self.options = VerifyOptions(**{name: value for name, value in options.items() if name in shared})
+        self._framework_options = {name: value for name, value in options.items() if name not in shared}
+        self.plugins = Plugins(plugins)
+        self.data = read_data(self.options.data)
+        self.recording = None if self.options.expected is None else Recording.load(Path(self.options.expected))
+        self.report = Report(self.recording.framework if self.recording else "")
+        self.reference: Reference | None = None
+
+    @functools.cached_property
+    def runtimes(self) -> list[Runtime]:
+        known = {runtime.name: runtime for _, runtime in self.plugins.provided("onnxport_runtimes")}
+        names = [self.options.runtimes] if isinstance(self.options.runtimes, str) else self.options.runtimes
+        if unknown := [name for name in names or [""] if name not in known]:
+            raise InputError(f"there is no runtime '{unknown[0]}'; choose from: {', '.join(known)}")
+        return [known[name] for name in dict.fromkeys(names)]
+
+    def capture(self, model: Any, inputs: Any, framework: str | None) -> Capture:
+        chosen = self.plugins.framework_for(model, framework)
+        self.report.framework = chosen.name
+        logger.info("Reading the model")
+        capture: Capture | None = self.plugins.hook.onnxport_capture(
+            framework=chosen.name,
+            model=model,
+            inputs=inputs,
+            options=framework_options(chosen, self._framework_options),
+        )
+        if capture is None:
+            raise PluginError(f"no plugin captures models of the framework '{chosen.name}'")
+        self.report.notes += capture.notes
+        return capture
+
+    def implied_inputs(self) -> Any:
+        """The inputs that the data or the recording show, for when the user describes none."""
+        if self.recording:
+            arrays = self.recording.observations[0].inputs
+            return {name: (self.recording.shapes.get(name, each.shape), each.dtype) for name, each in arrays.items()}
+        if not self.data:
+            return None
+        # Arrays that were made without a thought for dtypes are float64; the model's own dtype is meant.
+        specs = {name: array.shape if array.dtype.name == "float64" else array for name, array in self.data[0].items()}
+        return list(specs.values()) if is_unnamed(self.data[0]) else specs
+
+    def input_files(self, capture: Capture | None) -> list[StrPath]:
+        data = self.options.data if isinstance(self.options.data, list) else [self.options.data]
+        given = [each for each in (*data, self.options.expected) if isinstance(each, str | Path)]
+        return [*given, *(capture.files if capture else ())]
+
+    @contextlib.contextmanager
+    def started_reference(self, capture: Capture) -> Iterator[None]:
+        """Starts the reference early, so that it loads while the export runs. A failure waits until it is needed."""
+        self._no_reference = f"no plugin can run models of {capture.framework}"
+        try:
+            self.reference = None if self.recording else self.plugins.hook.onnxport_reference(capture=capture)
+        except NotVerifiedError as error:
+            self._no_reference = str(error)
+        try:
+            yield
+        except NotVerifiedError as error:
+            if error.report is not None:
+                raise
+            self.report.status, self.report.reason = "not verified", str(error)
+            raise NotVerifiedError(f"not verified: {error}", self.report) from None
+        finally:
+            if self.reference is not None:
+                self.reference.close()
+
+    def observations(
+        self, capture: Capture, inputs: Sequence[ir.Value], dynamic: Mapping[str, Dynamic], facts: Facts
+    ) -> Iterator[Observation]:
+        if self.recording:
+            self.report.reference = f"a recording of {self.recording.reference}"
+            yield from self.recording.observations
+            return
+        if self.reference is None:
+            raise NotVerifiedError(self._no_reference)
+        report = self.report
+        prober = Prober(
+            self.reference, inputs, dynamic, facts, capture.example, self.data, self.options.seed, report.notes
+        )
+        for observation in prober.observations(wants_more=lambda: bool(report.weak_outputs)):
+            report.reference = self.reference.description
+            yield observation
+
+    def standard(self, precision: str | None = None) -> Standard:
+        return Standard(self.options.rtol, self.options.atol, precision)
+
+    def verify(
+        self, verifier: Verifier, path: Path, observations: Iterable[Observation], origin: Origin | None = None
+    ) -> None:
+        """Raises unless the file at `path` is verified."""
+        report = self.report
+        report.versions = {"onnxport": __version__, "python": platform.python_version()}
+        report.versions |= {name: importlib.metadata.version(name) for name in ("numpy", "onnx", "onnx-ir")}
+        checks = [check for _, check in self.plugins.provided("onnxport_checks")]
+        failure = verifier.run(path, checks, self.runtimes, observations, report)
+        if failure:
+            reproducer = None if self.options.reproducer is None else Path(self.options.reproducer)
+            try:
+                report.diagnosis = Detective(verifier, failure, report.framework, origin, reproducer).diagnose()
+            except Exception as error:  # The mismatch stands, whatever happens to its explanation.
+                reason = error if isinstance(error, OnnxportError) else repr(error)
+                report.notes.append(f"the first bad layer could not be found: {reason}")
+        if report.status == "mismatch":
+            raise MismatchError(str(report), report)
+        if report.status == "not verified":
+            raise NotVerifiedError(f"not verified: {report.reason}", report)

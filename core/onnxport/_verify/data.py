@@ -1,0 +1,92 @@
+"""The user's own inputs."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxport._errors import InputError
+from onnxport._inputs import Dynamic
+from onnxport._translate.sizes import Size, dims_of, evaluate, symbols
+from onnxport._translate.value import Array
+from onnxport._verify.draws import Inputs, is_float
+
+# What numpy calls the arrays that were saved without a name.
+_UNNAMED = "arr_{}"
+
+
+def read_arrays(path: Path) -> Inputs:
+    """The arrays of an .npz or .npy file."""
+    try:
+        with path.open("rb") as file:
+            stored = np.load(file, allow_pickle=False)
+            arrays = {_UNNAMED.format(0): stored} if isinstance(stored, np.ndarray) else dict(stored)
+    except OSError as error:
+        raise InputError(f"cannot read '{path}': {error.strerror or error}") from None
+    except (ValueError, EOFError, MemoryError, SyntaxError, zipfile.BadZipFile, zlib.error):
+        arrays = {}
+    if not arrays or not all(isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in arrays.values()):
+        raise InputError(f"'{path}' is not a whole .npz or .npy file of numbers; write it with numpy.savez")
+    return arrays
+
+
+def read_data(data: Any) -> list[Inputs]:
+    """Sets of inputs from a file, a mapping from names, a tuple of arrays, one array, or a list of any of these."""
+    sets = []
+    for each in data if isinstance(data, list) else [] if data is None else [data]:
+        if isinstance(each, str | os.PathLike):
+            sets.append(read_arrays(Path(each)))
+        elif isinstance(each, Mapping):
+            sets.append({str(name): np.asarray(array) for name, array in each.items()})
+        else:
+            arrays = each if isinstance(each, tuple) else (each,)
+            sets.append({_UNNAMED.format(index): np.asarray(array) for index, array in enumerate(arrays)})
+    return sets
+
+
+def is_unnamed(data: Mapping[str, Array]) -> bool:
+    return list(data) == [_UNNAMED.format(index) for index in range(len(data))]
+
+
+def fit_data(data: Mapping[str, Array], inputs: Sequence[ir.Value]) -> Inputs:
+    """`data` under the model's names and in its dtypes."""
+    names = [str(value.name) for value in inputs]
+    if is_unnamed(data) and len(data) == len(names):
+        data = dict(zip(names, data.values(), strict=True))
+    if missing := [name for name in names if name not in data]:
+        raise InputError(f"the data has no array for the input '{missing[0]}'; it has: {', '.join(data)}")
+    fitted = {}
+    for name, value in zip(names, inputs, strict=True):
+        assert value.dtype is not None
+        with np.errstate(invalid="ignore"):
+            fitted[name] = data[name].astype(value.dtype.numpy())
+        if not is_float(fitted[name].dtype) and not np.array_equal(fitted[name], data[name]):
+            raise InputError(f"the data for '{name}' has values that its dtype, {fitted[name].dtype}, cannot hold")
+    return fitted
+
+
+def sizes_of(data: Mapping[str, Array], inputs: Sequence[ir.Value], dynamic: Mapping[str, Dynamic]) -> dict[str, int]:
+    """The size that `data` gives each dynamic dimension. Raises if its shapes are not the model's."""
+    shapes = {str(value.name): dims_of(value.shape or ir.Shape([])) for value in inputs}
+    axes = [pair for name, dims in shapes.items() for pair in zip(dims, data[name].shape, strict=False)]
+    sizes: dict[str, int] = {}
+    # Plain dimensions go first, since the others are formulas of them.
+    for dim, size in sorted(axes, key=lambda pair: str(pair[0]) not in symbols(pair[0])):
+        if isinstance(dim, Size) and len(unknown := symbols(dim) - sizes.keys()) == 1:
+            (name,) = unknown
+            guesses = [size] if str(dim) == name else range(2 * size + 64)
+            sizes[name] = next((guess for guess in guesses if evaluate(dim, sizes | {name: guess}) == size), size)
+    for name in set().union(*(symbols(dim) for dims in shapes.values() for dim in dims)) - sizes.keys():
+        sizes[name] = dynamic.get(name, Dynamic(name)).example or 1
+    for name, dims in shapes.items():
+        if data[name].shape != tuple(evaluate(dim, sizes) for dim in dims):
+            wanted = ", ".join(map(str, dims))
+            raise InputError(f"the data for '{name}' has the shape {data[name].shape}, but the input is [{wanted}]")
+    return sizes

@@ -1,0 +1,102 @@
+"""Judges one run of the ONNX model, measuring noise only when the error calls for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from onnxport._contracts import Session
+from onnxport._report import OutputResult, ProbeResult
+from onnxport._translate.value import Array
+from onnxport._verify.comparison import Noise, Standard, compare
+from onnxport._verify.distribution import compare_distributions
+from onnxport._verify.draws import nudge
+from onnxport._verify.layers import one_line
+from onnxport._verify.observations import Observation
+
+logger = logging.getLogger("onnxport")
+
+NOISE_RUNS = (2, 5, 12)
+SHAKEN_RUNS = 6
+# More runs will not explain an error of this many tolerances.
+_HOPELESS = 30
+
+PastTies = Callable[[Observation, Sequence[Noise]], list[OutputResult] | None]
+
+
+@dataclass
+class Judge:
+    names: Sequence[str]
+    standard: Standard
+    random: Collection[int] = ()
+    """The positions of the outputs that depend on random draws."""
+
+    def __call__(
+        self, session: Session, runtime: str, observation: Observation, past_ties: PastTies | None = None
+    ) -> ProbeResult:
+        probe = ProbeResult(observation.label, runtime, observation.sizes)
+        try:
+            actual = session(observation.inputs)
+        except Exception as error:
+            return dataclasses.replace(probe, problem=f"the ONNX model does not run: {one_line(error)}")
+        if len(actual) != len(observation.outputs):
+            problem = f"the ONNX model has {len(actual)} outputs, expected {len(observation.outputs)}"
+            return dataclasses.replace(probe, problem=problem)
+        return dataclasses.replace(probe, outputs=self._results(session, observation, actual, past_ties))
+
+    def _results(
+        self, session: Session, observation: Observation, actual: Sequence[Array], past_ties: PastTies | None
+    ) -> list[OutputResult]:
+        own: list[list[Array]] = []
+
+        def noise(index: int) -> Noise:
+            runs = (observation.noisy, own, observation.shaken)
+            return Noise(*([outputs[index] for outputs in each if len(outputs) == len(actual)] for each in runs))
+
+        def judged(index: int) -> OutputResult:
+            return compare(self.names[index], actual[index], observation.outputs[index], self.standard, noise(index))
+
+        def failing() -> list[int]:
+            return [index for index, result in enumerate(results) if result.problem and index not in self.random]
+
+        def judge_again() -> None:
+            for index in failing():
+                results[index] = judged(index)
+
+        results = [
+            self._by_distribution(session, observation, index) if index in self.random else judged(index)
+            for index in range(len(actual))
+        ]
+        if self.standard.is_fixed:
+            return results
+        for runs in NOISE_RUNS:
+            errors = [results[index].tolerance_used for index in failing()]
+            if not any(error is not None and (runs == NOISE_RUNS[0] or error < _HOPELESS) for error in errors):
+                break
+            logger.info("Measuring rounding noise")
+            observation.measure_noise(runs)
+            own += [session(nudge(observation.inputs, 2 * seed)) for seed in range(len(own), min(runs, 3))]
+            judge_again()
+        if failing() and self.standard.decides:
+            logger.info("Looking for near-ties")
+            if past_ties and (settled := past_ties(observation, list(map(noise, range(len(actual)))))):
+                ties = "a near-tie went the other way; the scores agree, and so does all that follows from equal scores"
+                for index in failing():
+                    results[index] = dataclasses.replace(settled[index], ties=ties)
+            else:
+                observation.shake(SHAKEN_RUNS)
+                judge_again()
+        return results
+
+    def _by_distribution(self, session: Session, observation: Observation, index: int) -> OutputResult:
+        reference, inputs = observation.reference, observation.inputs
+        if reference is None:
+            actual, expected = session(inputs)[index], observation.outputs[index]
+            result = compare(self.names[index], actual, expected, self.standard)
+            weak = "is random, so only its dtype and shape were compared"
+            return OutputResult(result.name, result.problem if result.max_error is None else None, weak=weak)
+        return compare_distributions(
+            self.names[index], lambda: session(inputs)[index], lambda: reference.run(inputs)[index]
+        )

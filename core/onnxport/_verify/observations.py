@@ -1,0 +1,126 @@
+"""Runs the reference on the probes: the user's inputs, and drawn ones at several sizes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from onnxport._contracts import Reference
+from onnxport._errors import InputError, RejectedInputError
+from onnxport._inputs import Dynamic
+from onnxport._translate.facts import Facts
+from onnxport._translate.value import Array
+from onnxport._verify.data import fit_data, sizes_of
+from onnxport._verify.draws import DISTRIBUTIONS, Drawer, Inputs, nudge
+from onnxport._verify.sizes import SizePlanner, Sizes
+
+logger = logging.getLogger("onnxport")
+
+_STARTS_TRIED = 9
+_SHAKE_ULPS = 64
+
+
+@dataclass
+class Observation:
+    """What the reference gave for one set of inputs, and gives when only the rounding changes."""
+
+    label: str
+    inputs: Inputs
+    sizes: Sizes
+    outputs: list[Array]
+    noisy: list[list[Array]] = field(default_factory=list)
+    shaken: list[list[Array]] = field(default_factory=list)
+    reference: Reference | None = None
+
+    def measure_noise(self, runs: int) -> None:
+        if self.reference is None:
+            return
+        run_precise, run_nudged = (getattr(self.reference, name, None) for name in ("run_precise", "run_nudged"))
+        with contextlib.suppress(RejectedInputError):
+            if not self.noisy and run_precise and (precise := run_precise(self.inputs)) is not None:
+                self.noisy.append(precise)
+            for seed in range(len(self.noisy), runs):
+                inputs = nudge(self.inputs, 2 * seed)
+                self.noisy.append(run_nudged(inputs, seed) if run_nudged else self.reference.run(inputs))
+
+    def shake(self, runs: int) -> None:
+        with contextlib.suppress(RejectedInputError):
+            for seed in range(len(self.shaken), runs if self.reference else 0):
+                assert self.reference is not None
+                self.shaken.append(self.reference.run(nudge(self.inputs, seed, _SHAKE_ULPS)))
+
+
+@dataclass
+class Prober:
+    reference: Reference
+    inputs: Sequence[ir.Value]
+    dynamic: Mapping[str, Dynamic]
+    facts: Facts
+    example: Mapping[str, Array]
+    data: Sequence[Mapping[str, Array]]
+    seed: int
+    notes: list[str]
+
+    def observations(self, wants_more: Callable[[], bool]) -> Iterator[Observation]:
+        """The standard probes, then further distributions for as long as `wants_more`."""
+        given = [("your data", fit_data(each, self.inputs)) for each in self.data]
+        if not given and self.example and self.example.keys() >= {value.name for value in self.inputs}:
+            given = [("example inputs", {str(value.name): self.example[str(value.name)] for value in self.inputs})]
+        planner = SizePlanner(self.inputs, self.dynamic, self.facts.requirements)
+        drawer = Drawer(self.inputs, self.facts.index_ranges, given[0][1] if given else self.example, self.seed)
+        accepted: list[Sizes] = []
+        rejection = ""
+
+        def attempt(sizes: Sizes, distribution: str) -> Iterator[Observation]:
+            nonlocal rejection
+            try:
+                observation = self._observe(distribution, drawer.draw(sizes, distribution), sizes)
+            except RejectedInputError as error:
+                rejection = str(error)
+            else:
+                accepted.append(sizes)
+                yield observation
+
+        for label, inputs in given:
+            accepted.append(sizes_of(inputs, self.inputs, self.dynamic))
+            yield self._observe(label, inputs, accepted[-1])
+        for sizes in itertools.islice(planner.starts(), 0 if given else _STARTS_TRIED):
+            yield from attempt(sizes, "normal")
+            if accepted:
+                break
+        if not accepted:
+            hint = "give a size that fits, as in height=224" if planner.dimensions else "check the input shapes"
+            raise InputError(f"the model rejects the inputs: {rejection}; {hint}, or pass real inputs with --data")
+
+        start = accepted[0]
+        distributions = itertools.cycle(["wide normal", "normal"])
+        for sizes in planner.variations(start):
+            yield from attempt(sizes, next(distributions))
+        for name, dimension in planner.dimensions.items():
+            for wanted in (start[name] + 1, start[name] * 2, start[name] + 32, start[name] // 2):
+                if all(each[name] == start[name] for each in accepted) and (
+                    moved := planner.moved(start, name, wanted)
+                ):
+                    yield from attempt(moved, "normal")
+            if rejection and all(each[name] == start[name] for each in accepted):
+                fixed = f"the model itself accepts '{name}' only at {start[name]} ({rejection})"
+                if not dimension.optional:
+                    raise InputError(f"{fixed}; give that size in place of '{name}'")
+                self.notes.append(fixed)
+
+        if self.data and not planner.dimensions and not wants_more():
+            return
+        untried = list(DISTRIBUTIONS)[2 if len(accepted) > 1 else 0 if given else 1 :]
+        for distribution in untried if self.inputs else ():
+            if len(accepted) >= 2 and not wants_more():
+                break
+            yield from attempt(start, distribution)
+
+    def _observe(self, label: str, inputs: Inputs, sizes: Sizes) -> Observation:
+        logger.info("Running %s", self.reference.description)
+        return Observation(label, inputs, sizes, self.reference.run(inputs), reference=self.reference)

@@ -1,0 +1,101 @@
+"""Runs the checks and the probes on one file, and fills in the report."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxport._contracts import Check, Reference, Runtime, Session
+from onnxport._errors import OnnxportError, UnsupportedError
+from onnxport._report import OutputResult, ProbeResult, Report
+from onnxport._verify import traits
+from onnxport._verify.comparison import Noise, Standard
+from onnxport._verify.judge import Judge
+from onnxport._verify.layers import LayerProbe, one_line
+from onnxport._verify.observations import Observation
+from onnxport._verify.ties import compare_past_ties
+
+logger = logging.getLogger("onnxport")
+
+
+@dataclass(frozen=True)
+class Failure:
+    observation: Observation
+    runtime: Runtime
+
+
+class Verifier:
+    """`source` and `reference` are absent when the expected values come from a recording."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        standard: Standard,
+        source: ir.Graph | None = None,
+        reference: Reference | None = None,
+        adapt: Callable[[Session], Session] = lambda session: session,
+    ) -> None:
+        self.model, self.source, self.reference, self.adapt = model, source, reference, adapt
+        graph = model.graph
+        self.standard = dataclasses.replace(
+            standard, saturates=traits.saturates(graph), decides=any(map(traits.decides, graph))
+        )
+        random = traits.random_values(graph)
+        positions = [index for index, value in enumerate(graph.outputs) if value in random]
+        self.judge = Judge([str(value.name) for value in graph.outputs], self.standard, positions)
+
+    def layer_probe(self, observation: Observation, runtime: Runtime) -> LayerProbe | None:
+        if self.source is None or self.reference is None:
+            return None
+        return LayerProbe(self.model, self.source, self.reference, observation, runtime, self.standard)
+
+    def probe(self, session: Session, runtime: Runtime, observation: Observation) -> ProbeResult:
+        def past_ties(observation: Observation, noise: Sequence[Noise]) -> list[OutputResult] | None:
+            layers = self.layer_probe(observation, runtime)
+            return layers and compare_past_ties(layers, self.standard, noise)
+
+        logger.info("Running %s", runtime.description)
+        return self.judge(self.adapt(session), runtime.description, observation, past_ties)
+
+    def run(
+        self,
+        path: Path,
+        checks: Iterable[Check],
+        runtimes: Sequence[Runtime],
+        observations: Iterable[Observation],
+        report: Report,
+    ) -> Failure | None:
+        """Sets the report's status. Returns the first probe that failed, if one did."""
+        report.status = "mismatch"
+        for check in checks:
+            logger.info("Running %s", check.name)
+            if problem := check.run(path):
+                report.reason = f"{check.name} rejects the file: {problem}"
+                return None
+        sessions, lacking = [], []
+        for runtime in runtimes:
+            logger.info("Loading the model into %s", runtime.description)
+            try:
+                sessions.append((runtime, runtime.load(path)))
+            except UnsupportedError as error:
+                lacking.append(ProbeResult("loading", runtime.description, problem=f"it lacks an op: {error}"))
+            except (OnnxportError, MemoryError):
+                raise
+            except Exception as error:
+                report.reason = f"{runtime.description} cannot load the file: {one_line(error)}"
+                return None
+        for observation in observations if sessions else ():
+            for runtime, session in sessions:
+                report.probes.append(result := self.probe(session, runtime, observation))
+                if result.problems:
+                    report.reason = result.problems[0]
+                    return Failure(observation, runtime)
+        report.probes += lacking
+        report.status = "not verified" if lacking else "verified"
+        report.reason = f"{lacking[0].runtime}: {lacking[0].problem}" if lacking else None
+        return None
