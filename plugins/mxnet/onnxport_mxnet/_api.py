@@ -60,7 +60,7 @@ def export_model(
     in_types = in_types if input_type is None else input_type
     if dynamic_input_shapes is not None and not dynamic:
         raise InputError("dynamic_input_shapes has no effect without dynamic=True; pass both")
-    if in_shapes is None and (dynamic_input_shapes is not None or in_types not in (None, np.float32)):
+    if in_shapes is None and (dynamic_input_shapes is not None or not (in_types is None or in_types is np.float32)):
         raise InputError("in_types and dynamic_input_shapes describe in_shapes; give those too")
     specs = _typed(input_specs(in_shapes), in_types)
     if dynamic:

@@ -44,6 +44,8 @@ def find_outputs(symbol: Symbol, typed: str) -> list[Entry]:
     matches = _named(symbol, order, typed)
     if not matches and (numbered := re.fullmatch(r"(.*)@([1-9][0-9]{0,8})", typed)):
         matches = _named(symbol, order, numbered[1])[int(numbered[2]) - 1 :][:1]
+    if not matches and typed.lower().endswith(".onnx"):
+        raise InputError(f"--output names a layer at which to cut the graph; to name the file, use -o {typed}")
     if not matches:
         layers = [symbol.nodes[index].name for index in order if not symbol.nodes[index].is_variable]
         hint = suggestion(typed.removesuffix("_output"), layers) or f"the last ones are {listed(layers[-6:])}"

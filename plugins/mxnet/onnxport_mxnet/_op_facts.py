@@ -8,21 +8,8 @@ from pathlib import Path
 # The second names that MXNet 1.9.1 and 2.0 register. A name that either version writes into files is not one of them.
 ALIASES: dict[str, str] = json.loads(Path(__file__).with_name("_aliases.json").read_bytes())
 
-# Ops that today's libmxnet only knows by a new name. Most began in MXNet's examples and moved to contrib.
-RENAMED = {
-    name: f"_contrib_{name}"
-    for name in (
-        "DeformableConvolution",
-        "DeformablePSROIPooling",
-        "MultiBoxDetection",
-        "MultiBoxPrior",
-        "MultiBoxTarget",
-        "MultiProposal",
-        "PSROIPooling",
-        "Proposal",
-        "ROIAlign",
-    )
-} | {"CuDNNBatchNorm": "BatchNorm"}
+# Ops that began in MXNet's examples. Today's libmxnet only knows them under contrib.
+RENAMED = {name: f"_contrib_{name}" for name in ("MultiBoxDetection", "MultiBoxPrior", "MultiBoxTarget", "Proposal")}
 
 # Before 0.9, files left out auxiliary states. For each op: how many inputs such a file has, and the rest.
 IMPLIED_INPUTS = {
