@@ -17,6 +17,7 @@ from onnxport._translate.value import Array
 MOST_AXES, LARGEST_SIZE = 32, 2**40
 _SYNTAX = "write NAME:SHAPE[:DTYPE], such as data:batch,3,224,224 or tokens:batch,length=128:int64"
 _DTYPE_ALIASES = {"float": "float32", "half": "float16", "fp16": "float16", "fp32": "float32", "long": "int64"}
+_DTYPE_NAME = re.compile(r"(u?int|b?float|fp)\d*|bool|half|double|long", re.IGNORECASE)
 _DIMENSION = re.compile(r"(?P<fixed>\d{1,20})L?|(?P<free>-1|\?|\*|None)|(?P<name>[^\W\d]\w*)(=(?P<example>\d{1,12}))?")
 
 
@@ -75,6 +76,8 @@ def input_specs(inputs: Any) -> list[InputSpec]:
 
 
 def _is_shape(given: object) -> bool:
+    if isinstance(given, list) and given and all(isinstance(dim, str) for dim in given):
+        return False  # A list of texts is a list of inputs, as the command line gives it.
     return isinstance(given, list | tuple) and all(
         dim is None
         or isinstance(dim, int | np.integer | Dynamic)
@@ -106,15 +109,15 @@ def _spec(given: Any, name: str | None, position: int) -> InputSpec:
 def _parse(text: str, position: int) -> InputSpec:
     parts = [part.strip() for part in text.split(":")]
     # A name may hold colons, so the text is read from its end.
-    has_dtype = len(parts) > 2 or (len(parts) == 2 and re.match(r"[\d(\[]|.*,", parts[0]) is not None)
-    dtype = parse_dtype(parts.pop()) if has_dtype and re.fullmatch(r"[A-Za-z]\w*", parts[-1]) else None
+    has_dtype = len(parts) > 1 and ("," in parts[-2] or _DTYPE_NAME.fullmatch(parts[-1])) and parts[-1].isidentifier()
+    dtype = parse_dtype(parts.pop()) if has_dtype else None
     shape, name = parts[-1].strip("()[] "), ":".join(parts[:-1]) or None
-    if name is None and not re.search(r"[\d,]", shape):
+    if name is None and not re.match(r"[\d?*-]|\w+\s*,|\w+[xX]\d", shape):
         raise InputError(f"the input '{text}' has no shape; {_SYNTAX}")
     shape = re.sub(r"\s*=\s*", "=", shape)
     if not re.search(r"[,\s]", shape):
-        # In 1x3x224x224 and batchx3x224x224, an x is a separator where it touches a digit.
-        shape = re.sub(r"(?<=\d)[xX]|[xX](?=\d)", ",", shape)
+        # In 1x3x224x224 and Nx3xHxW, an x is a separator where it touches a digit or lies between capitals.
+        shape = re.sub(r"(?<=\d)[xX]|[xX](?=\d)|(?<=[A-Z])x(?=[A-Z])", ",", shape)
     words = re.split(r"\s*[,\u00d7]\s*|\s+x\s+|\s+", shape.removesuffix(",").strip()) if shape else []
     return InputSpec(name, _dims(words, name or f"input{position}"), dtype)
 
@@ -146,6 +149,9 @@ def parse_dtype(dtype: Any) -> ir.DataType:
     if isinstance(dtype, str):
         dtype = _DTYPE_ALIASES.get(dtype.lower(), dtype.lower())
     try:
-        return ir.DataType.from_numpy(np.dtype(dtype))
-    except TypeError:
-        raise InputError(f"'{dtype}' is not a dtype; use one such as float32, float16, int64 or bool") from None
+        parsed = ir.DataType.from_numpy(np.dtype(dtype))
+    except (TypeError, ValueError):
+        parsed = ir.DataType.STRING
+    if parsed == ir.DataType.STRING:
+        raise InputError(f"'{dtype}' is not a dtype of numbers; use one such as float32, float16, int64 or bool")
+    return parsed

@@ -96,13 +96,19 @@ class SizePlanner:
         """`sizes` with `name` changed to the accepted size nearest `wanted`; sizes tied to it may change along."""
         partners = {other for each, names in self._requirements if each.exact and name in names for other in names}
         avoid = {sizes[name], *avoid}
+
+        def changes(size: int) -> Iterator[Sizes]:
+            yield {name: size}
+            yield {other: size for other in (name, *partners) if sizes[other] == sizes[name]}
+            step = size - sizes[name]
+            for other in sorted(partners - {name}):
+                in_proportion = sizes[other] * size // max(sizes[name], 1)
+                yield from ({name: size, other: each} for each in (in_proportion, sizes[other] + step))
+
         for size in _nearest(wanted):
-            if size in avoid:
-                continue
-            for group in ({name}, {other for other in partners if sizes[other] == sizes[name]}):
-                changed = sizes | dict.fromkeys(group, size)
-                if group and all(self._in_range(each, size) for each in group) and not self.broken(changed):
-                    return changed
+            for change in () if size in avoid else changes(size):
+                if all(map(self._in_range, change, change.values())) and not self.broken(sizes | change):
+                    return sizes | change
         return None
 
     def variations(self, start: Sizes) -> list[Sizes]:
