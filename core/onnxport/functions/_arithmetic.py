@@ -31,7 +31,11 @@ def remainder(op: Builder, x: Value, y: Value) -> Value:
 def floor_divide(op: Builder, x: Value, y: Value) -> Value:
     """`x // y` as in Python, where 1 // 0.1 is 9. A float divided by zero is `x / y`."""
     if not x.dtype.is_floating_point():
-        return (x - op.Mod(x, y)) / y if x.dtype.is_signed() else x / y
+        truncated = x / y
+        if not x.dtype.is_signed():
+            return truncated
+        # Subtracting the remainder before dividing would overflow near the ends of the range.
+        return truncated - op.cast(~op.Equal(op.Mod(x, y), x - truncated * y), x.dtype)
     rest = fmod(op, x, y)
     quotient = op.Round((x - rest) / y) - op.cast(_has_other_sign(op, rest, y), x.dtype)
     return op.Where(op.Equal(y, 0), x / y, quotient)

@@ -103,7 +103,10 @@ def cumprod(op: Builder, x: Value, axis: int) -> Value:
         return Step([running], [running])
 
     rows = op.move_axis(x, axis, 0)
-    return op.move_axis(op.scan(multiply, [op.full(rows.dims[1:], 1, x.dtype)], [rows])[1], 0, axis)
+    ones = op.full(rows.dims[1:], 1, x.dtype)
+    spare = not isinstance(rows.dims[0], int)  # ONNX Runtime cannot scan nothing.
+    (_, running) = op.scan(multiply, [ones], [op.Concat(op.Unsqueeze(ones, [0]), rows, axis=0) if spare else rows])
+    return op.move_axis(op.declare(op.slice(running, 0, int(spare)), rows.dims), 0, axis)
 
 
 def sort(

@@ -43,7 +43,8 @@ def polynomial(op: Builder, x: Value, coefficients: Sequence[float]) -> Value:
 def erfinv(op: Builder, x: Value) -> Value:
     root = op.Sqrt(6 - op.Log((1 - x) * (1 + x)))
     coefficients = _ERFINV_DOUBLE if x.dtype == DataType.DOUBLE else _ERFINV_SINGLE
-    return polynomial(op, 8 / root - 8 * 0.28, coefficients) * root * x
+    # At ±1 the polynomial is outside its fit, and may be negative.
+    return op.Abs(polynomial(op, 8 / root - 8 * 0.28, coefficients)) * root * x
 
 
 def _lgamma_of_positive(op: Builder, x: Value) -> Value:
