@@ -92,11 +92,12 @@ class Builder(Emitter):
         """0, 1, ..., count - 1."""
         return self.cast(self.declare(self.Range(0, count, 1), [count]), dtype)
 
-    def size_from(self, scalar: Value) -> Dim:
-        """The integer that a one-element tensor holds, for use in shapes."""
-        if scalar.contents is not None:
-            return scalar.contents[0]
-        size = Size.unknown(signed=True)
+    def size_from(self, scalar: Value, size: Size | None = None) -> Dim:
+        """The integer that a one-element tensor holds, for use in shapes. `size` is the capture's name for it."""
+        if size is None:
+            if scalar.contents is not None:
+                return scalar.contents[0]
+            size = Size.unknown(signed=True)
         self._scope.computed[size,] = holder = self.Reshape(self.cast(scalar, DataType.INT64), [1])
         holder.contents = (size,)
         return size
