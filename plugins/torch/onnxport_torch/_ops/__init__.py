@@ -1,0 +1,1 @@
+"""Translators of torch's ops, a module per family."""
