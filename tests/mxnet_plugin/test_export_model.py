@@ -12,7 +12,7 @@ import onnxport_mxnet
 from onnxport import InputError
 from onnxport_mxnet import export_model, get_model_metadata
 from tests.mxnet_plugin.checkpoints import DIGITS_PARAMS, DIGITS_SYMBOL
-from tests.mxnet_plugin.symbols import node, symbol_json
+from tests.mxnet_plugin.symbols import symbol_json, var
 
 FILES = str(DIGITS_SYMBOL), str(DIGITS_PARAMS)
 SHAPES = [(2, 1, 8, 8)]
@@ -43,7 +43,7 @@ def test_dynamic_batch(tmp_path, marked):
 
 
 def test_each_input_has_its_own_dtype_and_sizes(tmp_path):
-    (tmp_path / "a.json").write_text(symbol_json([node("_copy", name) for name in ("x", "y", "boxes")]))
+    (tmp_path / "a.json").write_text(symbol_json([var(name) for name in ("x", "y", "boxes")]))
     shapes, dtypes = [(2, 3), (2, 3), (7, 3)], [np.float16, "int64", np.dtype("uint8")]
     path = export_model(tmp_path / "a.json", None, shapes, dtypes, tmp_path / "a.onnx", dynamic=True)
     assert [(value.type, value.shape) for value in onnxruntime.InferenceSession(path).get_inputs()] == [

@@ -67,9 +67,11 @@ def read_block(block: Any, specs: Sequence[InputSpec]) -> tuple[Symbol, list[str
     given = [spec.name for spec in specs]
     if len(given) == len(arguments) and not set(given) & set(arguments):
         names |= {argument: name for argument, name in zip(arguments, given, strict=True) if name}
-    for node in symbol.nodes:
+    for index, node in enumerate(symbol.nodes):
         if node.is_variable:
             node.name = names.get(node.name, node.name)
+        elif records_a_run:
+            node.name = f"node_{index}"  # MXNet 2 counts across the process, so each export would differ.
     return symbol, [names.get(argument, argument) for argument in arguments], weights
 
 

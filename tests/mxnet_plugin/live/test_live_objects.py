@@ -48,6 +48,8 @@ def test_block_is_exported_and_unchanged(hybridized):
     before = dict(vars(block))
     program = onnxport.export(block, {"features": ("batch", 3)}, verify=False)
     assert_close(program(features=X)[0], expected)
+    again = onnxport.export(block, {"features": ("batch", 3)}, verify=False)
+    assert again.model.graph.outputs[0].name == program.model.graph.outputs[0].name
     assert vars(block).keys() == before.keys()
     assert all(vars(block)[name] is value for name, value in before.items())
     assert_close(block(array(X)).asnumpy(), expected)
