@@ -59,7 +59,7 @@ FAULTS = {
     "dropped": (lambda op, x: x, "values differ"),
     "NaN": (lambda op, x: op.Where(x > 1, np.nan, op.Tanh(x)), "is nan"),
     "clipped far out": (lambda op, x: op.Tanh(op.Clip(x, -3, 3)), "values differ"),
-    "frozen batch": (lambda op, x: op.declare(op.Reshape(op.Tanh(x), op.Shape(x) * [0, 1] + [2, 0]), x.dims), ""),
+    "frozen batch": (lambda op, x: op.Reshape(op.Tanh(x), [2, 8]), "does not run"),
     "wrong at batch 1": (lambda op, x: op.Tanh(x) * op.cast(op.tensor(x.dims[0]) > 1, x.dtype), "values differ"),
     "half precision": (lambda op, x: op.cast(op.cast(op.Tanh(x), ir.DataType.FLOAT16), x.dtype), "values differ"),
 }
@@ -79,7 +79,7 @@ def test_a_planted_fault_is_caught_and_pinned_to_its_layer(fault, tmp_path):
 
 def test_an_inherited_error_is_told_from_a_layers_own(monkeypatch):
     monkeypatch.setattr(layers, "WINDOW_BYTES", 1)
-    errors = {each.layer: each for each in mismatch(extra=planted("tanh", lambda op, x: x)).diagnosis.layers}
+    errors = {each.layer: each for each in mismatch(extra=planted("tanh", lambda op, x: x)).layers}
     assert [name for name, each in errors.items() if each.faulty] == ["act"]
     assert errors["dense2"].own < 1e-5 < 1e-2 < errors["dense2"].total
 
@@ -214,6 +214,8 @@ def test_a_dimension_that_the_model_fixes_names_the_layer():
     model = toy.Model(("flat", "reshape", ["x"], {"shape": (3, 8)}))
     with pytest.raises(onnxport.InputError, match="layer 'flat' fixes the dimension 'batch' at 3"):
         export(model, verify=False)
+    with pytest.raises(onnxport.InputError, match="layer 'flat' fixes the dimension 'batch' at 3"):
+        export(model)
     assert "fixes the dimension 'batch' at 3" in export(model, {"x": (None, 8)}).report.notes[0]
 
 

@@ -1,10 +1,13 @@
-"""Removes the nodes and weights that no output depends on."""
+"""Removes the nodes, optional results and weights that no output depends on."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnxport._optimise.editing import bodies, discard, is_used
+from onnxport._optimise.editing import bodies, discard, is_used, op_set
+
+# Each runs faster without its later outputs, and means the same.
+_WITH_OPTIONAL_OUTPUTS = op_set("Dropout GRU LayerNormalization LSTM MaxPool RNN Unique")
 
 
 def remove_dead_code(model: ir.Model) -> None:
@@ -16,6 +19,9 @@ def _sweep(graph: ir.Graph) -> None:
         if not any(map(is_used, node.outputs)):
             discard(node)
             continue
+        if node.op_type in _WITH_OPTIONAL_OUTPUTS and not node.domain:
+            while not is_used(node.outputs[-1]):
+                node.resize_outputs(len(node.outputs) - 1)
         for body in bodies(node):
             _sweep(body)
     for name, weight in list(graph.initializers.items()):

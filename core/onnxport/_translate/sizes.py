@@ -203,6 +203,11 @@ def never_negative(dim: Dim) -> bool:
     )
 
 
+def may_be_zero(dim: Dim | str) -> bool:
+    """Whether the data, or clamping, can make `dim` zero. The inputs' own sizes are taken to be positive."""
+    return dim == 0 or UNKNOWN_PREFIX in str(dim) or "max(" in str(dim)
+
+
 def _extreme(kind: Literal["max", "min"], first: Dim, second: Dim) -> Dim:
     for larger, smaller in ((first, second), (second, first)):
         if never_negative(larger - smaller):

@@ -13,7 +13,7 @@ from onnxport._translate.lowering.arithmetic import space_to_depth
 from onnxport._translate.lowering.resize import for_all_axes
 from onnxport._translate.lowering.table import ALWAYS, expands, lowers
 from onnxport._translate.lowering.windows import pad_axis
-from onnxport._translate.sizes import UNKNOWN_PREFIX, Dim, ceil_divide, maximum, never_negative, product
+from onnxport._translate.sizes import Dim, ceil_divide, maximum, may_be_zero, never_negative, product
 from onnxport._translate.value import Value
 
 if TYPE_CHECKING:
@@ -104,7 +104,8 @@ def _reshape(op: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Valu
     target = shape.contents
     if allowzero and target is not None and 0 in target and all(map(never_negative, target)):
         return op.full(target, 0, x.dtype)
-    if allowzero and (target is None or any(_may_be_zero(x, axis, dim) for axis, dim in enumerate(target))):
+    changed = (dim for axis, dim in enumerate(target or ()) if x.dims[axis : axis + 1] != (dim,))
+    if allowzero and (target is None or any(map(may_be_zero, changed))):
         # An empty tensor is first given zeros on every axis, so that copying them does no harm.
         rank, count = shape.dims[0], op.Size(x) if x.shape is None else op.tensor(product(x.dims))
         if not isinstance(rank, int):
@@ -116,11 +117,6 @@ def _reshape(op: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Valu
             result = op._emit_as_written("Reshape", [x, op.Identity(shape)], {})[0]
             return op.declare(result, [None] * rank)
     return op._emit_as_written("Reshape", [x, shape], {})[0]
-
-
-def _may_be_zero(x: Value, axis: int, dim: Dim) -> bool:
-    """Whether the data, or clamping, can make `dim` zero. The inputs' own sizes are taken to be positive."""
-    return x.dims[axis : axis + 1] != (dim,) and (UNKNOWN_PREFIX in str(dim) or "max(" in str(dim))
 
 
 @lowers("Pad", below=19)
