@@ -140,10 +140,10 @@ def logsumexp(op: Builder, x: Value, dim: Dims, keepdim: bool = False) -> Value:
 @translates("aten::norm.Scalar", "aten::norm.ScalarOpt_dim", "aten::norm.ScalarOpt_dtype", ignores=DTYPE)
 @translates("aten::norm.ScalarOpt_dim_dtype", ignores=DTYPE)
 def vector_norm(op: Builder, x: Value, order: float | None = 2, dim: Dims = None, keepdim: bool = False) -> Value:
-    return to_result(op, _norm(op, widen(op, x), 2 if order is None else order, chosen_axes(x, dim), keepdim))
+    return to_result(op, norm(op, widen(op, x), 2 if order is None else order, chosen_axes(x, dim), keepdim))
 
 
-def _norm(op: Builder, x: Value, order: float, axes: Sequence[int], keepdim: bool) -> Value:
+def norm(op: Builder, x: Value, order: float, axes: Sequence[int], keepdim: bool) -> Value:
     if order == 0:
         return functions.reduce(op, "ReduceSum", op.cast(op.cast(x, DataType.BOOL), x.dtype), axes, keepdim)
     if not axes:
@@ -165,5 +165,5 @@ def dist(op: Builder, x: Value, other: Value, order: float = 2) -> Value:
 @translates("aten::renorm")
 @full_precision
 def renorm(op: Builder, x: Value, order: float, dim: int, limit: float) -> Value:
-    norms = _norm(op, x, order, [axis for axis in range(x.rank) if axis != x.axis(dim)], True)
+    norms = norm(op, x, order, [axis for axis in range(x.rank) if axis != x.axis(dim)], True)
     return x * op.Where(norms > limit, limit / (norms + 1e-7), 1)
