@@ -11,6 +11,9 @@ from onnxport.plugin import Dim
 
 Shape = tuple[int, ...]
 
+# Set in a graph's `meta` once it holds a tensor whose size MXNet would infer from later layers, and which is 1 here.
+OPEN_SIZES = "open_sizes"
+
 _FIRST_2_0 = 20000
 _SIGNED = {8: DataType.INT8, 16: DataType.INT16, 32: DataType.INT32, 64: DataType.INT64}
 

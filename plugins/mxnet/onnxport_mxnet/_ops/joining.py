@@ -7,14 +7,19 @@ from collections.abc import Sequence
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim
-from onnxport_mxnet._ops._tensors import Shape, at_least_1d, flat, of_one_dtype, promote, unsqueeze
+from onnxport_mxnet._ops._tensors import OPEN_SIZES, Shape, at_least_1d, expand, flat, of_one_dtype, promote, unsqueeze
 from onnxport_mxnet._ops.reshape import atleast_1d, atleast_2d, atleast_3d, numpy_squeeze
 
 
 def _join(op: Builder, parts: Sequence[Value], axis: int) -> Value:
     if len({part.rank for part in parts}) > 1:
         raise InputError(f"tensors of shapes {' and '.join(str(part.shape) for part in parts)} cannot be joined")
-    return parts[0] if len(parts) == 1 else op.Concat(*of_one_dtype(op, *parts), axis=parts[0].axis(axis))
+    axis = parts[0].axis(axis)
+    if op.source.graph is not None and op.source.graph.meta.get(OPEN_SIZES):
+        columns = zip(*(part.dims for part in parts), strict=True)
+        common = [next((size for size in sizes if size != 1), 1) for sizes in columns]
+        parts = [expand(op, part, [*common[:axis], part.dims[axis], *common[axis + 1 :]]) for part in parts]
+    return parts[0] if len(parts) == 1 else op.Concat(*of_one_dtype(op, *parts), axis=axis)
 
 
 @translates("Concat", "_npi_concatenate", ignores=["num_args"])
