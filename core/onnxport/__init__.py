@@ -16,6 +16,7 @@ from onnxport._lazy import lazy_names
 from onnxport._translator import translates
 
 if TYPE_CHECKING:
+    from onnxport._compare import compare
     from onnxport._pipeline import export, record, verify
     from onnxport._program import Program
     from onnxport._report import Report
@@ -25,6 +26,7 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
+            "onnxport._compare": "compare",
             "onnxport._pipeline": "export record verify",
             "onnxport._program": "Program",
             "onnxport._report": "Report",
@@ -46,6 +48,7 @@ __all__ = [
     "Report",
     "UnsupportedError",
     "Value",
+    "compare",
     "export",
     "hookimpl",
     "record",

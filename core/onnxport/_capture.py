@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxport._inputs import Dynamic
-from onnxport._translate.value import Array
+from onnxport._translate.value import Array, Value
 from onnxport._translator import Translator
 
 _CALL = "onnxport.call"
@@ -40,7 +40,14 @@ class Capture:
     """Further translators to try in turn, given a node that has none or was refused, and the opset."""
     flatten_inputs: Callable[..., Sequence[Array]] | None = None
     """Turns the arguments of a call to the model into one array per graph input."""
+    weight_shape: Callable[[ir.Node, int, Value | None], Sequence[int] | None] | None = None
+    """Set only if weights are absent, which `structure_only` allows; they are then initializers without data. Gives
+    the shape of the node's input at a position, from its translated first input."""
     notes: list[str] = field(default_factory=list)
+
+
+def output_names(capture: Capture) -> list[str]:
+    return list(capture.output_names or (str(value.name) for value in capture.graph.outputs))
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

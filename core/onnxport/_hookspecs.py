@@ -24,8 +24,11 @@ def onnxport_frameworks() -> Iterable[Framework] | None:
 
 
 @hookspec(firstresult=True)
-def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any) -> Capture | None:
-    """The graph of `model`, if `framework` is this plugin's. `options` is an instance of `Framework.options`."""
+def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any, structure_only: bool) -> Capture | None:
+    """The graph of `model`, if `framework` is this plugin's. `options` is an instance of `Framework.options`.
+
+    If `structure_only`, the model is only inspected, and may lack its weights.
+    """
 
 
 @hookspec

@@ -24,7 +24,9 @@ from onnxport._files import StrPath
 from onnxport._inputs import Dynamic
 from onnxport._plugins import Plugins, framework_options
 from onnxport._report import Report
+from onnxport._translate.driver import translate
 from onnxport._translate.facts import Facts
+from onnxport._translate.schemas import DEFAULT_OPSET
 from onnxport._verify.comparison import Standard
 from onnxport._verify.data import is_unnamed, read_data
 from onnxport._verify.diagnosis import Detective, Origin
@@ -44,6 +46,7 @@ class VerifyOptions:
     runtimes: Sequence[str] = ("onnxruntime",)
     expected: StrPath | None = None
     reproducer: StrPath | None = None
+    per_layer: bool = False
 
     def __post_init__(self) -> None:
         for name, number in (("rtol", self.rtol), ("atol", self.atol), ("seed", self.seed)):
@@ -74,23 +77,37 @@ class Job:
             raise InputError(f"there is no runtime '{unknown[0]}'; choose from: {', '.join(known)}")
         return [known[name] for name in dict.fromkeys(names)]
 
-    def capture(self, model: Any, inputs: Any, framework: str | None) -> Capture:
+    def capture(
+        self, model: Any, inputs: Any, framework: str | None, implied: Any = None, *, structure_only: bool = False
+    ) -> Capture:
+        """Where the user describes no inputs, the model's own word goes first, then the data's, then `implied`."""
         chosen = self.plugins.framework_for(model, framework)
         self.report.framework = chosen.name
-        logger.info("Reading the model")
-        capture: Capture | None = self.plugins.hook.onnxport_capture(
-            framework=chosen.name,
-            model=model,
-            inputs=inputs,
-            options=framework_options(chosen, self._framework_options),
+        options = framework_options(chosen, self._framework_options)
+        hook = functools.partial(
+            self.plugins.hook.onnxport_capture, framework=chosen.name, model=model, options=options
         )
+        logger.info("Reading the model")
+        try:
+            capture: Capture | None = hook(inputs=inputs, structure_only=structure_only)
+        except InputError:
+            implied = self._inputs_of_data() or implied
+            if inputs is not None or not implied:
+                raise
+            capture = hook(inputs=implied, structure_only=structure_only)
         if capture is None:
             raise PluginError(f"no plugin captures models of the framework '{chosen.name}'")
         self.report.notes += capture.notes
         return capture
 
-    def implied_inputs(self) -> Any:
-        """The inputs that the data or the recording show, for when the user describes none."""
+    def facts(self, capture: Capture) -> Facts:
+        """Valid sizes and indices, as far as the model can be translated."""
+        try:
+            return translate(capture, self.plugins.registry(capture.framework), DEFAULT_OPSET, partial=True).facts
+        except OnnxportError:
+            return Facts()
+
+    def _inputs_of_data(self) -> Any:
         if self.recording:
             arrays = self.recording.observations[0].inputs
             return {name: (self.recording.shapes.get(name, each.shape), each.dtype) for name, each in arrays.items()}
@@ -124,6 +141,11 @@ class Job:
             if self.reference is not None:
                 self.reference.close()
 
+    def require_reference(self) -> Reference:
+        if self.reference is None:
+            raise NotVerifiedError(self._no_reference)
+        return self.reference
+
     def observations(
         self, capture: Capture, inputs: Sequence[ir.Value], dynamic: Mapping[str, Dynamic], facts: Facts
     ) -> Iterator[Observation]:
@@ -131,14 +153,10 @@ class Job:
             self.report.reference = f"a recording of {self.recording.reference}"
             yield from self.recording.observations
             return
-        if self.reference is None:
-            raise NotVerifiedError(self._no_reference)
-        report = self.report
-        prober = Prober(
-            self.reference, inputs, dynamic, facts, capture.example, self.data, self.options.seed, report.notes
-        )
+        report, reference = self.report, self.require_reference()
+        prober = Prober(reference, inputs, dynamic, facts, capture.example, self.data, self.options.seed, report.notes)
         for observation in prober.observations(wants_more=lambda: bool(report.weak_outputs)):
-            report.reference = self.reference.description
+            report.reference = reference.description
             yield observation
 
     def standard(self, precision: str | None = None) -> Standard:
@@ -156,10 +174,13 @@ class Job:
         if failure:
             reproducer = None if self.options.reproducer is None else Path(self.options.reproducer)
             try:
-                report.diagnosis = Detective(verifier, failure, report.framework, origin, reproducer).diagnose()
+                Detective(verifier, failure, origin, reproducer).diagnose(report)
             except Exception as error:  # The mismatch stands, whatever happens to its explanation.
                 reason = error if isinstance(error, OnnxportError) else repr(error)
                 report.notes.append(f"the first bad layer could not be found: {reason}")
+        elif self.options.per_layer and verifier.first_observation:
+            probe = verifier.layer_probe(verifier.first_observation, self.runtimes[0])
+            report.layers = [each.for_report() for each in probe.measurements()] if probe else []
         if report.status == "mismatch":
             raise MismatchError(str(report), report)
         if report.status == "not verified":

@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from onnxport._build import BuildOptions, build, chosen_passes
-from onnxport._capture import Capture
-from onnxport._errors import InputError, MismatchError, OnnxportError
+from onnxport._capture import output_names
+from onnxport._errors import InputError, MismatchError
 from onnxport._files import StrPath, check_target
 from onnxport._job import Job
 from onnxport._program import Program
 from onnxport._report import ProbeResult, Report, Route
 from onnxport._serialise import saving
-from onnxport._translate.driver import translate
-from onnxport._translate.facts import Facts
 from onnxport._translate.schemas import DEFAULT_OPSET
 from onnxport._verify.comparison import compare
 from onnxport._verify.diagnosis import REPRODUCER_MODEL, REPRODUCER_RECORDING, Origin
@@ -49,14 +47,14 @@ def export(
     """Exports `model`, verifies the result, and only then writes it to `path`, if one is given.
 
     `inputs` are example arrays or shapes, as the model's framework takes them. `options` are the framework's own, and
-    those of verification: `data`, `rtol`, `atol`, `seed`, `runtimes`, `expected` and `reproducer`.
+    those of verification: `data`, `rtol`, `atol`, `seed`, `runtimes`, `expected`, `reproducer` and `per_layer`.
     Raises `MismatchError` if the outputs differ, and `NotVerifiedError` if they could not be compared.
     """
     job, settings = Job(plugins, options), BuildOptions(opset, optimize, fp16, allow_domains)
     report, runtime = job.report, job.runtimes[0]
     if path is not None:
         check_target(Path(path))
-    capture = _capture(job, model, inputs, framework, job.implied_inputs())
+    capture = job.capture(model, inputs, framework)
     if path is not None:
         check_target(Path(path), job.input_files(capture))
 
@@ -69,7 +67,8 @@ def export(
         report.inputs, report.outputs = describe(exported.graph.inputs), describe(exported.graph.outputs)
         report.routes = [Route(*key, count) for key, count in sorted(translation.routes.items())]
         report.notes += dict.fromkeys(facts.notes)
-        report.notes += SizePlanner(capture.graph.inputs, capture.dynamic, facts.requirements).restrictions()
+        if not verify or job.recording:  # Otherwise the reference gets to confirm them first.
+            report.notes += SizePlanner(capture.graph.inputs, capture.dynamic, facts.requirements).restrictions()
 
         with contextlib.ExitStack() as stack:
             if path is not None or verify:
@@ -123,13 +122,12 @@ def verify(
     if model is None:
         raise InputError("there is nothing to compare the file with; give the source model, or a recording")
 
-    implied = job.implied_inputs()
-    capture = _capture(job, model, inputs, framework, declared_specs(graph) if implied is None else implied)
+    capture = job.capture(model, inputs, framework, declared_specs(graph))
     with job.started_reference(capture):
-        alignment = align([str(value.name) for value in capture.graph.inputs], _output_names(capture))
+        alignment = align([str(value.name) for value in capture.graph.inputs], output_names(capture))
         probed, dynamic = alignment.widened(capture.graph.inputs, capture.dynamic, asked=inputs is not None)
         verifier = Verifier(loaded, standard, capture.graph, job.reference, alignment.take_over(graph))
-        job.verify(verifier, Path(path), job.observations(capture, probed, dynamic, _facts(job, capture)))
+        job.verify(verifier, Path(path), job.observations(capture, probed, dynamic, job.facts(capture)))
     return report
 
 
@@ -144,11 +142,11 @@ def record(
 ) -> Path:
     """Saves probes with the original model's outputs and rounding noise, for `expected=` where it cannot run."""
     job = Job(plugins, options)
-    capture = _capture(job, model, inputs, framework, job.implied_inputs())
+    capture = job.capture(model, inputs, framework)
     check_target(Path(path), job.input_files(capture))
-    names, observations = _output_names(capture), []
+    names, observations = output_names(capture), []
     with job.started_reference(capture):
-        for observation in job.observations(capture, capture.graph.inputs, capture.dynamic, _facts(job, capture)):
+        for observation in job.observations(capture, capture.graph.inputs, capture.dynamic, job.facts(capture)):
             observation.measure_noise(NOISE_RUNS[1])
             observation.shake(SHAKEN_RUNS)
             observations.append(observation)
@@ -169,25 +167,3 @@ def replay(folder: StrPath, **options: Any) -> Report:
     if not Path(folder, REPRODUCER_RECORDING).is_file():
         raise InputError(f"'{folder}' is not a reproducer; give the folder that --reproducer wrote")
     return verify(None, Path(folder, REPRODUCER_MODEL), expected=Path(folder, REPRODUCER_RECORDING), **options)
-
-
-def _capture(job: Job, model: Any, inputs: Any, framework: str | None, implied: Any) -> Capture:
-    """Where the user describes no inputs, the model's own word goes first, and then `implied`."""
-    try:
-        return job.capture(model, inputs, framework)
-    except InputError:
-        if inputs is not None or not implied:
-            raise
-    return job.capture(model, implied, framework)
-
-
-def _output_names(capture: Capture) -> list[str]:
-    return list(capture.output_names or (str(value.name) for value in capture.graph.outputs))
-
-
-def _facts(job: Job, capture: Capture) -> Facts:
-    """Valid sizes and indices, if the model can be translated."""
-    try:
-        return translate(capture, job.plugins.registry(capture.framework), DEFAULT_OPSET).facts
-    except OnnxportError:
-        return Facts()

@@ -12,7 +12,7 @@ from onnxport._errors import InputError
 
 FORMAT_VERSION = 1
 Status = Literal["verified", "mismatch", "not verified", "skipped"]
-Stage = Literal["capture", "translation", "pass", "runtime", "file", "unknown"]
+Stage = Literal["capture", "translation", "pass", "runtime", "file", "second model", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,6 @@ class Diagnosis:
     plugin: str | None = None
     pass_name: str | None = None
     location: str | None = None
-    layers: list[LayerError] = field(default_factory=list)
     reproducer: str | None = None
 
 
@@ -117,6 +116,8 @@ class Report:
     reference: str | None = None
     probes: list[ProbeResult] = field(default_factory=list)
     diagnosis: Diagnosis | None = None
+    layers: list[LayerError] = field(default_factory=list)
+    """Filled on a mismatch, or on request."""
     routes: list[Route] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
@@ -142,6 +143,12 @@ class Report:
         derived = {"max_error": self.max_error, "weak_outputs": self.weak_outputs}
         return json.dumps(_finite({"format": FORMAT_VERSION, **dataclasses.asdict(self), **derived}), indent=2)
 
+    def to_html(self) -> str:
+        """One page that needs no other file."""
+        from onnxport._html import page
+
+        return page(self)
+
     @classmethod
     def from_json(cls, text: str | bytes) -> Report:
         try:
@@ -157,9 +164,9 @@ class Report:
                 ProbeResult(**probe | {"outputs": [OutputResult(**output) for output in probe["outputs"]]})
                 for probe in stored["probes"]
             ]
-            if found := stored["diagnosis"]:
-                report.diagnosis = Diagnosis(**found | {"layers": [LayerError(**layer) for layer in found["layers"]]})
-        except (json.JSONDecodeError, KeyError, TypeError) as error:
+            report.layers = [LayerError(**layer) for layer in stored["layers"]]
+            report.diagnosis = stored["diagnosis"] and Diagnosis(**stored["diagnosis"])
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise InputError(f"this is not a report of onnxport ({error!r})") from None
         return report
 

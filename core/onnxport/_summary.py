@@ -16,6 +16,7 @@ _STAGES = {
     "translation": "the translation",
     "runtime": "the runtime",
     "file": "the ONNX file",
+    "second model": "the second model",
     "unknown": "not found",
 }
 
@@ -26,17 +27,17 @@ def printable(text: str) -> str:
 
 
 def summary(report: Report) -> Text:
-    text = Text.assemble((_headline(report), _STYLES[report.status]))
-    for label, value in _rows(report):
+    text = Text.assemble((headline(report), _STYLES[report.status]))
+    for label, value in rows(report):
         text.append(f"\n  {label:<12}", "yellow" if label in ("weak", "note") else "dim").append(printable(value))
     return text
 
 
-def _headline(report: Report) -> str:
+def headline(report: Report) -> str:
     if report.status == "verified":
         return f"Verified against {report.reference}" + (", but weakly" if report.weak_outputs else "")
     if report.status == "mismatch":
-        return f"Mismatch: the ONNX model differs from {report.reference or 'its source'}"
+        return printable(f"Mismatch: the outputs differ from those of {report.reference or 'the source model'}")
     return printable(f"Model not verified: {report.reason or 'verification was turned off'}")
 
 
@@ -46,7 +47,7 @@ def _first_few(label: str, values: list[str]) -> Iterator[tuple[str, str]]:
         yield label, f"and {len(values) - _MOST_ROWS} more"
 
 
-def _rows(report: Report) -> Iterator[tuple[str, str]]:
+def rows(report: Report) -> Iterator[tuple[str, str]]:
     if report.path:
         yield "file", f"{report.path} (opset {report.opset})"
     yield from _first_few("input", list(map(str, report.inputs)))
@@ -97,7 +98,7 @@ def _mismatch_rows(report: Report) -> Iterator[tuple[str, str]]:
 def _diagnosis_rows(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
     if diagnosis.layer:
         attributes = ", ".join(f"{name}={value}" for name, value in diagnosis.attributes.items())
-        yield "first fault", f"layer '{diagnosis.layer}': {diagnosis.op}({attributes})"
+        yield "first fault", f"layer '{diagnosis.layer}': {diagnosis.op}" + f"({attributes})" * bool(attributes)
     if diagnosis.location:
         yield "source", diagnosis.location
     stage = f"the pass '{diagnosis.pass_name}'" if diagnosis.stage == "pass" else _STAGES[diagnosis.stage]

@@ -80,6 +80,8 @@ def onnxport_capture(framework, model, inputs):
     if framework != "toy":
         return None
     specs = input_specs(inputs)
+    if not specs:
+        raise onnxport.InputError("describe the inputs")
     given = [ir.val(spec.name, spec.dtype or ir.DataType.FLOAT, spec.shape) for spec in specs]
     weights = [ir.val(name, const_value=ir.tensor(array)) for name, array in model.weights.items()]
     values, nodes = {value.name: value for value in (*given, *weights)}, []

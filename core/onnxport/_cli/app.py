@@ -1,15 +1,12 @@
 """Puts the commands together."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from onnxport import __version__
-from onnxport._cli import options as flags
-from onnxport._cli import plugin_commands
+from onnxport._cli import model_commands, plugin_commands
 from onnxport._cli.framework_commands import framework_app
-from onnxport._cli.terminal import show, working
 from onnxport._plugins import Plugins
 
 
@@ -30,19 +27,6 @@ def _root(
     """
 
 
-def replay(
-    folder: Annotated[Path, typer.Argument(help="What --reproducer wrote.")],
-    runtime: flags.Runtimes = None,
-    as_json: flags.AsJson = False,
-) -> None:
-    """Run the reproducer of a mismatch again. It needs no framework."""
-    with working(as_json=as_json):
-        from onnxport._pipeline import replay
-
-        report = replay(folder, **flags.given(runtimes=runtime))
-    show(report, as_json=as_json)
-
-
 def build_app() -> typer.Typer:
     app = typer.Typer(
         callback=_root,
@@ -53,7 +37,7 @@ def build_app() -> typer.Typer:
     plugins = Plugins()
     for name, framework in sorted(plugins.frameworks().items()):
         app.add_typer(framework_app(framework), name=name, rich_help_panel="Frameworks")
-    app.command()(replay)
+    app.add_typer(model_commands.app)
     app.add_typer(plugin_commands.app, name="plugins")
     list(plugins.provided("onnxport_commands", app=app))
     return app

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 
 import onnxport
+from onnxport._cli import model_commands
 from onnxport._cli import options as flags
 from onnxport._cli.options import given
-from onnxport._cli.terminal import console, show, working
+from onnxport._cli.terminal import console, run_and_report, working
 from onnxport._contracts import Framework
 from onnxport._plugins import Plugins
 
@@ -42,6 +43,7 @@ def framework_app(framework: Framework) -> typer.Typer:
         seed: flags.Seed = 0,
         runtime: flags.Runtimes = None,
         reproducer: flags.Reproducer = None,
+        report: flags.Reports = None,
         **own: Any,
     ) -> None:
         """Export a model to ONNX, and write the file only if it computes what the model does."""
@@ -50,9 +52,10 @@ def framework_app(framework: Framework) -> typer.Typer:
             allow_domains=allow_domain, plugins=plugin, data=data, expected=expected, reproducer=reproducer
         )
         options |= given(rtol=rtol, atol=atol, seed=seed, runtimes=runtime, **own)
-        with working(as_json=as_json):
-            report = onnxport.export(source, inputs, out, framework=framework.name, **options).report
-        show(report, as_json=as_json)
+        options |= given(framework=framework.name)
+        run_and_report(
+            lambda **more: onnxport.export(source, inputs, out, **options, **more).report, report, as_json=as_json
+        )
 
     @app.command()
     @own_flags
@@ -70,14 +73,16 @@ def framework_app(framework: Framework) -> typer.Typer:
         seed: flags.Seed = 0,
         runtime: flags.Runtimes = None,
         reproducer: flags.Reproducer = None,
+        report: flags.Reports = None,
         **own: Any,
     ) -> None:
         """Check that an ONNX file computes what the model does."""
         options = given(fp16=fp16, plugins=plugin, data=data, expected=expected, reproducer=reproducer)
         options |= given(rtol=rtol, atol=atol, seed=seed, runtimes=runtime, **own)
-        with working(as_json=as_json):
-            report = onnxport.verify(source, model, inputs, framework=framework.name, **options)
-        show(report, as_json=as_json)
+        options |= given(framework=framework.name)
+        run_and_report(
+            lambda **more: onnxport.verify(source, model, inputs, **options, **more), report, as_json=as_json
+        )
 
     @app.command()
     @own_flags
@@ -95,6 +100,19 @@ def framework_app(framework: Framework) -> typer.Typer:
             options = given(plugins=plugin, data=data, seed=seed, **own)
             onnxport.record(source, inputs, out, framework=framework.name, **options)
         console().print(f"Recorded to {out}")
+
+    @app.command()
+    @own_flags
+    def inspect(
+        source: Source,
+        inputs: flags.Inputs = None,
+        graph: model_commands.AsGraph = False,
+        plugin: flags.PluginFiles = None,
+        as_json: flags.AsJson = False,
+        **own: Any,
+    ) -> None:
+        """Show a model's layers, shapes and costs, and the ops that cannot be exported."""
+        model_commands.show_inspection(source, inputs, framework.name, graph, plugin, as_json, given(**own))
 
     @app.command()
     def ops(plugin: flags.PluginFiles = None, as_json: flags.AsJson = False) -> None:

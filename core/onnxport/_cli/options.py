@@ -49,6 +49,13 @@ Reproducer = Annotated[
     Path | None,
     typer.Option(help="On a mismatch, write the first bad layer to this folder.", rich_help_panel=_VERIFYING),
 ]
+Reports = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--report", help="Write the report to this .html or .json file. May repeat.", rich_help_panel=_VERIFYING
+    ),
+]
+FrameworkName = Annotated[str | None, typer.Option("--framework", help="Whose model it is, if the path does not show.")]
 
 
 def with_flags_of(options: type[Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -8,20 +8,21 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
-from onnxport._errors import InputError, OnnxportError, UnsupportedError
+from onnxport._errors import InputError, MismatchError, NotVerifiedError, OnnxportError, UnsupportedError
+from onnxport._files import check_target, replacing
+from onnxport._report import FORMAT_VERSION, Report
 from onnxport._summary import printable, summary
 
 if TYPE_CHECKING:
     from rich.status import Status
-
-    from onnxport._report import Report
 
 INTERRUPTED, INTERNAL_ERROR = 130, 70
 
@@ -66,23 +67,51 @@ def show(report: Report, *, as_json: bool) -> None:
         print(report.to_json())
     else:
         console().print(summary(report))
+    if report.status == "not verified" and not report.path:
+        console(stderr=True).print("Nothing was written. Compare with a recording (--expected), or use --no-verify.")
+
+
+def run_and_report(produce: Callable[..., Report], files: Sequence[Path] | None, *, as_json: bool) -> None:
+    """Runs a verifying command. The report is shown, and written to `files`, whatever its verdict."""
+    with working(as_json=as_json):
+        for file in files or ():
+            if file.suffix.lower() not in (".html", ".json"):
+                raise InputError(f"the report '{file}' must end in .html or .json")
+            check_target(file)
+            if file.suffix.lower() == ".json" and file.exists():
+                _refuse_to_replace_other_json(file)
+        pages = [file for file in files or () if file.suffix.lower() == ".html"]
+        try:
+            report, code = produce(**({"per_layer": True} if pages else {})), 0
+        except (MismatchError, NotVerifiedError) as error:
+            if error.report is None:
+                raise
+            report, code = error.report, error.exit_code
+        for file in files or ():
+            with replacing(file) as staged:
+                staged.write_text(report.to_html() if file in pages else report.to_json(), encoding="utf-8")
+    show(report, as_json=as_json)
+    raise typer.Exit(code)
+
+
+def _refuse_to_replace_other_json(file: Path) -> None:
+    """Models and configurations are JSON too."""
+    try:
+        Report.from_json(file.read_bytes())
+    except InputError:
+        raise InputError(f"'{file}' exists and is not a report; write to another path") from None
 
 
 @contextlib.contextmanager
 def working(*, as_json: bool = False) -> Iterator[None]:
     """Shows progress, and ends any failure with one message and its exit code."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
         with _progress():
             yield
     except KeyboardInterrupt:
         _fail("interrupted; nothing was written", INTERRUPTED, as_json)
     except OnnxportError as error:
-        if report := getattr(error, "report", None):
-            show(report, as_json=as_json)
-            if report.status == "not verified" and not as_json:
-                console(stderr=True).print("Use --expected with a recording, or --no-verify to export unchecked.")
-            raise typer.Exit(error.exit_code) from None
         ops = [vars(op) for op in error.ops] if isinstance(error, UnsupportedError) else []
         _fail(str(error), error.exit_code, as_json, ops)
     except MemoryError:
@@ -96,12 +125,11 @@ def working(*, as_json: bool = False) -> Iterator[None]:
     except Exception as error:
         _fail(f"a bug in onnxport: {error!r}; set ONNXPORT_DEBUG=1 for the traceback", INTERNAL_ERROR, as_json)
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for each, handler in previous.items():
+            signal.signal(each, handler)
 
 
 def _fail(message: str, code: int, as_json: bool, unsupported: object = ()) -> None:
-    from onnxport._report import FORMAT_VERSION
-
     if os.environ.get("ONNXPORT_DEBUG"):
         console(stderr=True).print_exception()
     if as_json:

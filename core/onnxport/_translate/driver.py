@@ -10,10 +10,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxport._capture import Capture, arguments_of, map_leaves
+from onnxport._capture import Capture, arguments_of, map_leaves, output_names
 from onnxport._errors import InputError, PluginError, UnsupportedError, UnsupportedOp
 from onnxport._translate.builder import Builder
 from onnxport._translate.facts import Facts
@@ -35,36 +36,44 @@ class Translation:
     """How many nodes went each way, by op, route and plugin."""
     plugins: dict[str, str]
     """The plugin that translated each layer."""
+    values: dict[ir.Value, Any]
+    """What each of the source's values became."""
+    unsupported: list[UnsupportedOp]
 
 
-def translate(capture: Capture, registry: Registry, opset: int, domains: Collection[str] = ()) -> Translation:
-    """Raises one `UnsupportedError` that lists every op that cannot be exported."""
-    return _Driver(capture, registry, Builder(opset, domains)).run()
+def translate(
+    capture: Capture, registry: Registry, opset: int, domains: Collection[str] = (), *, partial: bool = False
+) -> Translation:
+    """Raises one `UnsupportedError` that lists every op that cannot be exported, or if `partial` leaves them out."""
+    return _Driver(capture, registry, Builder(opset, domains)).run(partial)
 
 
 class _Driver:
     def __init__(self, capture: Capture, registry: Registry, op: Builder) -> None:
         self.capture, self.registry, self.op = capture, registry, op
-        self.refusals: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self.refusals: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self.routes: Counter[tuple[str, str, str]] = Counter()
         self.plugins: dict[str, str] = {}
         self.named: set[ir.Value | ir.Node] = set()
         op.inline = self.inline
 
-    def run(self) -> Translation:
+    def run(self, partial: bool) -> Translation:
         source, op = self.capture.graph, self.op
         if self.capture.fallback is None:
             self.scan(source)
+        if not partial:
+            self.raise_refusals()
         inputs = [op._parameter(*_declared(value), name=value.name) for value in source.inputs]
         env = self.environment(source, inputs)
         self.named.update(env.values())
         for node in source:
             self.translate_layer(node, env)
-        self.raise_refusals()
+        if not partial:
+            self.raise_refusals()
 
-        names = self.capture.output_names or [str(value.name) for value in source.outputs]
+        names = output_names(self.capture)
         outputs: list[Value] = []
-        for name, value in zip(names, source.outputs, strict=True):
+        for name, value in (pair for pair in zip(names, source.outputs, strict=True) if pair[1] in env):
             op._layer, op._provenance = name, self.provenance(value.producer())
             output = op.tensor(env[value], value.dtype)
             if output.name != name or output in outputs or output.const_value is not None:
@@ -77,7 +86,8 @@ class _Driver:
             inputs, outputs, nodes=op._scope.nodes, initializers=used, opset_imports=op._imports, name=name
         )
         ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", op.opset)])
-        return Translation(ir.Model(graph, ir_version=ir_version), op._facts, self.routes, self.plugins)
+        model = ir.Model(graph, ir_version=ir_version)
+        return Translation(model, op._facts, self.routes, self.plugins, env, self.unsupported())
 
     def scan(self, graph: ir.Graph) -> None:
         """Finds what is missing before any shape is needed, since one missing op hides the shapes behind it."""
@@ -85,19 +95,20 @@ class _Driver:
             try:
                 entry = self.registry.find(node)
                 if entry is None or entry.translator.refusal:
-                    raise UnsupportedError(entry.translator.refusal if entry else _NO_TRANSLATOR)
+                    raise UnsupportedError(str(entry.translator.refusal) if entry else _NO_TRANSLATOR)
                 with _blaming(node, self.registry.op_name(node), entry.plugin):
                     self.keywords(entry.translator, arguments_of(node)[1])
             except UnsupportedError as refusal:
                 self.refuse(node, str(refusal))
-        self.raise_refusals()
 
     def refuse(self, node: ir.Node, reason: str) -> None:
-        self.refusals[self.registry.op_name(node), reason].append(str(node.name))
+        self.refusals[self.registry.op_name(node), reason][str(node.name)] = None
+
+    def unsupported(self) -> list[UnsupportedOp]:
+        return [UnsupportedOp(op, reason, tuple(nodes)) for (op, reason), nodes in sorted(self.refusals.items())]
 
     def raise_refusals(self) -> None:
-        if self.refusals:
-            ops = [UnsupportedOp(op, reason, tuple(nodes)) for (op, reason), nodes in sorted(self.refusals.items())]
+        if ops := self.unsupported():
             count = len({op.op for op in ops})
             lines = [f"{count} op{'s' * (count > 1)} cannot be exported:", *(f"  {op}" for op in ops)]
             raise UnsupportedError("\n".join(lines), ops)
@@ -105,7 +116,8 @@ class _Driver:
     def environment(self, graph: ir.Graph, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
         env: dict[ir.Value, Any] = dict(zip(graph.inputs, inputs, strict=True))
         for weight in graph.initializers.values():
-            assert weight.const_value is not None
+            if weight.const_value is None:
+                continue
             name = weight.name if graph is self.capture.graph else self.op._new_name(str(weight.name))
             env[weight] = self.op._initializer(weight.const_value, name)
         return env
@@ -115,6 +127,7 @@ class _Driver:
 
     def translate_layer(self, node: ir.Node, env: dict[ir.Value, Any]) -> None:
         op = self.op
+        self.fill_blank_weights(node, env)
         if any(value not in env for value in node.inputs):
             return  # It follows a refused node whose shapes are unknown.
         op._layer, op._provenance = str(node.name), self.provenance(node)
@@ -142,6 +155,18 @@ class _Driver:
                 if not layer_named and producer not in self.named:
                     producer.name, layer_named = node.name, True
                     self.named.add(producer)
+
+    def fill_blank_weights(self, node: ir.Node, env: dict[ir.Value, Any]) -> None:
+        first = env.get(node.inputs[0]) if node.inputs and node.inputs[0] else None
+        for position, value in enumerate(node.inputs if self.capture.weight_shape else ()):
+            if value is not None and value not in env and value.producer() is None:
+                assert self.capture.weight_shape is not None
+                with _blaming(node, self.registry.op_name(node), self.capture.framework):
+                    shape = self.capture.weight_shape(node, position, first)
+                if shape is not None:
+                    dtype = first.dtype if first is not None and first.dtype.is_floating_point() else ir.DataType.FLOAT
+                    zeros = np.broadcast_to(np.zeros((), dtype.numpy()), shape)
+                    env[value] = self.op._initializer(ir.Tensor(zeros), value.name)
 
     def inline(self, graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
         outer, env = self.op.source, self.environment(graph, inputs)

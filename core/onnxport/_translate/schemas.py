@@ -78,5 +78,5 @@ def signature(op_type: str, opset: int) -> Signature | None:
         tuple(Slot(formal.type_str, tensor_dtypes(formal.types)) for formal in formals)
         for formals in (schema.inputs, schema.outputs)
     )
-    attribute_types = {name: ir.AttributeType(int(formal.type)) for name, formal in schema.attributes.items()}
+    attribute_types = {name: ir.AttributeType(formal.type.value) for name, formal in schema.attributes.items()}
     return Signature(schema, inputs, outputs, attribute_types)

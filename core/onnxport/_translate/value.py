@@ -45,7 +45,7 @@ class Value(ir.Value):
 
     @property
     def dtype(self) -> ir.DataType:
-        assert self.type is not None
+        assert self.type is not None and self.type.dtype is not None
         return self.type.dtype
 
     @dtype.setter

@@ -72,7 +72,7 @@ def _flat(array: Array) -> Array:
 def _distance(first: Array, second: Array) -> Array:
     """Zero where both hold the same infinity or NaN, and infinite where only one does."""
     with np.errstate(all="ignore"):
-        distance = np.abs(first - second)
+        distance: Array = np.abs(first - second)
     odd = ~np.isfinite(distance)
     if odd.any():
         same = (first[odd] == second[odd]) | (np.isnan(first[odd]) & np.isnan(second[odd]))

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxport._capture import arguments_of
 from onnxport._contracts import Pass, Runtime
 from onnxport._files import writing
-from onnxport._report import Diagnosis, LayerError, Stage
+from onnxport._report import Diagnosis, Report, Stage
 from onnxport._serialise import saving
 from onnxport._verify.comparison import compare
 from onnxport._verify.layers import LayerProbe, Measurement
@@ -43,13 +43,12 @@ class Origin:
 class Detective:
     verifier: Verifier
     failure: Failure
-    framework: str
     origin: Origin | None
     reproducer: Path | None
 
-    def diagnose(self) -> Diagnosis | None:
+    def diagnose(self, report: Report) -> None:
         if self.verifier.reference is None:
-            return None
+            return
         verifier, guilty_pass = self._simplest_failing()
         probe = verifier.layer_probe(self.failure.observation, self.failure.runtime)
         assert probe is not None
@@ -57,15 +56,15 @@ class Detective:
         faults = [each for each in measurements if each.problem]
         worst = max((each.severity for each in faults), default=0)
         culprit = next((each for each in faults if each.severity * _DWARFED >= min(worst, _DWARFED**2)), None)
-        layers = [
-            LayerError(str(each.layer.name), each.layer.op_type, each.own, each.total, bool(each.problem))
-            for each in measurements
-        ]
-        found = self._without_culprit(probe, len(layers)) if culprit is None else self._of_layer(probe, culprit)
+        report.layers = [each.for_report() for each in measurements]
+        if culprit is None:
+            found = self._without_culprit(probe, len(measurements))
+        else:
+            found = self._of_layer(probe, culprit, report.framework)
         if guilty_pass and found.stage != "runtime":
             detail = f"the model is right before this pass and wrong after it; {found.detail}"
             found = dataclasses.replace(found, stage="pass", pass_name=guilty_pass.name, detail=detail)
-        return dataclasses.replace(found, layers=layers)
+        report.diagnosis = found
 
     def _fails(self, verifier: Verifier, runtime: Runtime) -> bool:
         with tempfile.TemporaryDirectory() as folder, saving(verifier.model, Path(folder, "model.onnx")) as path:
@@ -98,7 +97,7 @@ class Detective:
                 good = middle
         return failing, optional[bad - 1]
 
-    def _of_layer(self, probe: LayerProbe, culprit: Measurement) -> Diagnosis:
+    def _of_layer(self, probe: LayerProbe, culprit: Measurement, framework: str) -> Diagnosis:
         part, values = probe.isolate([culprit.name])
         feeds, expected = part.feeds(values), values[culprit.name]
         second = OnnxRuntime() if isinstance(probe.runtime, ReferenceEvaluator) else ReferenceEvaluator()
@@ -118,7 +117,7 @@ class Detective:
                 output.dtype = ir.DataType.from_numpy(expected.dtype) if output.dtype is None else output.dtype
                 output.shape = ir.Shape([None] * expected.ndim)
             observation = Observation(f"layer '{culprit.layer.name}'", feeds, {}, [expected])
-            recording = Recording(self.framework, probe.reference.description, [culprit.name], [observation])
+            recording = Recording(framework, probe.reference.description, [culprit.name], [observation])
             with saving(part.model, self.reproducer / REPRODUCER_MODEL):
                 recording.save(self.reproducer / REPRODUCER_RECORDING)
         layer = culprit.layer

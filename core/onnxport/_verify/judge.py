@@ -40,9 +40,9 @@ class Judge:
         try:
             actual = session(observation.inputs)
         except Exception as error:
-            return dataclasses.replace(probe, problem=f"the ONNX model does not run: {one_line(error)}")
+            return dataclasses.replace(probe, problem=f"it does not run: {one_line(error)}")
         if len(actual) != len(observation.outputs):
-            problem = f"the ONNX model has {len(actual)} outputs, expected {len(observation.outputs)}"
+            problem = f"it has {len(actual)} outputs, expected {len(observation.outputs)}"
             return dataclasses.replace(probe, problem=problem)
         return dataclasses.replace(probe, outputs=self._results(session, observation, actual, past_ties))
 

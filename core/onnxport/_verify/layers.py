@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnxport._contracts import Reference, Runtime
 from onnxport._errors import OnnxportError
+from onnxport._report import LayerError
 from onnxport._translate.sizes import dims_of, evaluate
 from onnxport._translate.value import Array
 from onnxport._verify.comparison import Noise, Standard, compare, relative_error
@@ -31,16 +32,13 @@ def match_values(source: ir.Graph, graph: ir.Graph) -> dict[str, ir.Value]:
     """The source value behind each ONNX value that bears its name or its layer's, in the source's order."""
     ours = values_by_name(graph)
     by_node = {node.name: node.outputs[0].name for node in graph if node.outputs}
+    exact = {value.name for node in source for value in node.outputs}
     matched: dict[str, ir.Value] = {}
     for node in source:
         for index, value in enumerate(node.outputs):
-            names = [
-                value.name,
-                *value.meta.get("aliases", ()),
-                f"{node.name}{index}" if len(node.outputs) > 1 else None,
-            ]
-            names += [node.name, by_node.get(node.name)] if len(node.outputs) == 1 else []
-            if name := next((name for name in names if name in ours and name not in matched), None):
+            by_layer = [node.name, by_node.get(node.name)] if len(node.outputs) == 1 else [f"{node.name}{index}"]
+            guesses = [name for name in (*value.meta.get("aliases", ()), *by_layer) if name not in exact]
+            if name := next((name for name in (value.name, *guesses) if name in ours and name not in matched), None):
                 matched[name] = value
     return matched
 
@@ -55,6 +53,9 @@ class Measurement:
     problem: str | None
     """How the layer fails when its inputs are the reference's."""
     severity: float
+
+    def for_report(self) -> LayerError:
+        return LayerError(str(self.layer.name), self.layer.op_type, self.own, self.total, bool(self.problem))
 
 
 class LayerProbe:

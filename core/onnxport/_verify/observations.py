@@ -101,13 +101,17 @@ class Prober:
         distributions = itertools.cycle(["wide normal", "normal"])
         for sizes in planner.variations(start):
             yield from attempt(sizes, next(distributions))
+        for sizes in planner.forbidden(start):
+            yield from attempt(sizes, "normal")
+        self.notes += planner.restrictions()
         for name, dimension in planner.dimensions.items():
             for wanted in (start[name] + 1, start[name] * 2, start[name] + 32, start[name] // 2):
                 if all(each[name] == start[name] for each in accepted) and (
                     moved := planner.moved(start, name, wanted)
                 ):
                     yield from attempt(moved, "normal")
-            if rejection and all(each[name] == start[name] for each in accepted):
+            unmoved = all(each[name] == start[name] for each in accepted)
+            if rejection and unmoved and planner.moved(start, name, start[name] + 1):
                 fixed = f"the model itself accepts '{name}' only at {start[name]} ({rejection})"
                 if not dimension.optional:
                     raise InputError(f"{fixed}; give that size in place of '{name}'")

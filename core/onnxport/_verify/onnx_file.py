@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,10 @@ from onnxport._inputs import Dynamic, InputSpec
 from onnxport._report import TensorInfo
 from onnxport._translate.sizes import Size, dims_of
 from onnxport._translate.value import Array
+
+
+def is_onnx_file(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".onnx"
 
 
 def load_model(path: Path) -> ir.Model:
@@ -47,11 +52,11 @@ def describe(values: Sequence[ir.Value]) -> list[TensorInfo]:
 
 
 def declared_specs(graph: ir.Graph) -> list[InputSpec]:
-    """The inputs as the file declares them."""
+    """The inputs as the file declares them, or none if it leaves a rank open."""
     specs = []
     for value in real_inputs(graph):
         if value.shape is None:
-            raise InputError(f"the ONNX file gives no shape for its input '{value.name}'; add it with --input")
+            return []
         dims = [_free(value, axis) or value.shape[axis] for axis in range(len(value.shape))]
         specs.append(InputSpec(value.name, tuple(dim for dim in dims if isinstance(dim, int | Dynamic)), value.dtype))
     return specs

@@ -124,12 +124,20 @@ class SizePlanner:
         distinct = {tuple(sizes.values()): sizes for sizes in (start, smallest, larger, *alone)}
         return list(distinct.values())[1:]
 
+    def forbidden(self, start: Sizes) -> Iterator[Sizes]:
+        """Sizes near `start` that the translation rules out, which the model itself must then reject too."""
+        for name in start:
+            sizes = start | {name: start[name] + 1}
+            if self._in_range(name, sizes[name]) and (broken := self.broken(sizes)) and broken.exact:
+                yield sizes
+
     def restrictions(self) -> list[str]:
         """Notes on the layers that restrict a dimension. Raises if one fixes a dimension that must be dynamic."""
         exact = [(requirement, names) for requirement, names in self._requirements if requirement.exact]
         if not exact:
             return []
-        start, notes = next(self.starts()), {}
+        start = next(self.starts())
+        notes: dict[Requirement, str] = {}
         for name, dimension in self.dimensions.items():
             own = [requirement for requirement, names in exact if name in names]
             if not own:

@@ -41,6 +41,7 @@ class Verifier:
         adapt: Callable[[Session], Session] = lambda session: session,
     ) -> None:
         self.model, self.source, self.reference, self.adapt = model, source, reference, adapt
+        self.first_observation: Observation | None = None
         graph = model.graph
         self.standard = dataclasses.replace(
             standard, saturates=traits.saturates(graph), decides=any(map(traits.decides, graph))
@@ -57,7 +58,7 @@ class Verifier:
     def probe(self, session: Session, runtime: Runtime, observation: Observation) -> ProbeResult:
         def past_ties(observation: Observation, noise: Sequence[Noise]) -> list[OutputResult] | None:
             layers = self.layer_probe(observation, runtime)
-            return layers and compare_past_ties(layers, self.standard, noise)
+            return compare_past_ties(layers, self.standard, noise) if layers else None
 
         logger.info("Running %s", runtime.description)
         return self.judge(self.adapt(session), runtime.description, observation, past_ties)
@@ -90,6 +91,7 @@ class Verifier:
                 report.reason = f"{runtime.description} cannot load the file: {one_line(error)}"
                 return None
         for observation in observations if sessions else ():
+            self.first_observation = self.first_observation or observation
             for runtime, session in sessions:
                 report.probes.append(result := self.probe(session, runtime, observation))
                 if result.problems:

@@ -16,7 +16,8 @@ from onnxport_mxnet._options import Options
 from onnxport_mxnet._source import Source, load_source
 from onnxport_mxnet._symbol import Entry, Symbol
 from onnxport_mxnet._training import inference_heads, inference_inputs, variables_needed
-from onnxport_mxnet._weights import adopt_structural_names, check_widths, weight_names
+from onnxport_mxnet._weight_shapes import weight_shape
+from onnxport_mxnet._weights import adopt_structural_names, check_widths, do_without_weights, weight_names
 from onnxport_mxnet._wording import listed
 
 
@@ -30,12 +31,14 @@ class Original:
     options: Options
 
 
-def capture(model: Any, inputs: Any, options: Options) -> Capture:
+def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool = False) -> Capture:
     specs = input_specs(to_numpy(inputs))
     source = load_source(model, specs, options)
     symbol = source.symbol
     weights = weight_names(symbol, symbol.walk(symbol.heads))
     adopt_structural_names(source, weights)
+    if structure_only and source.weights_origin is None:
+        do_without_weights(source, weights)
     heads = _heads(source, specs, options, weights)
     resolved = resolve_inputs(source, heads, specs, weights)
     check_widths(source, symbol.walk(heads, inference_inputs))
@@ -49,6 +52,7 @@ def capture(model: Any, inputs: Any, options: Options) -> Capture:
         example={name: spec.example for name, spec in resolved.items() if spec.example is not None},
         files=source.files,
         convert_attribute=_convert_attribute,
+        weight_shape=weight_shape if source.absent_weights else None,
         notes=source.notes,
     )
 

@@ -58,7 +58,8 @@ def _variable(name: str, inputs: Mapping[str, InputSpec], weights: Mapping[str, 
     if spec := inputs.get(name):
         assert spec.dtype is not None
         return ir.Value(name=name, type=ir.TensorType(spec.dtype), shape=spec.shape)
-    weight = weights[name]
+    if (weight := weights.get(name)) is None:
+        return ir.Value(name=name)
     return ir.Value(
         name=name, type=ir.TensorType(weight.dtype), shape=ir.Shape(weight.shape.numpy()), const_value=weight
     )

@@ -26,7 +26,7 @@ def resolve_inputs(
     arguments = list(dict.fromkeys([*(source.argument_names or ()), *variables_in(symbol, symbol.walk(symbol.heads))]))
     needed = set(variables_needed(symbol, heads))
     given = {spec.name: spec for spec in specs if spec.name}
-    unbound = [name for name in arguments if name not in source.weights]
+    unbound = [name for name in arguments if name not in source.weights and name not in source.absent_weights]
     if "data" in needed and "data" in source.weights and needed.isdisjoint(unbound):
         unbound.insert(0, "data")  # A checkpoint made from an executor's arguments holds its last batch too.
     for name in given:

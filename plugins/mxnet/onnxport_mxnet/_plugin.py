@@ -46,12 +46,12 @@ def onnxport_frameworks() -> list[Framework]:
 
 
 @hookimpl
-def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any) -> Capture | None:
+def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any, structure_only: bool) -> Capture | None:
     if framework != FRAMEWORK:
         return None
     from onnxport_mxnet._capture import capture
 
-    return capture(model, inputs, options)
+    return capture(model, inputs, options, structure_only=structure_only)
 
 
 @hookimpl

@@ -27,6 +27,8 @@ class Source:
     """By name, without `arg:` or `aux:`."""
     weights_origin: str | None = None
     """What errors call the weights; None if there are none."""
+    absent_weights: set[str] = field(default_factory=set)
+    """Those that an inspection does without."""
     why_no_weights: str = "no params were given"
     argument_names: Sequence[str] | None = None
     """The arguments of a live block, in the order in which it takes them."""

@@ -6,6 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+import numpy as np
+import onnx_ir as ir
+
 from onnxport import InputError
 from onnxport_mxnet._attributes import parse_attribute
 from onnxport_mxnet._op_facts import WEIGHT_POSITIONS
@@ -41,6 +44,15 @@ def shape_hint(symbol: Symbol, variable: SymbolNode) -> list[int | None] | None:
         return None
     smallest = 0 if symbol.numpy_shapes else 1
     return [None if size is None or size < smallest else size for size in sizes] or None
+
+
+def do_without_weights(source: Source, names: Collection[str]) -> None:
+    """Zeros stand in where the symbol records a whole shape; the other shapes follow from the layers."""
+    source.absent_weights = set(names)
+    for node in source.symbol.nodes:
+        hint = shape_hint(source.symbol, node) if node.is_variable and node.name in names else None
+        if hint and None not in hint:
+            source.weights[node.name] = ir.Tensor(np.broadcast_to(np.float32(0), [size or 0 for size in hint]))
 
 
 def adopt_structural_names(source: Source, expected: Collection[str]) -> None:

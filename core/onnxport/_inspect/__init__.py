@@ -1,0 +1,1 @@
+"""Looks at graphs without running them."""

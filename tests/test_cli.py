@@ -1,0 +1,126 @@
+"""The commands that all frameworks share, run on the example checkpoint against real MXNet."""
+
+import json
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from typer.testing import CliRunner
+
+from onnxport._cli.app import build_app
+
+DIGITS = Path(__file__).parent.parent / "examples" / "digits"
+EXPORT = ["mxnet", "export", DIGITS, "-o", "model.onnx", "--input", "data:batch,1,8,8"]
+WRONG = """
+import onnxport
+
+@onnxport.translates("Activation", override=True)
+def leaky(op, x, *, act_type: str):
+    return op.LeakyRelu(x)
+"""
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*arguments, code=0):
+    result = CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def written():
+    return sorted(path.name for path in Path().iterdir())
+
+
+def test_export_says_what_it_wrote_and_compared():
+    shown = run(*EXPORT).stdout
+    for fact in ("Verified against MXNet", "model.onnx", "data: float32[batch, 1, 8, 8]", "[batch, 10]", "max error"):
+        assert fact in shown
+    assert "\x1b" not in shown and written() == ["model.onnx"]
+    assert json.loads(run("mxnet", "verify", DIGITS, "model.onnx", "--json").stdout)["status"] == "verified"
+    run("compare", DIGITS, "model.onnx")
+    run("diff", DIGITS, "model.onnx", "-i", "data:batch,1,8,8")
+
+
+def test_a_wrong_translator_fails_the_export_and_leaves_the_path_alone():
+    Path("wrong.py").write_text(WRONG)
+    Path("model.onnx").write_text("before")
+    reports = ["--report", "report.html", "--report", "report.json", "--reproducer", "bad"]
+    shown = run(*EXPORT, "--plugin", "wrong.py", *reports, code=1).stdout
+    assert "layer 'relu1': Activation(act_type=relu)" in shown and "the plugin 'wrong.py'" in shown
+    assert Path("model.onnx").read_text() == "before" and "relu1" in Path("report.html").read_text()
+    assert json.loads(Path("report.json").read_text())["diagnosis"]["stage"] == "translation"
+    run("replay", "bad", code=1)
+    run(*EXPORT, "--plugin", "wrong.py", "--no-verify")
+    assert "layer 'relu1'" in run("mxnet", "verify", DIGITS, "model.onnx", code=1).stdout
+
+
+def test_without_mxnet_a_recording_still_verifies(tmp_path, monkeypatch):
+    run("mxnet", "record", DIGITS, "-o", "digits.npz", "--input", "data:batch,1,8,8")
+    monkeypatch.setenv("ONNXPORT_CACHE_DIR", str(tmp_path / "empty"))
+    monkeypatch.delenv("ONNXPORT_MXNET_LIBRARY", raising=False)
+    assert "not verified" in run(*EXPORT, "--offline", code=4).stdout and "model.onnx" not in written()
+    assert "a recording of MXNet" in run(*EXPORT, "--offline", "--expected", "digits.npz").stdout
+    run("mxnet", "verify", DIGITS, "model.onnx", "--offline", "--expected", "digits.npz")
+
+
+def test_opset_and_half_precision():
+    run(*EXPORT, "--opset", "11")
+    assert onnx.load("model.onnx").opset_import[0].version == 11
+    run(*EXPORT, "--fp16")
+    assert onnx.TensorProto.FLOAT16 in {weight.data_type for weight in onnx.load("model.onnx").graph.initializer}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([*EXPORT[:3], "-o", DIGITS / "digits-symbol.json", *EXPORT[5:]], "is one of the inputs"),
+        ([*EXPORT, "--report", DIGITS / "digits-symbol.json"], "is not a report"),
+        ([*EXPORT, "--report", "report.pdf"], "must end in .html or .json"),
+        ([*EXPORT[:5], "--input", "data:1,3,8,8"], "conv1"),
+        ([*EXPORT, "--expected", DIGITS / "digits-symbol.json"], "not a whole .npz"),
+        (["mxnet", "verify", DIGITS, DIGITS / "digits-symbol.json"], "is not an ONNX model"),
+        (["inspect", "absent.onnx"], "cannot read 'absent.onnx'"),
+        (["replay", "."], "is not a reproducer"),
+    ],
+)
+def test_bad_input_gets_one_line(arguments, message):
+    result = run(*arguments, "--json", code=2)
+    assert len(result.stderr.splitlines()) == 1 and message in result.stderr and not written()
+    assert message in json.loads(result.stdout)["reason"]
+
+
+def test_listings():
+    assert run("--version").stdout.startswith("onnxport ")
+    assert {"core", "mxnet", "torch"} <= {row["name"] for row in json.loads(run("plugins", "--json").stdout)}
+    assert {"op": "Convolution", "plugin": "mxnet", "refused": None} in json.loads(run("mxnet", "ops", "--json").stdout)
+    assert "3,754 parameters" in run("inspect", DIGITS, "-i", "data:1,1,8,8").stdout
+
+
+def test_a_full_disk_leaves_nothing():
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    command = [sys.executable, "-B", "-m", "onnxport", *EXPORT, "--no-verify"]
+    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit_file_size)
+    assert done.returncode == 2 and done.stderr.startswith("error: cannot write 'model.onnx'") and not written()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_nothing(stop, tmp_path_factory):
+    plugin = tmp_path_factory.mktemp("plugin") / "stop.py"
+    plugin.write_text(
+        "import signal, onnxport, onnxport.plugin\n"
+        "@onnxport.hookimpl\n"
+        "def onnxport_checks():\n"
+        f"    return [onnxport.plugin.Check('stop', lambda path: signal.raise_signal({int(stop)}))]\n"
+    )
+    assert run(*EXPORT, "--plugin", plugin, code=130).stderr == "error: interrupted; nothing was written\n"
+    assert not written()
