@@ -49,7 +49,7 @@ def _reduce_into(
     result = write(x, updates, reduction)
     if reduction in ("max", "min") and x.dtype.is_floating_point():
         # ONNX leaves open whether a NaN wins. Adding it does.
-        result = write(result, op.Where(op.IsNaN(updates), updates, 0), "add")
+        result = write(op.Where(op.IsNaN(x), x, result), op.Where(op.IsNaN(updates), updates, 0), "add")
     if reduce == "mean":
         counting = x.dtype if x.dtype.is_floating_point() else DataType.INT64
         counts = op.Max(write(op.full(x.dims, int(include_self), counting), 1, "add"), 1)

@@ -109,12 +109,10 @@ def histc(op: Builder, x: Value, bins: int = 100, low: float = 0, high: float = 
 
 
 @translates("aten::one_hot")
-def one_hot(op: Builder, x: Value, classes: Dim = -1) -> Value:
+def one_hot(op: Builder, x: Value, classes: Dim) -> Value:
     if classes == -1:
-        classes = op.size_from(op.ReduceMax(x)) + 1
-    else:
-        x = index_into(op, x, classes)
-    return to_result(op, op.Equal(op.Unsqueeze(x, [-1]), op.arange(classes)))
+        raise UnsupportedError("the number of classes depends on the data; pass num_classes")
+    return to_result(op, op.Equal(op.Unsqueeze(index_into(op, x, classes), [-1]), op.arange(classes)))
 
 
 def _runs(op: Builder, items: Value) -> list[Value]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from onnx_ir import DataType
@@ -53,6 +54,16 @@ def split(op: Builder, x: Value, split_size: Dim, dim: int = 0) -> list[Value]:
 def chunk(op: Builder, x: Value, chunks: int, dim: int = 0) -> list[Value]:
     size, whole_parts = ceil_divide(x.dims[dim], chunks), len(op.source.outputs) - 1
     return split_with_sizes(op, x, [*[size] * whole_parts, x.dims[dim] - whole_parts * size], dim)
+
+
+@translates("aten::tensor_split.sections")
+def split_evenly(op: Builder, x: Value, count: int, dim: int = 0) -> list[Value]:
+    return split_with_sizes(op, x, [ceil_divide(x.dims[dim] - part, count) for part in range(count)], dim)
+
+
+@translates("aten::tensor_split.indices")
+def split_at(op: Builder, x: Value, cuts: Sequence[Dim], dim: int = 0) -> list[Value]:
+    return [op.slice(x, dim, start, stop) for start, stop in itertools.pairwise([None, *cuts, None])]
 
 
 @translates("aten::unbind.int", "aten::unbind_copy.int")

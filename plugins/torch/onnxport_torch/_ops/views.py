@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnxport import Builder, Value, translates
 from onnxport.plugin import Dim, product
-from onnxport_torch._ops.axes import at_least_1d, broadcast_dims, chosen_axes, expand_to, flat, with_size
+from onnxport_torch._ops.axes import along, at_least_1d, broadcast_dims, chosen_axes, expand_to, flat, with_size
 
 
 @translates("aten::view.default", "aten::view_copy.default", "aten::_unsafe_view", "aten::reshape")
@@ -117,3 +117,12 @@ def roll(op: Builder, x: Value, shifts: Sequence[Dim], dims: Sequence[int] = ())
             parts = op.slice(rolled, axis, cut), op.slice(rolled, axis, None, cut)
             rolled = op.declare(op.Concat(*parts, axis=axis), before)
     return op.reshape(rolled, x.dims)
+
+
+@translates("aten::meshgrid")
+def meshgrid(op: Builder, tensors: Sequence[Value], *, indexing: str = "ij") -> list[Value]:
+    axes = list(range(len(tensors)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    lines = [along(op, flat(op, tensor), axis, len(tensors)) for tensor, axis in zip(tensors, axes, strict=True)]
+    return broadcast_tensors(op, lines)
