@@ -44,6 +44,8 @@ class Capture:
     """Set only if weights are absent, which `structure_only` allows; they are then initializers without data. Gives
     the shape of the node's input at a position, from its translated first input."""
     notes: list[str] = field(default_factory=list)
+    doubtful_sizes: Callable[[], Iterable[Mapping[str, int]]] = list
+    """Sizes of dynamic dimensions that verification must also try, since the capture may not hold there."""
 
 
 def output_names(capture: Capture) -> list[str]:

@@ -155,6 +155,7 @@ class Job:
             return
         report, reference = self.report, self.require_reference()
         prober = Prober(reference, inputs, dynamic, facts, capture.example, self.data, self.options.seed, report.notes)
+        prober.doubtful_sizes = capture.doubtful_sizes
         for observation in prober.observations(wants_more=lambda: bool(report.weak_outputs)):
             report.reference = reference.description
             yield observation

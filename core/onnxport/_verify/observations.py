@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -65,6 +65,7 @@ class Prober:
     data: Sequence[Mapping[str, Array]]
     seed: int
     notes: list[str]
+    doubtful_sizes: Callable[[], Iterable[Mapping[str, int]]] = list
 
     def observations(self, wants_more: Callable[[], bool]) -> Iterator[Observation]:
         """The standard probes, then further distributions for as long as `wants_more`."""
@@ -101,6 +102,9 @@ class Prober:
         distributions = itertools.cycle(["wide normal", "normal"])
         for sizes in planner.variations(start):
             yield from attempt(sizes, next(distributions))
+        for doubtful in self.doubtful_sizes():
+            if (sizes := {name: doubtful.get(name, size) for name, size in start.items()}) not in accepted:
+                yield from attempt(sizes, "normal")
         for sizes in planner.forbidden(start):
             yield from attempt(sizes, "normal")
         self.notes += planner.restrictions()
