@@ -23,6 +23,10 @@ def is_mxnet_2(op: Builder) -> bool:
     return bool(op.source.meta["mxnet_version"] >= _FIRST_2_0)
 
 
+def has_open_sizes(op: Builder) -> bool:
+    return op.source.graph is not None and bool(op.source.graph.meta.get(OPEN_SIZES))
+
+
 def is_float(x: Value) -> bool:
     return x.dtype.is_floating_point()
 
