@@ -12,7 +12,7 @@ def positions(names, among):
     return tuple(among.index(name) for name in names)
 
 
-def foreach(collected, states, sequences, op="_foreach", **attributes):
+def foreach(collected, states, sequences, op="_foreach", first=None, **attributes):
     """`states` maps each state's name to its next value. A body's variables have the names of the op's inputs."""
     body = [*collected, *states.values()]
     names = variables_of(body)
@@ -21,7 +21,7 @@ def foreach(collected, states, sequences, op="_foreach", **attributes):
     attributes |= {"num_args": len(names) + (op == "_foreach"), "num_outputs": len(body)}
     for kind, group in {"in_data": sequences, "in_state": read, "remain": rest}.items():
         attributes[f"{kind}_locs"] = positions(group, names)
-    loop = node(op, *sequences, *read, *rest, subgraphs=[body], num_out_data=len(collected), **attributes)
+    loop = node(op, *sequences, *(first or read), *rest, subgraphs=[body], num_out_data=len(collected), **attributes)
     return [loop[index] for index in range(len(body))]
 
 
@@ -67,8 +67,8 @@ CASES = [
     Case(foreach([node("cos", "x")], {}, ["x"]), {"x": (5,)}),
     Case(foreach([], {"h": TOTAL}, ["x"]), {"x": (5, 3), "h": (3,)}),
     Case(
-        foreach([], {"unread": node("sin", "x"), "h": TOTAL}, ["x"], "_npx_foreach", in_state_index=(1,)),
-        {"x": (5, 3), "h": (3,)},
+        foreach([], {"unread": node("elemwise_mul", "x", "y"), "h": TOTAL}, ["x"], "_npx_foreach", in_state_index=(1,)),
+        {"x": (5, 3), "h": (3,), "y": (3,)},
     ),
     Case(while_loop(BELOW_THREE, [node("cos", "h")], COUNTING, 2), counter(0)),
     Case(while_loop(BELOW_THREE, [node("cos", "h")], COUNTING, 3, "_npx_while_loop"), counter(0)),
@@ -76,9 +76,11 @@ CASES = [
     Case(while_loop(BELOW_THREE, [], COUNTING, 9), counter(7)),
     Case(while_loop(BELOW_THREE, [], GROWING, 9), counter(0)),
     *(Case(cond(IS_SET, *BRANCHES, op), flagged(flag)) for op in ("_cond", "_npx_cond") for flag in (0, 1)),
+    Case(foreach([], {"h": foreach([], {"h": TOTAL}, ["x"])[0]}, ["x"]), {"x": (5, 2, 3), "h": (3,)}),
     Case(
-        foreach(cond(node("_greater_scalar", "x", scalar=0), [TOTAL], [node("sin", "h")]), {}, ["x"]),
-        {"x": (9, 1), "h": (1,)},
+        foreach([CELL], {"h": node("_copy", CELL)}, ["x"], first=[node("_zeros", shape=(0, 4))]),
+        {name: CELL_INPUTS[name] for name in "xw"},
+        dynamic=(0, 1),
     ),
 ]
 

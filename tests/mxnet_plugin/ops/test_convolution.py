@@ -42,7 +42,7 @@ def test_drawn_convolutions(op):
         if op == "Deconvolution":
             leading = (channels, filters // groups)
             attributes["adj"] = tuple(draw(st.integers(0, step - 1)) for step in attributes["stride"])
-            if draw(st.booleans()):
+            if version == "1.9" and draw(st.booleans()):  # MXNet 2 sizes its output by a target, but pads by pad.
                 attributes["target_shape"] = ints(draw, rank, 3, 6)
             if version == "1.9":  # Its own kernel is wrong on an axis that is both strided and dilated.
                 attributes["dilate"] = tuple(2 if step == 1 else 1 for step in attributes["stride"])
@@ -57,8 +57,7 @@ def test_drawn_convolutions(op):
 @pytest.mark.parametrize("op", ["im2col", "col2im"])
 def test_drawn_patches(op):
     def cases(draw):
-        rank, dtype = draw(st.integers(1, 3)), draw(FLOATS)
-        attributes, sides = window(draw, rank), ints(draw, rank, 5, 7)
+        attributes, sides, dtype = window(draw, 2), ints(draw, 2, 5, 7), draw(FLOATS)
         if op == "im2col":
             return Case(op, [tensor((2, 3, *sides), dtype)], attributes)
         windows = [
@@ -70,6 +69,19 @@ def test_drawn_patches(op):
         return Case(op, [columns], attributes, dynamic=(0,), tolerance=tolerance_of_sums(dtype))
 
     check_draws(cases, 8)
+
+
+def test_patches_of_one_axis_equal_those_of_a_flat_image():
+    """On a CPU, MXNet has these ops only for two axes."""
+
+    def round_trip(x, flat):
+        attributes = {"kernel": (*flat, 3), "stride": (*flat, 2), "pad": (*[0] * len(flat), 1)}
+        columns = node("im2col", x, **attributes)
+        return columns, node("col2im", columns, output_size=(*flat, 8), **attributes)
+
+    columns, image = round_trip(node("expand_dims", "x", axis=2), flat=(1,))
+    inputs = {"x": (2, 3, 8)}
+    check_against(Case(round_trip("x", flat=()), inputs), Case([columns, node("squeeze", image, axis=2)], inputs))
 
 
 @pytest.mark.parametrize(("op", "shape"), [("Convolution", (6, 3, 2, 4)), ("Deconvolution", (4, 3, 2, 6))])

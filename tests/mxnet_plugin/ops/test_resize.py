@@ -53,7 +53,7 @@ def test_drawn_resizing():
         attributes["height"], attributes["width"] = ints(draw, 2, 1, 14)
         if mode == "odd_scale" or draw(st.booleans()):
             attributes["scale_height"], attributes["scale_width"] = (n / 10 for n in ints(draw, 2, 5, 25))
-        inputs = [tensor((2, 3, *ints(draw, 2, 2, 11)), dtype), *([image(draw, dtype)] if mode == "like" else [])]
+        inputs = [tensor((2, 3, *ints(draw, 2, 3, 11)), dtype), *([image(draw, dtype)] if mode == "like" else [])]
         return Case(RESIZE, inputs, attributes, version=draw(VERSIONS), tolerance=tolerance_of_sums(dtype))
 
     check_draws(cases, 14)

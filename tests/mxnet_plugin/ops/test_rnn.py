@@ -27,6 +27,12 @@ CASES = [
     *(rnn(mode, layers=2, directions=2) for mode in GATES),
     rnn("lstm"),
     rnn("lstm", layers=2, directions=2, projection=2),
+    # Old checkpoints start from zeros whose batch size MXNet infers from the layer.
+    Case(
+        node("RNN", "x", "w", node("_zeros", shape=(1, 0, 2)), mode="gru", state_size=2, num_layers=1),
+        {"x": (5, 3, 4), "w": weight((48,))},
+        dynamic=(0, 1),
+    ),
     Case("_rnn_param_concat", [(6,), weight((4,))], {"num_args": 2, "dim": 0}),
 ]
 

@@ -41,6 +41,8 @@ def test_drawn_cases():
             attributes["use_length"] = True
         dtypes = {dtype, attributes.get("dtype")}
         tolerance = 1e-2 if "float16" in dtypes else 2e-5 if "float32" in dtypes else None
-        return Case(op, inputs, attributes, version="2.0" if "masked" in op else draw(VERSIONS), tolerance=tolerance)
+        version = "2.0" if "masked" in op else draw(VERSIONS)
+        # oneDNN's logarithm is coarse near 0, and it gives NaN for a row that is all masked.
+        return Case(op, inputs, attributes, version=version, native=True, tolerance=tolerance)
 
     check_draws(cases, 20)

@@ -9,6 +9,7 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import Step
+from onnxport_mxnet._ops._tensors import OPEN_SIZES, expand, has_open_sizes
 
 # The lists of positions say the same.
 _COUNTS = ["num_args", "num_outputs"]
@@ -54,9 +55,18 @@ def foreach(
     # A state that the body never reads has no first value, so it is collected instead.
     unread = [index for index in range(len(body.outputs) - num_out_data) if index not in feeds]
 
-    def step(state: list[Value], items: list[Value]) -> Step:
+    def run_body(state: Sequence[Value], items: Sequence[Value]) -> list[Value]:
         by_position = dict(zip(positions, [*items, *state, *inputs[first_constant:]], strict=True))
-        results = _call(op, body, [by_position[position] for position in range(len(inputs))])
+        return _call(op, body, [by_position[position] for position in range(len(inputs))])
+
+    initial = inputs[first_state:first_constant]
+    if has_open_sizes(op):  # A trial step, left unused, shows which sizes the states take.
+        body.meta[OPEN_SIZES] = True
+        trial = run_body(initial, [op.Gather(sequence, 0) for sequence in sequences])[num_out_data:]
+        initial = tuple(expand(op, old, new.dims) for old, new in zip(initial, _pick(trial, feeds), strict=True))
+
+    def step(state: list[Value], items: list[Value]) -> Step:
+        results = run_body(state, items)
         new_state = _pick(results[num_out_data:], feeds)
         for old, new in zip(state, new_state, strict=True):
             op.require_equal(old.rank, new.rank, "the numbers of axes of a state before and after a step")
@@ -64,7 +74,7 @@ def foreach(
                 op.require_equal(before, after, "the sizes of a state before and after a step")
         return Step(new_state, [*results[:num_out_data], *_pick(results[num_out_data:], unread)])
 
-    results = op.scan(step, inputs[first_state:first_constant], sequences)
+    results = op.scan(step, initial, sequences)
     last, collected = dict(zip(feeds, results, strict=False)), results[len(feeds) :]
     last |= {index: op.Gather(steps, -1) for index, steps in zip(unread, collected[num_out_data:], strict=True)}
     return [*collected[:num_out_data], *(last[index] for index in sorted(last))]

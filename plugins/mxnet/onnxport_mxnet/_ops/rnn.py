@@ -9,6 +9,7 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim, Step
+from onnxport_mxnet._ops._tensors import expand, has_open_sizes
 from onnxport_mxnet._ops.sequence import sequence_lengths, within_lengths
 
 # For each mode: the ONNX op, and MXNet's index of each gate in ONNX's order.
@@ -120,6 +121,15 @@ def _joined(op: Builder, parts: tuple[Value, ...], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
 
 
+def _first_state(op: Builder, state: Value, dims: list[Dim]) -> Value:
+    op.require_equal(state.rank, 3, "the number of axes of a state and 3")
+    if has_open_sizes(op):
+        state = expand(op, state, dims)
+    for given, needed in zip(state.dims, dims, strict=True):
+        op.require_equal(given, needed, "the sizes of a state and (layers * directions, batch, state size)")
+    return state
+
+
 def _clip(mode: str, low: float | None, high: float | None, replaces_nan: bool) -> _Clip | None:
     if low is None and high is None:
         return None
@@ -153,11 +163,10 @@ def rnn(
     op.require_equal(x.rank, 3, "the number of axes of the input and 3")
     op.require_at_least(min(num_layers, state_size), 1, "each of num_layers and state_size")
     op.require_equal(len(rest), len(state_widths) + use_sequence_length, "the given and needed states and lengths")
-    states = rest[: len(state_widths)]
-    for state, state_width in zip(states, state_widths, strict=True):
-        op.require_equal(state.rank, 3, "the number of axes of a state and 3")
-        for given, needed in zip(state.dims, (num_layers * directions, x.dims[1], state_width), strict=True):
-            op.require_equal(given, needed, "the sizes of a state and (layers * directions, batch, state size)")
+    states = [
+        _first_state(op, state, [num_layers * directions, x.dims[1], state_width])
+        for state, state_width in zip(rest, state_widths, strict=False)
+    ]
     lengths = sequence_lengths(op, x, rest[-1]) if use_sequence_length else None
 
     widths = [x.dims[2], *[directions * width] * (num_layers - 1)]
