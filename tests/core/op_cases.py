@@ -43,7 +43,7 @@ class Case:
     def dtypes(self):
         index = next(index for index, operand in enumerate(self.inputs) if isinstance(operand, Data))
         allowed = schemas.signature(self.op_type, schemas.NEWEST_OPSET).input(index).dtypes
-        floats_only = self.op_type in ("GridSample", "Col2Im")
+        floats_only = self.op_type in ("GridSample", "Col2Im", "QuantizeLinear")
         return [dtype for dtype in DTYPES if dtype in allowed and (dtype.is_floating_point() or not floats_only)]
 
     def draw(self, dtype):
@@ -109,6 +109,7 @@ DTYPES = [ir.DataType.from_short_name(name) for name in ("f32", "f64", "f16", "b
 DTYPES += [ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (64, 32, 16, 8)]
 X, IMAGE, ROW, CHANNELS = Data((-2, 3, -5)), Data((-2, 4, -6, -7)), Data((-5,)), Data((4,))
 POSITIVE, UNIT, GRID = Data((-2, 3, -5), 1, 4), Data((-2, 5), -0.9, 0.9), Data((-2, 3, -5, 2), -1.6, 1.6)
+BOXES = np.array([[0, 1, 13, 9], [3, 2, 3, 2.5], [-6, 4, 20, 15]])
 SCATTERED = np.array([[[1, 0, 1], [1, -1, 1]]])
 
 CASES = [
@@ -207,7 +208,14 @@ CASES = [
         ]
     ),
     case("GridSample", Data((1, 2, 3, -4, 5)), Data((1, 2, 2, 3, 3), -1.2, 1.2)),
-    *(case("AffineGrid", Data((-2, 2, 3)), [2, 1, 3, 4], align_corners=align) for align in (0, 1)),
+    *(case("AffineGrid", Data((2, 2, 3)), [2, 1, 3, 4], align_corners=align) for align in (0, 1)),
+    *(
+        case("RoiAlign", IMAGE, BOXES, [1, 0, 1], output_height=2, output_width=3, sampling_ratio=ratio,
+             spatial_scale=0.5, coordinate_transformation_mode=coordinates)
+        for ratio, coordinates in [(0, "half_pixel"), (2, "output_half_pixel")]
+    ),
+    case("QuantizeLinear", X, 0.03125, np.int8(60)),
+    case("DequantizeLinear", np.int8([[1, -5, 99]]), Data((3,), 1, 2), np.int8([0, 1, -2]), since=13),
     case("DFT", Data((-2, 4, 6, 1)), since=17),
     case("LSTM", X, Data((1, 8, 5), -1, 1), Data((1, 8, 2), -1, 1), Data((1, 16), -1, 1), hidden_size=2, outputs=3),
     case("GRU", X, Data((2, 6, 5), -1, 1), Data((2, 6, 2), -1, 1), Data((2, 12), -1, 1), np.int32([2, 1, 2]),

@@ -26,7 +26,9 @@ def expected(each, arrays):
     """What ONNX Runtime gives for the node as written, in float32 or int32, or else ONNX's evaluator."""
     whole = not ir.DataType.from_numpy(arrays[0].dtype).is_floating_point() and each.op_type not in FRACTIONAL
     dtype = DataType.INT32 if whole and DataType.INT32 in each.dtypes() else DataType.FLOAT
-    opset = {"Swish": 24}.get(each.op_type, schemas.NEWEST_OPSET)
+    opset = {"Swish": 24, "RoiAlign": 21, "QuantizeLinear": 21, "DequantizeLinear": 21}.get(
+        each.op_type, schemas.NEWEST_OPSET
+    )
     model, _ = each.build(dtype, opset, as_written=True)
     arrays = [array.astype(dtype.numpy()) for array in arrays]
     if each.op_type == "GlobalLpPool":

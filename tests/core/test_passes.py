@@ -93,7 +93,7 @@ REMAINING = {
     "expansion": (lambda op, x: x + op.full(x.dims, 3, x.dtype), "Add"),
     "fixed size": (lambda op, x: x * op.cast(op.Gather(op.Shape(x), 1), x.dtype), "Mul"),
     "repeats": (lambda op, x: op.Exp(x) + op.Exp(x), "Exp Add"),
-    "random": (lambda op, x: op.Bernoulli(SQUARE) - op.Bernoulli(SQUARE), "Bernoulli Bernoulli Sub"),
+    "random": (lambda op, x: op.Multinomial(SQUARE) - op.Multinomial(SQUARE), "Multinomial Multinomial Sub"),
     "decided branch": (lambda op, x: op.if_else(op.tensor(True), lambda: [-x], lambda: [x])[0], "Neg"),
     "unused indices": (lambda op, x: op.emit("MaxPool", x, kernel_shape=[1, 1], outputs=2)[0], "MaxPool"),
     "tied weight": (tied, "MatMul Transpose MatMul"),

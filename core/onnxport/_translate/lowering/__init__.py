@@ -7,6 +7,8 @@ from onnxport._translate.lowering import (  # noqa: F401
     forms,
     logic,
     normalisation,
+    quantisation,
+    regions,
     resize,
     sampling,
     sequences,

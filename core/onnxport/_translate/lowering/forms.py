@@ -169,41 +169,6 @@ def _dft(
     return op._emit_as_written("DFT", [x, length], {"axis": x.axis(chosen), **attributes})[0]
 
 
-@lowers("RoiAlign", below=16)
-def _roi_align(
-    op: Builder, *inputs: Value, coordinate_transformation_mode: str = "half_pixel", **attributes: Any
-) -> Value:
-    if coordinate_transformation_mode == "half_pixel":
-        # Shifting the boxes would not do: the old form also widens boxes to a whole pixel.
-        op._need_opset(16, "RoiAlign with half_pixel")
-    return op._emit_as_written("RoiAlign", inputs, attributes)[0]
-
-
-@lowers("QuantizeLinear", "DequantizeLinear", below=23)
-def _quantization(
-    op: Builder, x: Value, scale: Value, zero: Value | None = None, *, op_type: str, **attributes: Any
-) -> Value:
-    if op.opset < 13 and product(scale.dims) == 1:
-        attributes.pop("axis", None)
-        scale, zero = op.reshape(scale, []), None if zero is None else op.reshape(zero, [])
-    elif op.opset < 13:
-        op._need_opset(13, f"{op_type} with a scale per channel")
-        attributes.setdefault("axis", 1)
-    dtype = DataType(attributes.get("output_dtype", 0))
-    if dtype and op_type == "DequantizeLinear":
-        del attributes["output_dtype"]
-        return op.cast(op.DequantizeLinear(x, scale, zero, **attributes), dtype)
-    if dtype and op.opset < 21:
-        del attributes["output_dtype"]
-        zero = op.full(scale.dims, 0, dtype) if zero is None else zero
-    stored = x if op_type == "DequantizeLinear" else zero
-    if stored is not None and stored.dtype in (DataType.INT16, DataType.UINT16) and op.opset < 21:
-        raise UnsupportedError(f"ONNX has {op_type} for {stored.dtype} only from opset 21")
-    if op.opset < 19 and scale.dtype != DataType.FLOAT and op_type == "DequantizeLinear":
-        return op.cast(op.DequantizeLinear(x, op.cast(scale, DataType.FLOAT), zero, **attributes), scale.dtype)
-    return op._emit_as_written(op_type, [x, scale, zero], attributes)[0]
-
-
 @lowers("SpaceToDepth", below=28)
 def _space_to_depth(op: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value | None:
     return None if mode == "DCR" else space_to_depth(op, x, blocksize=blocksize, mode=mode)
@@ -230,3 +195,9 @@ def _center_crop_pad(op: Builder, x: Value, shape: Value, *, axes: Sequence[int]
 def _bfloat16_cast(op: Builder, x: Value, *, to: int, **_: Any) -> None:
     if DataType.BFLOAT16 in (x.dtype, to):
         raise UnsupportedError(f"ONNX has bfloat16 only from opset 13, and the target is {op.opset}")
+
+
+@lowers("Bernoulli", below=ALWAYS)
+def _bernoulli(op: Builder, chance: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
+    """ONNX Runtime has no kernel for the op."""
+    return op.cast(op.RandomUniformLike(chance, seed=seed) < chance, DataType(dtype or chance.dtype))
