@@ -74,6 +74,10 @@ CASES = [
     pooling(UNSIGNED, kernel=(2, 2), pool_type="avg"),
     pooling(SIGNED, kernel=(1, 1), pool_type="avg", global_pool=True),
     case("quantized_act", [SIGNED, *bounds(-2, 2)], {"act_type": "relu"}),
+    case("quantized_reshape", [SIGNED, *bounds(-2, 2)], {"shape": (0, -3, -1)}),
+    case("quantized_transpose", [SIGNED, *bounds(-2, 2)], {"axes": (0, 2, 3, 1)}),
+    Case("_npx_quantized_reshape", [UNSIGNED, *bounds(0, 2)], {"newshape": (-2, -5, -1)}, outputs=3),
+    Case("_npx_quantized_transpose", [UNSIGNED, *bounds(0, 2)], outputs=3),
     case("quantized_flatten", [SIGNED, *bounds(-2, 2)]),
     case(
         "quantized_embedding",

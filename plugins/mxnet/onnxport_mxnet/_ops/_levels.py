@@ -115,7 +115,7 @@ class Quantized:
         return levels_per_unit(self.op, LEVELS[self.levels.dtype], reach(self.op, self.bounds))
 
     def real(self) -> Value:
-        return from_levels(self.op, self.levels, 1 / self.scale)
+        return from_levels(self.op, self.levels, reach(self.op, self.bounds) / LEVELS[self.levels.dtype])
 
     def rescaled(self, factor: Numbers, dtype: DataType) -> Value:
         """The levels times `factor`. Real numbers in between would break ties, which are common here, differently."""

@@ -33,7 +33,8 @@ from onnxport_mxnet._ops._levels import (
     reach,
     to_levels,
 )
-from onnxport_mxnet._ops.attention import self_attention_scores, self_attention_context
+from onnxport_mxnet._ops._tensors import is_mxnet_2
+from onnxport_mxnet._ops.attention import self_attention_context, self_attention_scores
 
 _SUMS = ("elemwise_add", "_npi_add")
 _NEVER_NEGATIVE = {
@@ -44,7 +45,6 @@ _NEVER_NEGATIVE = {
 _SCALE_FREE = {"relu", "leaky", "abs", "_npi_absolute", *_SUMS}
 # The subgraph says the same as these flags.
 _CONTENTS = ["with_bn", "with_act", "with_relu", "with_postsum_act", "with_postsum_relu", "with_eltwise", "with_sum"]
-_FIRST_2_0 = 20000
 
 
 def _attribute(node: ir.Node, name: str, default: bool | float) -> bool | float:
@@ -61,7 +61,7 @@ def _kind(node: ir.Node) -> str:
 
 
 def _is_from_2_0(op: Builder) -> bool:
-    return "onednn" in op.source.op_type or op.source.meta["mxnet_version"] >= _FIRST_2_0
+    return "onednn" in op.source.op_type or is_mxnet_2(op)
 
 
 def _apply(op: Builder, node: ir.Node, *inputs: Value, **changed: str) -> Value:
@@ -153,8 +153,15 @@ def _quantized_layer(
         sums_range = product_range(op, weights.bounds, x.bounds, x.levels.dtype)
         return outputs(op, to_levels(op, result, DataType.INT32), sums_range)
     # After a matrix product, MXNet takes a leaky ReLU for a plain one when it picks the dtype.
-    unsigned = _NEVER_NEGATIVE | ({"leaky"} if layers[0].op_type == "FullyConnected" else set())
-    return quantized_outputs(op, result, DataType.UINT8 if _kind(layers[-1]) in unsigned else DataType.INT8, bounds)
+    is_dense = layers[0].op_type == "FullyConnected"
+    unsigned = _NEVER_NEGATIVE | ({"leaky"} if is_dense else set())
+    dtype = DataType.UINT8 if _kind(layers[-1]) in unsigned else DataType.INT8
+    if not isinstance(addend, Quantized) or addend.levels.dtype == dtype:
+        return quantized_outputs(op, result, dtype, bounds)
+    op.note("MXNet holds a fused sum in its addend's dtype, which cuts off part of its range, and so does the export.")
+    scale = levels_per_unit(op, LEVELS[addend.levels.dtype if is_dense else dtype], reach(op, bounds))
+    held = to_levels(op, result, addend.levels.dtype, 1 / scale)
+    return outputs(op, op.cast(held, dtype), bounds)
 
 
 def _layers(subgraphs: list[ir.Graph], first: str) -> list[ir.Node]:
@@ -186,10 +193,9 @@ def fused_convolution(
         deviation = np.sqrt(variance.astype(np.float64) + _attribute(norm, "eps", float(np.float32(1e-3))))
         gain = ((1 if _attribute(norm, "fix_gamma", True) else gamma) / deviation).astype(np.float32)
         weight, bias = weight * _per_row(gain, weight), beta + gain * ((0 if bias is None else bias) - mean)
-    has_own_addend = not dedup_sum and any(layer.op_type in _SUMS for layer in layers)
-    addends = _take(given, has_own_addend)
+    addends = _take(given, not dedup_sum and any(layer.op_type in _SUMS for layer in layers))
     x = Quantized.of(op, data, *_take(given, 2))
-    addend = Quantized.of(op, addends[0], *_take(given, 2)) if addends else x
+    addend = Quantized.of(op, addends[0], *_take(given, 2)) if addends else x if dedup_sum else None
 
     bounds = calibrated(min_calib_range, max_calib_range)
     if not _is_from_2_0(op) and any(_kind(layer) == "gelu" for layer in layers):

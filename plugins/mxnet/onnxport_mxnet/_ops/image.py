@@ -8,6 +8,7 @@ from onnx_ir import DataType
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Operand, Step, static
 from onnxport_mxnet._ops._geometry import require_shape, widened
+from onnxport_mxnet._ops._tensors import is_mxnet_2
 from onnxport_mxnet._ops.image_resize import image_sides, uniform
 
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -59,7 +60,7 @@ def flip_top_bottom(op: Builder, x: Value) -> Value:
 def random_flip(op: Builder, x: Value, *, p: float = 0.5) -> Value:
     flipped = flip_left_right(op, x) if op.source.op_type.endswith("left_right") else flip_top_bottom(op, x)
     # MXNet 2 compares `p` with a normal draw, so it is not the probability that it is meant to be.
-    threshold = p if op.source.meta["mxnet_version"] >= 20000 else 0
+    threshold = p if is_mxnet_2(op) else 0
     return op.Where(op.RandomNormal(shape=[1]) > threshold, x, flipped)
 
 

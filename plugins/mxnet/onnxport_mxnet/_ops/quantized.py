@@ -34,7 +34,9 @@ from onnxport_mxnet._ops._levels import (
 from onnxport_mxnet._ops._windows import Layout
 from onnxport_mxnet._ops.convolution import convolution
 from onnxport_mxnet._ops.dense import embedding, fully_connected
+from onnxport_mxnet._ops.layout import transpose
 from onnxport_mxnet._ops.pooling import pooling
+from onnxport_mxnet._ops.reshape import extended_reshape, reshape
 
 OutType = Literal["auto", "int8", "uint8"]
 
@@ -222,6 +224,31 @@ def quantized_activation(op: Builder, x: Value, low: Value, high: Value, *, act_
 @translates("_contrib_quantized_flatten", "_npx_quantized_flatten")
 def quantized_flatten(op: Builder, x: Value, low: Value, high: Value) -> list[Value]:
     return [op.Flatten(x), low, high]
+
+
+@translates("_contrib_quantized_reshape", "quantized_reshape")
+def quantized_reshape(
+    op: Builder,
+    x: Value,
+    *bounds: Value,
+    shape: tuple[int, ...] = (),
+    reverse: bool = False,
+    target_shape: tuple[int, ...] = (),
+    keep_highest: bool = False,
+) -> list[Value]:
+    return [reshape(op, x, shape=shape, reverse=reverse, target_shape=target_shape, keep_highest=keep_highest), *bounds]
+
+
+@translates("_npx_quantized_reshape")
+def quantized_extended_reshape(
+    op: Builder, x: Value, *bounds: Value, newshape: tuple[int, ...], reverse: bool = False, order: Literal["C"] = "C"
+) -> list[Value]:
+    return [extended_reshape(op, x, newshape=newshape, reverse=reverse), *bounds]
+
+
+@translates("_contrib_quantized_transpose", "quantized_transpose", "_npx_quantized_transpose")
+def quantized_transpose(op: Builder, x: Value, *bounds: Value, axes: tuple[int, ...] | None = None) -> list[Value]:
+    return [transpose(op, x, axes=axes), *bounds]
 
 
 @translates("_contrib_quantized_embedding", "_npx_quantized_embedding", ignores=["dtype", "sparse_grad"])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport import Builder, Value, translates
+from onnxport import Builder, Value, functions, translates
 from onnxport.plugin import Array, Dim, Operand, Step, static
 from onnxport_mxnet._ops._geometry import halves, require_positive, require_shape, widened
 
@@ -25,13 +25,6 @@ def _images_and_boxes(op: Builder, x: Value, regions: Value, numbers: int = 4) -
     require_shape(op, x, "data", [None] * 4)
     require_shape(op, regions, "rois", [None, numbers + 1])
     return op.cast(op.Gather(regions, 0, axis=1), DataType.INT64), widened(op, op.slice(regions, 1, 1))
-
-
-def _round(op: Builder, x: Value) -> Value:
-    """Rounds halves away from zero."""
-    magnitude = op.Abs(x)
-    whole = op.Floor(magnitude)
-    return op.Sign(x) * (whole + op.cast(magnitude - whole >= 0.5, x.dtype))
 
 
 def _map_size(op: Builder, x: Value, dtype: DataType) -> Value:
@@ -118,7 +111,7 @@ def roi_pooling(op: Builder, x: Value, regions: Value, *, pooled_size: tuple[int
         """Rounds as MXNet's arithmetic in the map's dtype does, which decides where bins end."""
         return widened(op, op.cast(value, x.dtype))
 
-    low, high = halves(op, _round(op, boxes * np.float32(spatial_scale)))
+    low, high = halves(op, functions.round_half_away(op, boxes * np.float32(spatial_scale)))
     bin_sizes = as_stored(op.Max(high - low + 1, 1) / np.array(pooled_size[::-1]))
     bounds = []
     for axis, count in zip((2, 3), pooled_size, strict=True):
@@ -229,7 +222,9 @@ def rotated_roi_align(
 
 def _start_and_size(op: Builder, boxes: Value, spatial_scale: float, shift: float) -> tuple[Value, Value]:
     """For R-FCN's pooling, which rounds a region to pixels of the image and counts both ends."""
-    low, high = halves(op, (_round(op, boxes) + np.array([0, 0, 1, 1])) * np.float32(spatial_scale) - shift)
+    low, high = halves(
+        op, (functions.round_half_away(op, boxes) + np.array([0, 0, 1, 1])) * np.float32(spatial_scale) - shift
+    )
     return low, op.Max(high - low, 0.1)
 
 
