@@ -1,6 +1,16 @@
 """Mathematics that ONNX has no single operator for. Each function takes the builder first: `log1p(op, x)`."""
 
+from onnxport._translate.lowering.resize import cubic_weights
 from onnxport.functions._arithmetic import floor_divide, fmod, gcd, integer_power, lcm, remainder
+from onnxport.functions._bessel import airy_ai, bessel_i, bessel_j, bessel_k, bessel_y
+from onnxport.functions._distributions import (
+    erfc,
+    erfcx,
+    hurwitz_zeta,
+    incomplete_gamma,
+    log_normal_cdf,
+    normal_quantile,
+)
 from onnxport.functions._elementwise import (
     atan2,
     cbrt,
@@ -45,18 +55,27 @@ from onnxport.functions._reductions import (
     variance,
 )
 from onnxport.functions._special import digamma, erfinv, gamma, lgamma, polynomial
+from onnxport.functions._spectra import matrix_exp, pseudo_inverse, singular_values, symmetric_eigenvalues
 
 __all__ = [
+    "airy_ai",
     "argmax",
     "argmin",
     "at_least",
     "atan2",
+    "bessel_i",
+    "bessel_j",
+    "bessel_k",
+    "bessel_y",
     "cbrt",
     "cholesky",
     "copysign",
+    "cubic_weights",
     "cumprod",
     "determinant",
     "digamma",
+    "erfc",
+    "erfcx",
     "erfinv",
     "expm1",
     "floor_divide",
@@ -65,8 +84,10 @@ __all__ = [
     "gcd",
     "householder_apply",
     "householder_factor",
+    "hurwitz_zeta",
     "hypot",
     "identity_matrix",
+    "incomplete_gamma",
     "integer_power",
     "inverse",
     "is_finite",
@@ -74,11 +95,15 @@ __all__ = [
     "lgamma",
     "log1p",
     "log_base",
+    "log_normal_cdf",
     "logaddexp",
     "lu_factor",
     "lu_solve",
     "matrix_diagonal",
+    "matrix_exp",
+    "normal_quantile",
     "polynomial",
+    "pseudo_inverse",
     "qr",
     "reduce",
     "reduce_all",
@@ -90,9 +115,11 @@ __all__ = [
     "round_half_away",
     "sign_and_log_determinant",
     "signbit",
+    "singular_values",
     "solve",
     "solve_triangular",
     "sort",
+    "symmetric_eigenvalues",
     "trunc",
     "variance",
 ]

@@ -1,4 +1,4 @@
-"""Linear algebra on the last two axes, as loops over columns in float64. Batch axes broadcast, and sizes may be dynamic.
+"""Linear algebra on the last two axes, as loops over columns in float64. Batch axes broadcast.
 
 A graph cannot raise an error, so a singular or indefinite matrix gives infinities or NaN.
 """

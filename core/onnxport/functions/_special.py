@@ -27,7 +27,7 @@ _ERFINV_DOUBLE = (
 )
 # fmt: on
 # The Bernoulli numbers B2, B4, ..., for series that are accurate to 1e-13 from _SERIES_START on.
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730)
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730)
 _SERIES_START = 8
 
 
@@ -53,7 +53,7 @@ def _lgamma_of_positive(op: Builder, x: Value) -> Value:
     for step in range(1, _SERIES_START):
         rising = rising * (x + step)
     z = op.Where(small, x + _SERIES_START, x)
-    terms = [number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1)]
+    terms = [number / (2 * k * (2 * k - 1)) for k, number in enumerate(BERNOULLI, 1)]
     series = polynomial(op, op.Reciprocal(z * z), terms[::-1]) / z
     stirling = (z - 0.5) * (op.Log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
     exact_zero = op.Equal(x, 1) | op.Equal(x, 2)
@@ -91,7 +91,7 @@ def digamma(op: Builder, x: Value) -> Value:
     for step in range(1, _SERIES_START):
         recurrence = recurrence + op.Reciprocal(z + step)
     z = z + _SERIES_START
-    terms = [0, *(number / (2 * k) for k, number in enumerate(_BERNOULLI, 1))]
+    terms = [0, *(number / (2 * k) for k, number in enumerate(BERNOULLI, 1))]
     direct = op.Log(z) - 0.5 / z - polynomial(op, op.Reciprocal(z * z), terms[::-1]) - recurrence
     angle = _angle_from_integer(op, x)
     reflected = op.Where(op.Equal(angle, 0), math.nan, direct - op.Cos(angle) / op.Sin(angle) * math.pi)

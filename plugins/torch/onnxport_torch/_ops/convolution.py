@@ -25,24 +25,30 @@ def convolution(
     *_backend_flags: bool,
 ) -> Value:
     count, batched = weight.rank - 2, x.rank == weight.rank
-    kernel = [static(size, "the kernel") for size in weight.dims[2:]]
-    dilations = per_axis(dilation, count)
+    kernel, dilations, strides = weight.dims[2:], per_axis(dilation, count), per_axis(stride, count)
     if isinstance(padding, str):
-        totals = [(size - 1) * gap * (padding == "same") for size, gap in zip(kernel, dilations, strict=True)]
+        reach = ((size - 1) * gap * (padding == "same") for size, gap in zip(kernel, dilations, strict=True))
+        totals = [static(total, "the kernel") for total in reach]
         pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
     else:
         pads = per_axis(padding, count) * 2
+    x, extra = to_result(op, x if batched else op.Unsqueeze(x, [0])), per_axis(output_padding, count)
+    if transposed and any(amount >= step for amount, step in zip(extra, strides, strict=True)):
+        # torch allows that up to the dilation, and ONNX Runtime does not. A zero more in the input adds a stride.
+        zeros = [amount // step for amount, step in zip(extra, strides, strict=True)]
+        x = op.Pad(x, [*[0] * (count + 4), *zeros])
+        extra = [amount % step for amount, step in zip(extra, strides, strict=True)]
     (result,) = op.emit(
         "ConvTranspose" if transposed else "Conv",
-        to_result(op, x if batched else op.Unsqueeze(x, [0])),
+        x,
         to_result(op, weight),
         None if bias is None else to_result(op, bias),
-        kernel_shape=kernel,
-        strides=per_axis(stride, count),
+        kernel_shape=kernel if all(isinstance(size, int) for size in kernel) else None,
+        strides=strides,
         pads=pads,
         dilations=dilations,
         group=groups,
-        output_padding=per_axis(output_padding, count) if transposed else None,
+        output_padding=extra if transposed else None,
     )
     return result if batched else op.Squeeze(result, [0])
 
@@ -74,3 +80,9 @@ def conv_transpose(
     dilation: Sequence[int],
 ) -> Value:
     return convolution(op, x, weight, bias, stride, padding, dilation, True, output_padding, groups)
+
+
+@translates("aten::conv_tbc")
+def conv_time_batch_channel(op: Builder, x: Value, weight: Value, bias: Value, padding: int = 0) -> Value:
+    result = conv(op, op.transpose(x, [1, 2, 0]), op.transpose(weight, [2, 1, 0]), bias, [1], [padding], [1], 1)
+    return op.transpose(result, [2, 0, 1])
