@@ -32,8 +32,6 @@ ON_CPU = [
     Case("_contrib_allclose", [tensor((2, 3), "uint8")] * 2, {"atol": 8, "rtol": 0.5}, numpy=True),
     Case("_contrib_allclose", [SPECIAL, SPECIAL], numpy=True),
     Case("_contrib_allclose", [SPECIAL, SPECIAL], {"equal_nan": False}, version="2.0"),
-    Case("_contrib_dynamic_reshape", [(2, 3, 4), weight(np.array([-3, -2], "float32"))]),
-    Case("_contrib_dynamic_reshape", [(2, 3, 4), np.array([0, -1, 1], "int32")], dynamic=[(0, 1, 2)]),
     hawkes("float32"),
     hawkes("float64"),
     Case("_contrib_intgemm_maxabsolute", [(3, 5)]),

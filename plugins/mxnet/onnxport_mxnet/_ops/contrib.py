@@ -6,9 +6,8 @@ import numpy as np
 from onnx_ir import DataType
 
 from onnxport import Builder, Value, translates
-from onnxport.plugin import Step, product, refuses, static
+from onnxport.plugin import Step, product, refuses
 from onnxport_mxnet._ops._geometry import require_shape, widened
-from onnxport_mxnet._ops.reshape import reshape
 
 ON_SPARSE_STRUCTURE = refuses(
     "_contrib_dgl_adjacency",
@@ -31,15 +30,6 @@ def quadratic(op: Builder, x: Value, *, a: float = 0.0, b: float = 0.0, c: float
 @translates("_contrib_gradientmultiplier", ignores=["scalar", "is_int"])
 def gradient_multiplier(op: Builder, x: Value) -> Value:
     return x
-
-
-@translates("_contrib_dynamic_reshape")
-def dynamic_reshape(op: Builder, x: Value, shape: Value) -> Value:
-    require_shape(op, shape, "shape", [None])
-    if shape.array is not None:
-        return reshape(op, x, shape=tuple(shape.array.astype(np.int64).tolist()))
-    op.note("A shape that is computed at run time may use the codes 0 and -1; with -2, -3 or -4 the model fails.")
-    return op.declare(op.Reshape(x, op.cast(shape, DataType.INT64)), [None] * static(shape.dims[0], "the new rank"))
 
 
 @translates("_contrib_allclose")
