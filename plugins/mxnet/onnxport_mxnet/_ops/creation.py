@@ -60,12 +60,13 @@ def full(
     )
 
 
-@translates("zeros_like")
+# MXNet accepts a dtype here, as in GluonCV's CenterNet, and does not read it.
+@translates("zeros_like", ignores=["dtype"])
 def zeros_like(op: Builder, x: Value) -> Value:
     return op.full(x.dims, 0, x.dtype)
 
 
-@translates("ones_like")
+@translates("ones_like", ignores=["dtype"])
 def ones_like(op: Builder, x: Value) -> Value:
     return op.full(x.dims, 1, x.dtype)
 
@@ -85,7 +86,7 @@ def _steps(op: Builder, count: Dim, start: float, step: float, repeat: int, dtyp
     return values + op.tensor(start, dtype) if start else values
 
 
-@translates("_arange", "_npi_arange", ignores=["ctx", "infer_range"])
+@translates("_arange", "_npi_arange", ignores=["ctx"])
 def arange(
     op: Builder,
     *,
@@ -93,8 +94,11 @@ def arange(
     stop: float | None = None,
     step: float = 1.0,
     repeat: int = 1,
+    infer_range: bool = False,
     dtype: DataType | None = None,
 ) -> Value:
+    if stop is None and not infer_range:
+        start, stop = 0, start
     if stop is None:
         raise UnsupportedError("it has no `stop`, and leaves its length to the layers after it; use arange_like")
     if step == 0:
