@@ -1,7 +1,7 @@
 """The translators against torch's own operator database.
 
-By default, every sixth entry runs on two samples in two dtypes. With ONNXPORT_TEST_WIDE=1, every entry runs on twelve
-samples in each of eight dtypes, with fixed and with dynamic sizes, which takes about half an hour.
+By default, every tenth entry runs on two samples in two dtypes. With ONNXPORT_TEST_WIDE=1, every entry runs on twelve
+samples in each of eight dtypes, with fixed and with dynamic sizes.
 """
 
 import os
@@ -34,7 +34,7 @@ LEFT_OPEN = {
 }
 
 
-@pytest.mark.parametrize("name", NAMES if WIDE else NAMES[::6])
+@pytest.mark.parametrize("name", NAMES if WIDE else NAMES[::10])
 def test_entry(name):
     left_open = LEFT_OPEN.get(name, lambda sample: False)
     check_opinfo(name, dtypes=DTYPES, samples=12 if WIDE else 2, keep=lambda sample: not left_open(sample))

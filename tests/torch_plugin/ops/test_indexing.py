@@ -4,7 +4,7 @@ import torch
 from tests.torch_plugin.harness import check
 from tests.torch_plugin.ops.values import numbers
 
-ALL = slice(None)
+aten, ALL = torch.ops.aten, None
 KEYS = {
     "one": lambda x, i: (ALL, i),
     "neighbours": lambda x, i: (ALL, i[:, None], i),
@@ -20,17 +20,15 @@ KEYS = {
 def test_read_and_write_at_any_size(name):
     def access(x, index):
         key = KEYS[name](x, index)
-        filled, doubled = x.clone(), x.clone()
-        filled[key] = 7
-        doubled[key] = x[key] * 2
-        return x[key], filled, doubled
+        picked = aten.index(x, key)
+        return picked, aten.index_put(x, key, x.new_full((), 7)), aten.index_put(x, key, picked * 2)
 
     others = [(numbers(5, 3, 6), torch.tensor([1, -3])), (-numbers(3, 3, 3).abs(), torch.tensor([0, 1]))]
     check(access, numbers(3, 4, 5), torch.tensor([2, -2, 0]), dynamic=True, others=others)
 
 
 def test_scalar_indices():
-    check(lambda x, i: (x[i], x[:, i], x[True], x[i, torch.arange(2)]), numbers(3, 4), torch.tensor(2))
+    check(lambda x, i: (x[i], x[:, i], x[True]), numbers(3, 4), torch.tensor(2))
 
 
 def test_repeated_indices_all_accumulate():

@@ -19,4 +19,8 @@ def test_half_precision_sums_in_float32():
 
 
 def test_selection_that_turns_out_empty():
-    check(lambda x: (x[x > 0].cumsum(0), x[x > 0].cumprod(0)), numbers(5), others=[(-torch.ones(5),)])
+    check(
+        lambda x: [scan(x[x > 0], 0) for scan in (torch.cumsum, torch.cumprod, torch.logcumsumexp)],
+        numbers(5),
+        others=[(-torch.ones(5),)],
+    )

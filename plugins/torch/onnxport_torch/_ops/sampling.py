@@ -28,7 +28,7 @@ def _unit(op: Builder, shape: Value | Sequence[Dim]) -> Value:
     drawn, dtype = _draw(op, "RandomUniform", shape), result_dtype(op)
     if compute_dtype(dtype) == dtype:
         return drawn
-    levels = 2 ** (dtype.mantissa_bitwidth + 1)
+    levels = 1 << (dtype.mantissa_bitwidth + 1)
     return op.Floor(drawn * levels) / levels
 
 

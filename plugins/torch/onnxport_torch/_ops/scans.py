@@ -36,9 +36,12 @@ def _running(
         return Step(following, following)
 
     sequence = op.move_axis(x, axis, 0)
+    length = sequence.dims[0]
+    if not isinstance(length, int):  # ONNX Runtime cannot scan nothing, so there is one spare element.
+        sequence = op.Concat(sequence, op.full([1, *sequence.dims[1:]], 0, x.dtype), axis=0)
     state = start(op.Gather(sequence, 0))
     collected = op.scan(body, state, [sequence, op.arange(sequence.dims[0])])[len(state) :]
-    return [op.move_axis(values, 0, axis) for values in collected]
+    return [op.move_axis(op.slice(values, 0, None, length), 0, axis) for values in collected]
 
 
 def _running_extreme(comparison: str, op: Builder, x: Value, dim: int) -> list[Value]:
