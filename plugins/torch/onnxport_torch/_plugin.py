@@ -31,7 +31,7 @@ def _recognises(model: Any) -> bool:
     return any(base.__module__.partition(".")[0] == "torch" for base in type(model).__mro__)
 
 
-def _require_torch() -> None:
+def require_torch() -> None:
     if importlib.util.find_spec("torch") is None:
         raise InputError("PyTorch is not installed; get it with: pip install 'onnxport[torch]'")
 
@@ -45,8 +45,8 @@ def onnxport_frameworks() -> Iterable[Framework]:
 def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any) -> Capture | None:
     if framework != "torch":
         return None
-    _require_torch()
-    from onnxport_torch._capture import capture
+    require_torch()
+    from onnxport_torch._capture.model import capture
 
     return capture(model, inputs, options)
 
@@ -55,7 +55,7 @@ def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any) -> C
 def onnxport_translators(framework: str) -> Iterable[Translator]:
     if framework != "torch":
         return []
-    _require_torch()
+    require_torch()
     from onnxport_torch import _ops
 
     modules = pkgutil.walk_packages(_ops.__path__, f"{_ops.__name__}.")

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 import onnx_ir as ir
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
-from onnxport import UnsupportedError
+from onnxport import InputError, UnsupportedError
 from onnxport.plugin import Size, source_node
-from onnxport_torch._capture.locations import module_path, source_line
-from onnxport_torch._capture.mutation import functional_twin, is_op, writes
+from onnxport_torch._capture import recurrent
+from onnxport_torch._capture.locations import module_path, source_line, without_wrapper
+from onnxport_torch._capture.mutation import HARMLESS, functional_twin, is_op, writes
+from onnxport_torch._capture.programs import arguments_for
 from onnxport_torch._capture.sizes import Sizes
 from onnxport_torch._tensors import lazy_weight, onnx_dtype
 
-# Keys of `meta`: a source node's FX node and the op that it stands for, and whether a value is complex in torch.
-FX_NODE, TORCH_OP, COMPLEX = "torch.node", "torch.op", "complex"
-STAND_IN_NAMESPACE = "onnxport"
+# Keys of `meta`: a source node's FX node, its op and its `OpCall`, and whether a value is complex in torch.
+FX_NODE, TORCH_OP, CALL, COMPLEX = "torch.node", "torch.op", "torch.call", "complex"
 _PLACEMENT = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
 # Ops that only set a mode around a body, with the position of that body among their arguments.
 WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
@@ -29,6 +32,21 @@ _SCALAR_DTYPES: dict[Any, ir.DataType] = {
     int | torch.SymInt: ir.DataType.INT64,
     float | torch.SymFloat: ir.DataType.DOUBLE,
 }
+
+
+@dataclass(frozen=True)
+class OpCall:
+    """A source node as torch would call it."""
+
+    op: Any
+    arguments: tuple[Sequence[Any], dict[str, Any]]
+    """The `args` and `kwargs`, with values and sizes in them."""
+    node: fx.Node
+
+    @property
+    def examples(self) -> Any:
+        """Like `arguments`, with torch's stand-ins for tensors and sizes."""
+        return fx.node.map_arg((self.node.args, self.node.kwargs), lambda argument: argument.meta.get("val"))
 
 
 class Names:
@@ -71,6 +89,8 @@ class Converter:
 
     def weight(self, name: str, tensor: torch.Tensor) -> ir.Value:
         """An initializer, which tied weights share."""
+        if tensor.is_meta:
+            raise InputError(f"the weight '{name}' is on the meta device and has no data; load the weights first")
         value = self.value(name, tensor)
         key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg())
         if key not in self.weights:
@@ -79,17 +99,17 @@ class Converter:
             self.weights[key] = value
         return self.weights[key]
 
-    def add(self, domain: str, op: str, args: Sequence[Any], example: Any, name: str, **kwargs: Any) -> ir.Value:
-        """A node with one result."""
+    def add(self, op: str, args: Sequence[Any], example: Any, name: str) -> ir.Value:
+        """A node of Python's own, with one result."""
         value = self.value(self.names.new(name), example)
-        self.nodes.append(source_node(domain, op, args, kwargs, name=str(value.name), outputs=[value]))
+        self.nodes.append(source_node("python", op, args, {}, name=str(value.name), outputs=[value]))
         return value
 
     def as_value(self, result: Any, name: str) -> ir.Value:
         """`result` as a tensor, if it is a number or a size."""
         if isinstance(result, ir.Value):
             return result
-        return self.add("python", "tensor", [result], 0 if isinstance(result, Size) else result, name)
+        return self.add("tensor", [result], 0 if isinstance(result, Size) else result, name)
 
     def finish(self, inputs: Sequence[ir.Value], results: Sequence[Any], name: str) -> ir.Graph:
         outputs = [self.as_value(result, "number") for result in results]
@@ -110,6 +130,13 @@ class Converter:
                 env[node] = self._call(node, args, kwargs)
         return [env[leaf] if isinstance(leaf, fx.Node) else leaf for leaf in wanted]
 
+    def run_program(self, program: ExportedProgram, inputs: Sequence[Any]) -> list[Any]:
+        """Like `run`, given only the user's inputs, and for only the user's outputs."""
+        arguments = arguments_for(program, inputs, lambda name, tensor: self.weight(without_wrapper(name), tensor))
+        outputs = zip(program.graph_signature.output_specs, tree_leaves(program.graph.output_node().args), strict=True)
+        wanted = [leaf for spec, leaf in outputs if spec.kind.name == "USER_OUTPUT" and leaf is not None]
+        return self.run(program.graph_module, arguments, wanted)
+
     def _call(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         target: Any = node.target
         example = node.meta.get("val")
@@ -124,45 +151,33 @@ class Converter:
                 body, *operands = args[WRAPPERS[target.name()] :]
                 return self.run(body, operands)
             args = [self._body(arg) if isinstance(arg, fx.GraphModule) else _plain(arg) for arg in args]
-            return self._node(node, "higher_order", target.name(), "", args, kwargs)
+            return self._node(node, "higher_order", target.name(), args, kwargs, example)
         if not is_op(target):
-            return self._node(node, "python", target.__name__, "", _plain(list(args)), kwargs)
+            return self._node(node, "python", target.__name__, _plain(list(args)), kwargs, example)
         return self._op(node, args, kwargs)
 
     def _op(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         op: Any = node.target
+        if op in HARMLESS:
+            return args[0]
         positional, keywords = _by_schema(op._schema, args, kwargs)
-        if writes(node):
-            op = functional_twin(op)
-            node = self._before_the_cast(node, op)
-        elif op.namespace == STAND_IN_NAMESPACE:
+        if op.namespace == recurrent.NAMESPACE:
             op = getattr(torch.ops.aten, op.overloadpacket.__name__).input
+        call = OpCall(functional_twin(op) if writes(node) else op, (args, kwargs), node)
+        declared = node.meta.get("val")
+        computed = _before_the_cast(call) if writes(node) else declared
         kept = {name: value for name, value in keywords.items() if name not in _PLACEMENT or op.namespace != "aten"}
-        result = self._node(node, op.namespace, op.overloadpacket.__name__, op._overloadname, positional, kept, op)
-        if (written := node.meta.get("written")) is not None:
-            domain = "aten_complex" if written.is_complex() else "aten"
-            result = self.add(domain, "_to_copy", [result], written, result.name, dtype=onnx_dtype(written.dtype))
-            self.nodes[-1].overload = "default"
+        name = call.op.overloadpacket.__name__
+        result = self._node(node, op.namespace, name, positional, kept, computed, call)
+        if computed is not declared:
+            dtype = node.meta["val"].dtype
+            conversion = OpCall(torch.ops.aten._to_copy.default, ([result], {"dtype": dtype}), node)
+            result = self._node(node, "aten", "_to_copy", [result], {"dtype": onnx_dtype(dtype)}, declared, conversion)
         return result
 
-    def _before_the_cast(self, node: fx.Node, twin: Any) -> fx.Node:
-        """`node`, or a stand-in with the twin's own dtype where an in-place op computes in a wider one than it writes."""
-        written = node.meta["val"]
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda arg: arg.meta["val"])
-        if all(leaf.dtype == written.dtype for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)):
-            return node
-        with written.fake_mode:
-            computed = twin(*args, **kwargs)
-        if computed.dtype == written.dtype:
-            return node
-        stand_in = fx.Graph().call_function(twin)
-        stand_in.meta = node.meta | {"val": computed, "written": written}
-        return stand_in
-
     def _node(
-        self, node: fx.Node, domain: str, op: str, overload: str, args: Any, kwargs: Any, torch_op: Any = None
+        self, node: fx.Node, domain: str, op: str, args: Any, kwargs: Any, example: Any, call: OpCall | None = None
     ) -> Any:
-        example = node.meta.get("val")
         path = module_path(node)
         name = self.names.new(f"{path}/{op}" if path else op)
         several = isinstance(example, list | tuple)
@@ -174,11 +189,13 @@ class Converter:
         values = [leaf for leaf in tree_leaves((args, kwargs, outputs)) if isinstance(leaf, ir.Value | complex)]
         if domain == "aten" and any(isinstance(value, complex) or value.meta.get(COMPLEX) for value in values):
             domain = "aten_complex"
+        overload = call.op._overloadname if call else ""
         source = source_node(domain, op, args, kwargs, name=name, outputs=outputs, overload=overload)
         source.doc_string = source_line(node)
-        source.meta[FX_NODE], source.meta[TORCH_OP] = node, torch_op
+        source.meta.update({FX_NODE: node, TORCH_OP: call and call.op, CALL: call})
         self.nodes.append(source)
-        self.origins.update((value, (node, index)) for index, value in enumerate(outputs))
+        if example is node.meta.get("val"):
+            self.origins.update((value, (node, index)) for index, value in enumerate(outputs))
         results = iter([self._as_size(value, leaf) for value, leaf in zip(outputs, examples, strict=True)])
         return fx.node.map_aggregate(example, lambda _: next(results))
 
@@ -188,7 +205,7 @@ class Converter:
             return None if example is None else value
         if (dim := self.sizes.find(example)) is None:
             dim = self.sizes.known[example.node.expr] = Size.unknown(signed=True)
-            self.add("python", "name_size", [value, dim], None, f"{value.name}/size")
+            self.add("name_size", [value, dim], None, f"{value.name}/size")
         return dim
 
     def _body(self, module: fx.GraphModule) -> ir.Graph:
@@ -199,6 +216,19 @@ class Converter:
             inputs.append(inner.value(self.names.new(placeholder.name), example))
             arguments.append(inner._as_size(inputs[-1], example))
         return inner.finish(inputs, inner.run(module, arguments), self.names.new("body"))
+
+
+def _before_the_cast(call: OpCall) -> torch.Tensor:
+    """What the twin of an in-place op gives, which may have a wider dtype than the tensor that is written to."""
+    written: Any = call.node.meta["val"]
+    args, kwargs = examples = call.examples
+    dtypes = {leaf.dtype for leaf in tree_leaves(examples) if isinstance(leaf, torch.Tensor)}
+    if dtypes != {written.dtype}:
+        with written.fake_mode:
+            computed: torch.Tensor = call.op(*args, **kwargs)
+        if computed.dtype != written.dtype:
+            return computed
+    return cast(torch.Tensor, written)
 
 
 def _live(graph: fx.Graph, wanted: Sequence[Any]) -> list[fx.Node]:

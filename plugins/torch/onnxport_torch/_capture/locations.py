@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 from pathlib import Path
 
+import sympy
 import torch
 from torch import fx
 
+from onnxport_torch._call import WRAPPED
+
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+), in \S+\n(?: {4}(?P<code>.*))?')
-_LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<")
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1], Path(sympy.__file__).parent)
+_NOT_USERS = (*(f"{folder}{os.sep}" for folder in _LIBRARIES), contextlib.__file__, "<")
 
 
 def is_users(file: str) -> bool:
-    return not file.startswith(_LIBRARIES)
+    return not file.startswith(_NOT_USERS)
 
 
 def without_wrapper(path: str) -> str:
     """A path from the user's model, given one from the module that the capture wraps around it."""
-    return path.removeprefix("_wrapped").removeprefix(".")
+    return path.removeprefix(WRAPPED).removeprefix(".")
 
 
 def module_path(node: fx.Node) -> str:

@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
-_RENAMED = {"detach_": "detach", "requires_grad_": "detach", "__iand__": "__and__", "__ior__": "__or__"}
-_RENAMED |= {"__ixor__": "__xor__", "__ilshift__": "__lshift__", "__irshift__": "__rshift__"}
+_RENAMED = {f"__i{name}__": f"__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
+# They change only what autograd knows.
+HARMLESS = (torch.ops.aten.detach_.default, torch.ops.aten.requires_grad_.default)
 
 
 def is_op(target: Any) -> bool:
@@ -20,7 +22,7 @@ def is_op(target: Any) -> bool:
 
 
 def writes(node: fx.Node) -> bool:
-    return is_op(node.target) and node.target._schema.is_mutable  # type: ignore[union-attr]
+    return is_op(node.target) and node.target._schema.is_mutable and node.target not in HARMLESS  # type: ignore[union-attr]
 
 
 @functools.cache
@@ -30,7 +32,7 @@ def functional_twin(op: Any) -> Any:
     written = [argument.name for argument in schema.arguments if argument.alias_info and argument.alias_info.is_write]
     if op.namespace != "aten" or written != [schema.arguments[0].name] or len(schema.returns) != 1:
         return None
-    if name in ("resize_", "resize_as_", "set_", "as_strided_"):
+    if torch.Tag.inplace_view in op.tags:
         return None
     packet = getattr(torch.ops.aten, _RENAMED.get(name, name.removesuffix("_")), None)
     wanted = _parameters(schema)
@@ -45,12 +47,18 @@ def _parameters(schema: Any) -> list[tuple[str, bool]]:
     return [(str(argument.type), argument.kwarg_only) for argument in schema.arguments]
 
 
-def storages(node: fx.Node) -> set[StorageWeakRef]:
+def _storages(node: fx.Node) -> set[StorageWeakRef]:
     tensors = [leaf for leaf in tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
     return {StorageWeakRef(tensor.untyped_storage()) for tensor in tensors if tensor.layout == torch.strided}
 
 
-def written_inputs(graph: fx.Graph) -> list[fx.Node] | None:
+def _idle_dropouts(graph: fx.Graph) -> list[fx.Node]:
+    """They return their very input, though torch traces them as copies."""
+    nodes = (node for node in graph.nodes if is_op(node.target) and node.target.__name__.endswith("dropout.default"))
+    return [node for node in nodes if "native" not in node.name and not all(node.args[1:3])]
+
+
+def _written_inputs(graph: fx.Graph) -> list[fx.Node] | None:
     """The placeholders that `graph` writes to, or None if twins would not do since a write shows through an alias."""
     if not any(map(writes, graph.nodes)):
         return []
@@ -58,6 +66,13 @@ def written_inputs(graph: fx.Graph) -> list[fx.Node] | None:
     last_read: dict[StorageWeakRef, int] = defaultdict(int)
     owners: dict[StorageWeakRef, fx.Node] = {}
     written: dict[fx.Node, None] = {}
+    same: dict[StorageWeakRef, StorageWeakRef] = {}
+
+    def storages(node: Any) -> set[StorageWeakRef]:
+        return {same.get(storage, storage) for storage in _storages(node)}
+
+    for node in _idle_dropouts(graph):
+        same.update(zip(_storages(node), storages(node.args[0]), strict=True))
     for node in graph.nodes:
         if writes(node):
             target = node.args[0] if node.args else None
@@ -73,3 +88,42 @@ def written_inputs(graph: fx.Graph) -> list[fx.Node] | None:
             if node.op == "placeholder":
                 owners[storage] = node
     return list(written)
+
+
+def graphs_in(module: fx.GraphModule) -> list[fx.Graph]:
+    """The module's graph, then those of all bodies within it."""
+    return [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
+
+
+def _casts_by_itself(node: fx.Node) -> bool:
+    return node.target is torch.ops.higher_order.wrap_with_autocast and bool(node.args[2])
+
+
+def _undeclared_views(nodes: list[fx.Node]) -> dict[Any, Any]:
+    """How to decompose the ops, such as `type_as`, that gave a view unknown to their schema and to functionalising."""
+    ops: set[Any] = {
+        node.target
+        for node in nodes
+        if is_op(node.target) and any(_storages(node) & _storages(each) for each in node.all_input_nodes)
+    }
+    return {op: op.decompose for op in ops if op._can_decompose() and not any(x.alias_info for x in op._schema.returns)}
+
+
+def without_hidden_writes(program: ExportedProgram, *, is_ours: bool = True) -> tuple[ExportedProgram, set[str]]:
+    """A program whose in-place ops can all become their twins, and the names of the placeholders that it writes to.
+
+    Functionalising costs as much as a second capture, so it is the last resort. It also spells out autocast's casts.
+    A program that we did not capture ourselves may have forgotten which tensors share memory.
+    """
+    main, *bodies = graphs = graphs_in(program.graph_module)
+    nodes = [node for graph in graphs for node in graph.nodes]
+    written = _written_inputs(main) if is_ours or not any(map(writes, nodes)) else None
+    if written is None or any(_written_inputs(body) != [] for body in bodies) or any(map(_casts_by_itself, nodes)):
+        for node in _idle_dropouts(main) if is_ours else ():
+            node.replace_all_uses_with(node.all_input_nodes[0])
+        program.graph_module.recompile()
+        program, written = program.run_decompositions(_undeclared_views(nodes)), []
+    signature = program.graph_signature
+    targets = {spec.target for spec in signature.output_specs if spec.kind.name.endswith("MUTATION")}
+    names = {spec.arg.name for spec in signature.input_specs if (spec.target or spec.arg.name) in targets}
+    return program, names | {node.name for node in written}

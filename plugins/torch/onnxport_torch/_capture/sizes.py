@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import sympy
 import torch
 
 from onnxport.plugin import Dim, Size, ceil_divide, maximum, minimum, product
@@ -23,10 +22,6 @@ _FUNCTIONS: dict[str, Any] = {
     "Min": lambda *dims: functools.reduce(minimum, dims),
     "Identity": lambda dim: dim,
 }
-
-
-def expression_of(size: int | torch.SymInt) -> Any:
-    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
 class Sizes:

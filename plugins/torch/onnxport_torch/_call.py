@@ -1,0 +1,152 @@
+"""A model and one call to it, as a function from a flat list of tensors to another."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from onnxport import InputError
+from onnxport.plugin import Array
+from onnxport_torch._tensors import to_array
+from onnxport_torch._trees import NUMBERS, Path, leaves, map_tree, name_of
+
+# The attribute of `FlatModel` that holds the user's modules, and so starts their paths.
+WRAPPED = "_wrapped"
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The arguments of a call. Its tensors are the graph's inputs, and all else is fixed."""
+
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    def tensors(self) -> list[torch.Tensor]:
+        return [tensor for _, tensor in leaves((self.args, self.kwargs))]
+
+    def holding(self, tensors: Sequence[torch.Tensor]) -> Arguments:
+        remaining = iter(tensors)
+        return Arguments(*map_tree(lambda _, __: next(remaining), (self.args, self.kwargs)))
+
+
+def signature_of(model: Any) -> inspect.Signature:
+    try:
+        return inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+    except ValueError:  # torch's built-in functions have none.
+        return inspect.signature(lambda *input, **kwargs: None)
+
+
+def by_parameter(model: Any, arguments: Arguments) -> dict[str, Any]:
+    """The arguments by the model's names for them, positional ones first."""
+    signature = signature_of(model)
+    try:
+        signature.bind(*arguments.args, **arguments.kwargs)
+    except TypeError as error:
+        parameters = ", ".join(signature.parameters)
+        raise InputError(f"the inputs do not fit the model, which takes ({parameters}): {error}") from None
+    return {**signature.bind_partial(*arguments.args).arguments, **arguments.kwargs}
+
+
+def _modules_of(function: Any) -> dict[str, nn.Module]:
+    """The modules that a function is seen to use."""
+    found: dict[str, Any] = {"self": getattr(function, "__self__", None)}
+    if isinstance(function, functools.partial):
+        found |= _modules_of(function.func) | function.keywords
+        found |= {f"argument{index}": item for index, item in enumerate(function.args)}
+    elif inspect.isfunction(function):
+        with contextlib.suppress(ValueError):  # A variable of the closure is not set yet.
+            variables = inspect.getclosurevars(function)
+            found |= {**variables.globals, **variables.nonlocals}
+    usable = {name: item for name, item in found.items() if isinstance(item, nn.Module)}
+    return {name + "_" * hasattr(nn.ModuleDict, name): item for name, item in usable.items()}
+
+
+@dataclass
+class Findings:
+    """What the last call showed."""
+
+    output_paths: Sequence[Path] = ()
+    assigned: Sequence[str] = ()
+    """The attributes that got a new tensor."""
+
+
+class FlatModel(nn.Module):
+    """Spares torch the containers that it cannot flatten, and gives a function's modules their names."""
+
+    def __init__(self, model: Callable[..., Any], arguments: Arguments) -> None:
+        super().__init__()
+        self.add_module(WRAPPED, model if isinstance(model, nn.Module) else nn.ModuleDict(_modules_of(model)))
+        self.training = False
+        findings = Findings()
+
+        # A closure, because torch.export inspects and restores the attributes of a module.
+        def call(tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
+            given = arguments.holding(tensors)
+            results = leaves(model(*given.args, **given.kwargs), (torch.Tensor, *NUMBERS))
+            findings.output_paths = [path for path, _ in results]
+            return tuple(result for _, result in results)
+
+        self.call, self.findings = call, lambda: findings
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
+        before, results = self._attributes(), self.call(tensors)
+        self.findings().assigned = [name for name, each in self._attributes().items() if each is not before.get(name)]
+        return results
+
+    def _attributes(self) -> dict[str, torch.Tensor]:
+        """The tensors in the modules' buffers and plain attributes, where a state such as (h, c) may be a tuple."""
+        return {
+            f"{path}.{name}": tensor
+            for path, module in self.named_modules()
+            for name, item in (*module._buffers.items(), *vars(module).items())
+            if isinstance(tensor := item[-1] if type(item) in (tuple, list) and item else item, torch.Tensor)
+            and name != "_flat_weights"
+        }
+
+    def is_training(self) -> bool:
+        return any(each.training for each in self.modules() if not isinstance(each, nn.ModuleDict))
+
+
+def flatten_inputs(model: Any, example: Arguments) -> Callable[..., list[Array]]:
+    """A function from a call like the model's, or from one array per input, to those arrays."""
+    paths = [path for path, _ in leaves(by_parameter(model, example))]
+    signature = signature_of(model)
+
+    def flatten(*args: Any, **kwargs: Any) -> list[Array]:
+        kinds = (torch.Tensor, type(to_array(torch.empty(0))))
+        found = leaves(args, kinds)
+        if kwargs:
+            with contextlib.suppress(TypeError):
+                by_path = dict(leaves({**signature.bind_partial(*args).arguments, **kwargs}, kinds))
+                found = [(path, by_path[path]) for path in paths if path in by_path]
+        if len(found) != len(paths):
+            raise InputError(f"the model takes {len(paths)} tensors: {', '.join(map(name_of, paths))}")
+        return [to_array(leaf) if torch.is_tensor(leaf) else leaf for _, leaf in found]
+
+    return flatten
+
+
+@contextlib.contextmanager
+def left_as_it_was(model: nn.Module) -> Iterator[None]:
+    """Runs a model for inference, and then restores its attributes and the random generator."""
+    namespaces = [vars(module) for module in model.modules()]
+    containers = [item for each in namespaces for item in (each, *each.values()) if type(item) in (dict, list, set)]
+    saved = [container.copy() for container in containers]
+    # The fused path of nn.Transformer zeroes padded positions, but only under no_grad.
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
+        for container, contents in zip(containers, saved, strict=True):
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(contents)

@@ -1,0 +1,84 @@
+"""What a capture took for granted about dynamic sizes, such as the side of an `if` that the example fell on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from onnxport_torch._capture.axes import Input
+
+_LARGEST_SIZE, _GROWTH, _MOST_ELEMENTS, _MOST_PROBES = 1100, 4, 2**22, 8
+
+
+class Assumptions:
+    def __init__(self, program: ExportedProgram, examples: Sequence[torch.Tensor], inputs: Sequence[Input]) -> None:
+        """`examples` are the program's own stand-ins for `inputs`."""
+        self._inputs, self._ranges = inputs, program.range_constraints
+        symbolic = [
+            (size.node, axis)
+            for example, each in zip(examples, inputs, strict=True)
+            for index, axis in each.axes.items()
+            if isinstance(size := example.shape[index], torch.SymInt)
+        ]
+        # Conditions speak of each axis by the symbol that it had before torch found it equal to another.
+        self._axes = {symbol: axis for node, axis in symbolic for symbol in (node._expr, node.expr) if symbol.is_Symbol}
+        guards = symbolic[0][0].shape_env.guards if symbolic else ()
+        self._conditions = [each for each in dict.fromkeys(guard.expr for guard in guards) if self._is_ours(each)]
+
+    def _is_ours(self, condition: Any) -> bool:
+        return bool(condition.free_symbols) and condition.free_symbols <= self._axes.keys()
+
+    def notes(self) -> Iterator[str]:
+        for symbol, axis in self._axes.items():
+            if (dimension := axis.plain) is None or (found := self._ranges.get(symbol)) is None:
+                continue
+            limits = [f"at least {found.lower}"] * bool(found.lower > max(dimension.minimum, 2))
+            limits += [f"at most {found.upper}"] * bool(found.upper < (dimension.maximum or 2**31 - 1))
+            if limits:
+                yield f"the model was captured on the path that it takes if '{dimension.name}' is {' and '.join(limits)}"
+
+    def counterexamples(self, start: Mapping[str, int]) -> list[dict[str, int]]:
+        """Sizes that break an assumption: there the model may take another path than the file."""
+        found: list[dict[str, int]] = []
+        for condition in self._conditions:
+            if len(found) < _MOST_PROBES and all(self._holds(condition, sizes) for sizes in found):
+                tries = (sizes for sizes in self._candidates(condition, start) if self._is_fair(sizes, start))
+                found += next(([sizes] for sizes in tries if not self._holds(condition, sizes)), [])
+        return found
+
+    def _holds(self, condition: Any, sizes: Mapping[str, int]) -> bool:
+        values = {symbol: sympy.Integer(self._axes[symbol].at(sizes)) for symbol in condition.free_symbols}
+        try:
+            return bool(condition.xreplace(values))
+        except (ArithmeticError, AssertionError, TypeError):  # The sizes are too small for some layer.
+            return True
+
+    def _candidates(self, condition: Any, start: Mapping[str, int]) -> Iterator[dict[str, int]]:
+        names = sorted({each.name for symbol in condition.free_symbols for each, _ in self._axes[symbol].terms})
+        numbers = sorted(abs(int(number)) + step for number in condition.atoms(sympy.Integer) for step in (0, 1))
+        for name in names:
+            size = start[name]
+            growing = [size * 2**power for power in range(1, 10)]
+            others = [start[other] + step for other in names for step in (0, 1, -1)]
+            for candidate in dict.fromkeys([*others, *numbers, size // 2, 2, *growing]):
+                yield {**start, name: candidate}
+
+    def _is_fair(self, sizes: Mapping[str, int], start: Mapping[str, int]) -> bool:
+        """Whether `sizes` are in the user's ranges, and small enough to run."""
+        for dimension in (term for each in self._inputs for axis in each.axes.values() for term, _ in axis.terms):
+            largest = min(dimension.maximum or math.inf, max(_LARGEST_SIZE, _GROWTH * start[dimension.name]))
+            if not dimension.minimum <= sizes[dimension.name] <= largest:
+                return False
+        return self._elements(sizes) <= max(_MOST_ELEMENTS, _GROWTH * self._elements(start))
+
+    def _elements(self, sizes: Mapping[str, int]) -> int:
+        return sum(math.prod(shape_at(each, sizes)) for each in self._inputs)
+
+
+def shape_at(given: Input, sizes: Mapping[str, int]) -> list[int]:
+    return [given.axes[index].at(sizes) if index in given.axes else n for index, n in enumerate(given.example.shape)]

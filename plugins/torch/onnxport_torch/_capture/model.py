@@ -1,0 +1,155 @@
+"""Captures a module, a function or an `ExportedProgram`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from onnxport import InputError, OnnxportError
+from onnxport.plugin import Capture
+from onnxport_torch._call import FlatModel, by_parameter, flatten_inputs
+from onnxport_torch._capture.assumptions import Assumptions, shape_at
+from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes
+from onnxport_torch._capture.dimensions import adopt_program_axes, declare_inputs, dimensions_of, refuse_fixed_axes
+from onnxport_torch._capture.graph import Converter, Names
+from onnxport_torch._capture.mutation import without_hidden_writes
+from onnxport_torch._capture.programs import tensor_inputs, weights_of
+from onnxport_torch._capture.sizes import Sizes
+from onnxport_torch._capture.state import notes_on_assignments, notes_on_writes
+from onnxport_torch._capture.tracing import not_captured, quiet, rejected, trace
+from onnxport_torch._capture.training import refuse_training
+from onnxport_torch._fallback import Fallback
+from onnxport_torch._options import TorchOptions
+from onnxport_torch._reference import Original, run_eagerly
+from onnxport_torch._sources import Source, load
+from onnxport_torch._tensors import to_array
+from onnxport_torch._trees import Path, leaves, name_of
+
+
+def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
+    source = load(model, given, options)
+    flat, inputs = FlatModel(source.model, source.arguments), _inputs(source, options)
+    if source.program is not None:
+        adopt_program_axes(source.program, _examples(source.program), inputs)
+    sizes = example_sizes(inputs)
+    with quiet():
+        program = source.program or _trace(flat, inputs, sizes)
+        refuse_fixed_axes(_examples(program), inputs)
+        if flat.is_training() and source.program is None:
+            refuse_training(program)
+        try:
+            program, written = without_hidden_writes(program, is_ours=source.program is None)
+        except Exception as error:
+            raise not_captured(error) from error
+
+    paths = flat.findings().output_paths if source.program is None else _output_paths(source.program)
+    output_names = _output_names(paths, options.output_names or (), inputs)
+    converter = Converter(Sizes(), Names([*(each.name for each in inputs), *output_names]))
+    values = declare_inputs(converter, _examples(program), inputs)
+    graph = converter.finish(values, converter.run_program(program, values), "main")
+    for name, value in zip(output_names, graph.outputs, strict=True):
+        if value.producer() is not None and value.name not in output_names:
+            value.name = name
+
+    assumptions = Assumptions(program, _examples(program), inputs)
+    notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_assignments(flat, inputs)]
+    notes += assumptions.notes() if source.program is None else ()
+    dynamic = dimensions_of(inputs, sizes)
+    sizes = {name: sizes[name] for name in dynamic}
+    changed = [data for name, (_, data) in weights_of(program).items() if name in written]
+    origins = {str(value.name): origin for value, origin in converter.origins.items()}
+    return Capture(
+        "torch",
+        graph,
+        Original(flat, inputs, program, origins, changed),
+        output_names,
+        dynamic=dynamic,
+        example={each.name: to_array(each.example).copy() for each in inputs if each.name not in source.made_up},
+        files=source.files,
+        fallback=Fallback(),
+        flatten_inputs=flatten_inputs(source.model, source.arguments),
+        notes=list(dict.fromkeys(notes)),
+        doubtful_sizes=lambda: [*(sizes | each for each in source.probes), *assumptions.counterexamples(sizes)],
+    )
+
+
+def _examples(program: ExportedProgram) -> list[torch.Tensor]:
+    return [node.meta["val"] for node in tensor_inputs(program)]
+
+
+def _inputs(source: Source, options: TorchOptions) -> list[Input]:
+    found = leaves(by_parameter(source.model, source.arguments))
+    names = _renamed([name_of(path) for path, _ in found], options.input_names or source.input_names, "input")
+    inputs = [Input(name, tensor) for name, (_, tensor) in zip(names, found, strict=True)]
+    for each in inputs:
+        if each.example.layout != torch.strided or each.example.is_nested or each.example.is_meta:
+            raise InputError(f"the input '{each.name}' is a sparse, nested or meta tensor; give a dense one with data")
+    if options.dynamic_shapes is not None:
+        read_dynamic_shapes(inputs, options.dynamic_shapes, source.model, source.arguments)
+    elif options.dynamic_axes is not None:
+        read_dynamic_axes(inputs, options.dynamic_axes, options.output_names or ())
+    else:
+        for each, shape in zip(inputs, source.shapes, strict=False):
+            each.free(shape)
+    return inputs
+
+
+def _renamed(own: Sequence[str], given: Sequence[str], kind: str, taken: Sequence[str] = ()) -> list[str]:
+    """The user's names, then the model's own for the rest."""
+    if isinstance(given, str) or not all(isinstance(name, str) and name for name in given):
+        raise InputError(f"{kind}_names is {given!r}; give a list of names")
+    if len(given) > len(own):
+        raise InputError(f"{kind}_names has {len(given)} names, but the model's {kind}s are: {', '.join(own)}")
+    if repeated := [name for name in given if [*given, *taken].count(name) > 1]:
+        raise InputError(f"the name '{repeated[0]}' is used twice; give each input and output its own")
+    names = Names([*given, *taken])
+    return [*given, *map(names.new, own[len(given) :])]
+
+
+def _output_paths(program: ExportedProgram) -> list[Path]:
+    specs = [spec for spec in program.graph_signature.output_specs if spec.kind.name == "USER_OUTPUT"]
+    marks = [None if getattr(spec.arg, "value", 0) is None else 0 for spec in specs]
+    return [path for path, _ in leaves(program.call_spec.out_spec.unflatten(marks), (int,))]
+
+
+def _output_names(paths: Sequence[Path], given: Sequence[str], inputs: Sequence[Input]) -> list[str]:
+    if not paths:
+        raise InputError("the model returns no tensor, so there is nothing to export")
+    named = (name_of(path if path and isinstance(path[0], str) else ("output", *path)) for path in paths)
+    own = [re.sub(r"^past_key_values\b", "present", name) for name in named]
+    return _renamed(own, given, "output", [each.name for each in inputs])
+
+
+def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> ExportedProgram:
+    examples, free = [each.example for each in inputs], [each.axes for each in inputs]
+    # torch takes a size of 1 for a broadcast, so a larger example leaves more free. Only its shape matters.
+    small = {
+        term.name for each in inputs for axis in each.axes.values() if axis.at(sizes) < 2 for term, _ in axis.terms
+    }
+    if small:
+        larger = sizes | {name: max(sizes[name] + 1, 2) for name in small}
+        try:
+            program = trace(flat, [each.example.new_zeros(shape_at(each, larger)) for each in inputs], free)
+            refuse_fixed_axes(_examples(program), inputs)
+        except Exception:  # Sizes may be tied in ways that the user did not state.
+            pass
+        else:
+            return program
+    try:
+        return trace(flat, examples, free)
+    except (OnnxportError, MemoryError):
+        raise
+    except Exception as error:
+        raise _explained(error, lambda: run_eagerly(flat, examples)) from error
+
+
+def _explained(error: Exception, run: Callable[[], object]) -> OnnxportError:
+    try:
+        run()
+    except Exception as own_error:
+        return rejected(own_error)
+    return not_captured(error)

@@ -1,0 +1,98 @@
+"""Runs torch.export, and explains its failures."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import linecache
+import logging
+import re
+import traceback
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+
+import torch
+import torch.fx.experimental._config as shape_config
+from torch.export import ExportedProgram
+
+from onnxport import InputError, OnnxportError, UnsupportedError
+from onnxport_torch._call import left_as_it_was
+from onnxport_torch._capture.locations import is_users
+from onnxport_torch._capture.recurrent import free_sequence_lengths
+
+_LONGEST_REASON = 300
+# By a pattern in torch's error: what happened, if torch's own words would not help, and what to try.
+_ADVICE = {
+    r"DataDependent|data-dependent": (
+        "Python needs a value here that depends on a tensor's data",
+        "for a branch use torch.where or torch.cond, for a loop torch.while_loop; state facts with torch._check",
+    ),
+    r"\.numpy\(\)|data pointer|data_ptr": (
+        "the code reads a tensor's data outside torch",
+        "write this step with torch's ops, or as a torch.library custom op with a translator",
+    ),
+    r"fake impl|no fake|meta kernel|Meta kernel": (None, "give the op its shapes with torch.library.register_fake"),
+    r"": (None, "rewrite this step so that torch.export.export accepts it"),
+}
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Holds back what torch logs and prints, which for one failure can be the whole graph."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:
+    """Captures `module(*tensors)` with these axes of each tensor free, as far as the module lets them be."""
+    shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free)
+    # torch fixes an axis of size 0 or 1 unless it is told to be oblivious.
+    small = any(tensor.shape[axis] < 2 for tensor, axes in zip(tensors, free, strict=True) for axis in axes)
+    # Copies, or torch would take a tensor that is passed twice for one input, and keep to the example's strides.
+    copies = tuple(tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors)
+    with left_as_it_was(module), free_sequence_lengths(), shape_config.patch(backed_size_oblivious=small):  # type: ignore[attr-defined]
+        return torch.export.export(module, copies, dynamic_shapes=(shapes,) if any(shapes) else None, strict=False)
+
+
+def first_line(error: BaseException) -> str:
+    line = next(iter(str(error).strip().splitlines()), "")
+    return f"{type(error).__name__}: {line[:_LONGEST_REASON]}"
+
+
+def _at(frame: traceback.FrameSummary) -> str:
+    return f"\n  at {frame.filename}:{frame.lineno}: {linecache.getline(frame.filename, frame.lineno or 0).strip()}"
+
+
+def users_line(error: BaseException) -> str:
+    frames = [*traceback.extract_tb(error.__traceback__), *(getattr(error, "real_stack", None) or ())]
+    frame = next((frame for frame in reversed(frames) if is_users(frame.filename)), None)
+    return _at(frame) if frame else ""
+
+
+def rejected(error: Exception) -> InputError:
+    return InputError(f"the model fails on the example inputs: {first_line(error)}{users_line(error)}")
+
+
+def not_captured(error: Exception) -> OnnxportError:
+    text = f"{type(error).__name__} {error}"
+    reason, remedy = next(advice for pattern, advice in _ADVICE.items() if re.search(pattern, text))
+    return UnsupportedError(
+        f"torch.export cannot capture the model: {reason or first_line(error)}{users_line(error)}\n  try: {remedy}"
+    )
+
+
+def users_line_of(size: int | torch.SymInt) -> str:
+    """Where the model fixed a size that was meant to be dynamic, if torch knows."""
+    if isinstance(size, int):
+        return ""
+    place = size.node.shape_env.replacements_slocs.get(size.node._expr)
+    frame = getattr(place, "framework_loc", None)
+    if isinstance(frame, traceback.FrameSummary) and is_users(frame.filename):
+        return _at(frame)
+    return ""

@@ -1,0 +1,36 @@
+"""Finds layers that act differently because the model is in training mode."""
+
+from __future__ import annotations
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from onnxport import InputError
+from onnxport_torch._capture.locations import module_path
+from onnxport_torch._capture.mutation import graphs_in, is_op
+
+
+def _trains(node: fx.Node) -> bool:
+    if not is_op(node.target):
+        return False
+    op: torch._ops.OpOverload = node.target  # type: ignore[assignment]
+    given = dict(zip((each.name for each in op._schema.arguments), node.args, strict=False)) | dict(node.kwargs)
+    if "running_mean" in given:
+        return given["running_mean"] is not None and bool(given.get("training") or given.get("use_input_stats"))
+    if "train" in given:
+        return bool(given["train"] and given.get("p", given.get("dropout", True)))
+    if "attention" in op.name() or "rrelu" in op.name():
+        return bool(given.get("dropout_p") or given.get("training"))
+    return torch.Tag.nondeterministic_seeded in op.tags
+
+
+def refuse_training(program: ExportedProgram) -> None:
+    nodes = [node for graph in graphs_in(program.graph_module) for node in graph.nodes if _trains(node)]
+    if nodes:
+        layer = module_path(nodes[0]) or nodes[0].name
+        more = f" and {len(nodes) - 1} more" * (len(nodes) > 1)
+        raise InputError(
+            f"the model is in training mode, where '{layer}'{more} would draw random numbers or update statistics; "
+            "call model.eval() first"
+        )

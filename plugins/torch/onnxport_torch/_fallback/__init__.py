@@ -1,0 +1,90 @@
+"""Ways to export an op that has no translator: decompose it alone, or else borrow the translation of torch's exporter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import onnx_ir as ir
+from torch.utils._pytree import tree_leaves
+
+from onnxport import Builder, UnsupportedError, Value
+from onnxport.plugin import Translator
+from onnxport_torch._capture.graph import CALL
+from onnxport_torch._capture.tracing import first_line, quiet
+from onnxport_torch._fallback.borrowing import borrow
+from onnxport_torch._fallback.decomposing import decompose, decomposition_of
+from onnxport_torch._fallback.single_op import SingleOp
+
+Result = TypeVar("Result")
+_ADVICE = "no translator; you can supply one with --plugin"
+
+
+class Fallback:
+    """`Capture.fallback`. Nodes with the same op, shapes and constants share the work."""
+
+    def __init__(self) -> None:
+        self._results: dict[object, Any] = {}
+        self._decomposing: list[object] = []
+
+    def __call__(self, node: ir.Node, opset: int) -> Iterator[Translator]:
+        call = node.meta.get(CALL)
+        if call is None:
+            return
+        # Some of torch's decompositions lead back to the op that they start from.
+        if call.op not in self._decomposing and decomposition_of(call.op) is not None:
+            yield Translator((), self._decomposed, route="decomposed")
+        if call.op.namespace in ("aten", "prims", "torchvision", "quantized_decomposed"):
+            yield Translator((), self._borrowed, route="torch exporter")
+
+    def _once(self, key: object, make: Callable[[], Result], failure: str) -> Result:
+        if key not in self._results:
+            try:
+                with quiet():
+                    self._results[key] = make()
+            except MemoryError:
+                raise
+            except Exception as error:
+                reason = f": {error}" if isinstance(error, UnsupportedError) else ""
+                self._results[key] = UnsupportedError(f"{_ADVICE} ({failure}{reason})")
+                self._results[key].add_note(first_line(error))
+        if isinstance(self._results[key], UnsupportedError):
+            raise self._results[key]
+        result: Result = self._results[key]
+        return result
+
+    def _decomposed(self, op: Builder, /, *args: Any, **kwargs: Any) -> list[Any]:
+        node, single = op.source, SingleOp(op.source)
+        graph = self._once(("decomposed", single.key), lambda: decompose(single), "decomposing it failed")
+        self._decomposing.append(single.op)
+        try:
+            results = op.inline(graph, _translated(node, single, args, kwargs))
+        except UnsupportedError as refusal:
+            raise UnsupportedError(f"{_ADVICE} ({str(refusal).partition(_ADVICE)[0]}no translator)") from None
+        finally:
+            self._decomposing.pop()
+        return _for_outputs(node, results)
+
+    def _borrowed(self, op: Builder, /, *args: Any, **kwargs: Any) -> list[Any]:
+        node, single = op.source, SingleOp(op.source)
+        key = ("borrowed", op.opset, single.key)
+        graph, checked = self._once(key, lambda: borrow(single, op.opset), "torch's exporter fails on it too")
+        if not checked:
+            op.note(f"{single.op} was translated by torch's exporter, and could not be checked by itself")
+        inputs = _translated(node, single, args, kwargs)
+        inputs += [op.full([size, 0], 0.0, ir.DataType.FLOAT) for size in single.sizes]
+        return _for_outputs(node, op.embed(graph, inputs))
+
+
+def _translated(node: ir.Node, single: SingleOp, args: Any, kwargs: Any) -> list[Value]:
+    given = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, ir.Value)]
+    by_source: dict[ir.Value | None, Any] = dict(zip(node.inputs, given, strict=True))
+    return [by_source[value] for value in single.tensors]
+
+
+def _for_outputs(node: ir.Node, results: list[Any]) -> list[Any]:
+    """`results`, with a gap for each output that torch leaves undefined."""
+    if len(results) != sum(output.type is not None for output in node.outputs):
+        raise UnsupportedError(_ADVICE)
+    remaining = iter(results)
+    return [None if output.type is None else next(remaining) for output in node.outputs]

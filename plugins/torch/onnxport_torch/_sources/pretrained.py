@@ -1,0 +1,128 @@
+"""Models of the transformers library, with their inputs worked out from their configuration."""
+
+from __future__ import annotations
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from onnxport import InputError
+from onnxport.plugin import Dynamic
+from onnxport_torch._call import Arguments, left_as_it_was, signature_of
+from onnxport_torch._capture.axes import Axis
+from onnxport_torch._capture.tracing import first_line, quiet
+from onnxport_torch._options import TorchOptions
+from onnxport_torch._sources.source import Source
+from onnxport_torch._trees import leaves
+
+_BATCH, _LENGTH, _PAST, _SAMPLES, _SIDE = 2, 9, 5, 16_000, 224
+# An example with its dynamic axes.
+Example = tuple[Any, dict[int, Any]]
+
+
+def load_pretrained(name: str, options: TorchOptions) -> Source:
+    if importlib.util.find_spec("transformers") is None:
+        raise InputError(
+            f"'{name}' is no file; to export a transformers model, first: pip install 'onnxport[transformers]'"
+        )
+    if Path(name).is_dir() and not Path(name, "config.json").is_file():
+        raise InputError(f"the folder '{name}' has no config.json; give one that save_pretrained wrote")
+    model, missing = _load(name, options.model_class)
+    if missing:
+        shown = ", ".join(missing[:3]) + ", ..." * (len(missing) > 3)
+        missing = [f"'{name}' has no weights for {shown}, so {type(model).__name__} has random ones there"]
+    parameters = signature_of(model).parameters
+    examples = _examples(model)
+    if options.cache:
+        examples = _with_cache(model, examples)
+    kwargs = {key: example for key, (example, _) in examples.items()}
+    if "use_cache" in parameters or hasattr(model.config, "use_cache"):
+        kwargs["use_cache"] = options.cache
+    return Source(
+        model,
+        Arguments((), kwargs),
+        shapes=[axes for example, axes in examples.values() for _ in leaves(example)],
+        probes=[{"past_length": 0}] * options.cache,
+        files=[str(file) for file in Path(name).glob("*") if file.suffix in (".json", ".safetensors", ".bin")],
+        notes=missing,
+    )
+
+
+def _load(name: str, class_name: str | None) -> tuple[Any, list[str]]:
+    import transformers
+
+    try:
+        with quiet():
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            saved_as = (each for each in config.architectures or () if hasattr(transformers, each))
+            model_class = getattr(transformers, class_name or next(saved_as, "AutoModel"))
+            model, found = model_class.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            )
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise InputError(f"transformers cannot load '{name}': {first_line(error)}") from error
+    return model.eval(), sorted(found["missing_keys"])
+
+
+def _examples(model: Any) -> dict[str, Example]:
+    config, parameters = model.config, signature_of(model).parameters
+    text, vision = config.get_text_config(), getattr(config, "vision_config", config)
+    generator = torch.Generator().manual_seed(0)
+
+    def tokens(length: int) -> torch.Tensor:
+        return torch.randint(text.vocab_size, (_BATCH, length), generator=generator)
+
+    def signal(*shape: int) -> torch.Tensor:
+        return torch.randn(_BATCH, *shape, generator=generator)
+
+    main = model.main_input_name
+    wanted = {main} if isinstance(main, str) else set(main)
+    if vision is not config and "return_loss" in parameters:  # Two towers, as in CLIP.
+        wanted |= {"input_ids", "pixel_values"}
+    examples: dict[str, Example] = {}
+    if "input_ids" in wanted:
+        axes = {0: "batch", 1: "length"}
+        examples["input_ids"] = tokens(_LENGTH), axes
+        if "attention_mask" in parameters:
+            examples["attention_mask"] = torch.ones(_BATCH, _LENGTH, dtype=torch.int64), axes
+        if "token_type_ids" in parameters and getattr(text, "type_vocab_size", 0) > 1:
+            examples["token_type_ids"] = (torch.arange(_LENGTH) * 2 // _LENGTH).repeat(_BATCH, 1), axes
+    if "pixel_values" in wanted:
+        size = getattr(vision, "image_size", None) or getattr(getattr(config, "encoder", None), "image_size", None)
+        sides = tuple(size) if isinstance(size, list | tuple) else (size or _SIDE,) * 2
+        free = {} if size else {2: Dynamic("height", optional=True), 3: Dynamic("width", optional=True)}
+        batch = "images" if examples else "batch"
+        examples["pixel_values"] = signal(getattr(vision, "num_channels", 3), *sides), {0: batch, **free}
+    if "input_values" in wanted:
+        examples["input_values"] = signal(_SAMPLES), {0: "batch", 1: "samples"}
+        # Models with group norm were trained without a mask.
+        if getattr(config, "feat_extract_norm", None) == "layer":
+            examples["attention_mask"] = torch.ones(_BATCH, _SAMPLES, dtype=torch.int64), {0: "batch", 1: "samples"}
+    if "input_features" in wanted and hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
+        examples["input_features"] = signal(config.num_mel_bins, 2 * config.max_source_positions), {0: "batch"}
+    if examples and config.is_encoder_decoder and "decoder_input_ids" in parameters:
+        if "Classification" not in type(model).__name__:
+            examples["decoder_input_ids"] = tokens(_PAST), {0: "batch", 1: "decoder_length"}
+    return examples
+
+
+def _with_cache(model: Any, examples: dict[str, Example]) -> dict[str, Example]:
+    from transformers import DynamicCache
+
+    parameters = signature_of(model).parameters
+    if model.config.is_encoder_decoder or "past_key_values" not in parameters or "input_ids" not in examples:
+        raise InputError(f"--cache is for decoder-only language models, and {type(model).__name__} is none")
+    # Made without the configuration, the cache keeps every token, and the mask alone applies a sliding window.
+    cache = DynamicCache()
+    with left_as_it_was(model):
+        model(input_ids=examples["input_ids"][0][:, :_PAST], past_key_values=cache, use_cache=True)
+    total = Axis(((Dynamic("past_length"), 1), (Dynamic("length"), 1)))
+    mask = torch.ones(_BATCH, _PAST + _LENGTH, dtype=torch.int64)
+    examples = examples | {"attention_mask": (mask, {0: "batch", 1: total})}
+    if "position_ids" in parameters:
+        examples["position_ids"] = torch.arange(_PAST, _PAST + _LENGTH).repeat(_BATCH, 1), examples["input_ids"][1]
+    return examples | {"past_key_values": (cache, {0: "batch", 2: "past_length"})}

@@ -1,0 +1,72 @@
+"""Ops that have no translator."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import onnxport
+from onnxport_torch import export
+from tests.torch_plugin.harness import check
+
+
+def without(*ops):
+    def refuse(op, *args, **kwargs):
+        raise onnxport.UnsupportedError("turned off")
+
+    return [onnxport.translates(*ops, override=True)(refuse)]
+
+
+def routes(program):
+    return {route.op.partition(".")[0]: route.route for route in program.report.routes}
+
+
+@pytest.mark.parametrize(
+    ("model", "op", "route"),
+    [
+        (lambda x: F.hardswish(x) + F.hardswish(-x), "aten::hardswish", "decomposed"),
+        (lambda x: x.narrow(0, 1, x.shape[0] - 2), "aten::narrow", "decomposed"),
+        (lambda x: torch.var_mean(x, 1), "aten::var_mean", "decomposed"),
+        (lambda x: x.cos(), "aten::cos", "torch exporter"),
+        (lambda x: x.topk(2), "aten::topk", None),
+        (lambda x: x.repeat(x.shape[0], 1), "aten::repeat", None),
+    ],
+)
+def test_routes_keep_dimensions_dynamic(model, op, route):
+    options = {"dynamic": [[0]], "others": [(torch.randn(7, 3),)], "fallback": True, "plugins": without(op)}
+    try:
+        program = check(model, torch.randn(4, 3), **options)
+    except onnxport.UnsupportedError:
+        assert route is None
+    else:
+        assert route in (None, routes(program)[op])
+
+
+def test_a_wrong_translation_of_torchs_exporter_is_refused():
+    def model(base, index, rows):
+        return base.scatter_reduce(0, index, rows, "mean")
+
+    args = torch.randn(4), torch.tensor([2, 0, 2, 2]), torch.randn(4)
+    with pytest.raises(onnxport.UnsupportedError, match="scatter_reduce"):
+        export(model, args, verify=False, plugins=without("aten::scatter_reduce"))
+
+
+@torch.library.custom_op("onnxport_tests::shift", mutates_args=())
+def shift(x: torch.Tensor, by: float = 1.0, *, twice: bool = False) -> torch.Tensor:
+    return x + by * (1 + twice)
+
+
+shift.register_fake(lambda x, by=1.0, *, twice=False: torch.empty_like(x))
+
+
+def test_custom_op():
+    def model(x):
+        return shift(x, twice=True)
+
+    with pytest.raises(onnxport.UnsupportedError, match="onnxport_tests::shift.*no translator"):
+        export(model, torch.randn(3))
+
+    @onnxport.translates("onnxport_tests::shift")
+    def translate(op, x, by, *, twice=False):
+        return x + by * (1 + twice)
+
+    assert export(model, torch.randn(3), plugins=[translate]).report.verified
