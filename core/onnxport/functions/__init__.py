@@ -11,6 +11,7 @@ from onnxport.functions._distributions import (
     log_normal_cdf,
     normal_quantile,
 )
+from onnxport.functions._einsum import contract, einsum
 from onnxport.functions._elementwise import (
     atan2,
     cbrt,
@@ -50,12 +51,21 @@ from onnxport.functions._reductions import (
     reduce_any,
     reduce_max,
     reduce_min,
+    reduce_product,
     reduced_count,
     sort,
     variance,
 )
+from onnxport.functions._searching import search_sorted
 from onnxport.functions._special import digamma, erfinv, gamma, lgamma, polynomial
-from onnxport.functions._spectra import matrix_exp, pseudo_inverse, singular_values, symmetric_eigenvalues
+from onnxport.functions._spectra import (
+    matrix_exp,
+    pseudo_inverse,
+    singular_values,
+    svd,
+    symmetric_eigen,
+    symmetric_eigenvalues,
+)
 
 __all__ = [
     "airy_ai",
@@ -69,11 +79,13 @@ __all__ = [
     "bessel_y",
     "cbrt",
     "cholesky",
+    "contract",
     "copysign",
     "cubic_weights",
     "cumprod",
     "determinant",
     "digamma",
+    "einsum",
     "erfc",
     "erfcx",
     "erfinv",
@@ -110,15 +122,19 @@ __all__ = [
     "reduce_any",
     "reduce_max",
     "reduce_min",
+    "reduce_product",
     "reduced_count",
     "remainder",
     "round_half_away",
+    "search_sorted",
     "sign_and_log_determinant",
     "signbit",
     "singular_values",
     "solve",
     "solve_triangular",
     "sort",
+    "svd",
+    "symmetric_eigen",
     "symmetric_eigenvalues",
     "trunc",
     "variance",
