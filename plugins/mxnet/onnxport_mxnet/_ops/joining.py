@@ -7,7 +7,17 @@ from collections.abc import Sequence
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim
-from onnxport_mxnet._ops._tensors import OPEN_SIZES, Shape, at_least_1d, expand, flat, of_one_dtype, promote, unsqueeze
+from onnxport_mxnet._ops._tensors import (
+    OPEN_SIZES,
+    Shape,
+    at_least_1d,
+    expand,
+    flat,
+    is_mxnet_2,
+    of_one_dtype,
+    promote,
+    unsqueeze,
+)
 from onnxport_mxnet._ops.reshape import atleast_1d, atleast_2d, atleast_3d, numpy_squeeze
 
 
@@ -24,8 +34,9 @@ def _join(op: Builder, parts: Sequence[Value], axis: int) -> Value:
 
 @translates("Concat", "_npi_concatenate", ignores=["num_args"])
 def concat(op: Builder, *parts: Value, dim: int | None = 1, axis: int | str | None = "") -> Value:
-    """MXNet 1.9's numpy form reads `axis`, which its registry does not list."""
-    chosen = dim if isinstance(axis, str) else axis
+    """The numpy form reads `axis`, which the registry does not list. In MXNet 1.9 that defaults to 0."""
+    default = 0 if op.source.op_type == "_npi_concatenate" and not is_mxnet_2(op) else dim
+    chosen = default if isinstance(axis, str) else axis
     if op.source.meta["numpy_shapes"]:
         parts = tuple(promote(op, *parts))
     return _join(op, [flat(op, part) for part in parts], 0) if chosen is None else _join(op, parts, chosen)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 
 from onnxport import Builder, InputError, Value, translates
@@ -87,7 +89,8 @@ def repeat(op: Builder, x: Value, *, repeats: int, axis: int | None = None) -> V
 
 
 @translates("_npi_repeats")
-def repeat_each(op: Builder, x: Value, *, repeats: Shape, axis: int | None = None) -> Value:
+def repeat_each(op: Builder, x: Value, *, repeats: Shape, axis: Literal[0] | None = None) -> Value:
+    """MXNet swaps the axis to the front first, and its kernel is right for no other."""
     if len(repeats) == 1:
         return repeat(op, x, repeats=repeats[0], axis=axis)
     if axis is None:

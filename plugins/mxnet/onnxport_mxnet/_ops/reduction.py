@@ -9,26 +9,22 @@ from typing import Literal
 from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
-from onnxport.plugin import Translator
-from onnxport_mxnet._ops._tensors import Shape, at_least_1d, flat, is_float, is_mxnet_2
+from onnxport.plugin import Translator, maximum
+from onnxport_mxnet._ops._tensors import Shape, at_least_1d, flat, is_float, is_mxnet_2, promoted
 
 Reduction = Callable[[Builder, Value, Shape | None, bool], Value]
 
 
 def _sum(op: Builder, x: Value, axes: Shape | None, keepdims: bool) -> Value:
-    return functions.reduce(op, "ReduceSum", x, axes, keepdims)
-
-
-def _product(op: Builder, x: Value, axes: Shape | None, keepdims: bool) -> Value:
-    return functions.reduce(op, "ReduceProd", x, axes, keepdims)
+    # Narrowing a wider sum wraps as MXNet's does, where ONNX Runtime's own would saturate.
+    wide = x if is_float(x) else op.cast(x, DataType.INT64)
+    return op.cast(functions.reduce(op, "ReduceSum", wide, axes, keepdims), x.dtype)
 
 
 def _mean(op: Builder, x: Value, axes: Shape | None, keepdims: bool) -> Value:
-    count = functions.reduced_count(x, axes)
-    if is_float(x) and count != 0:
+    if is_float(x):
         return functions.reduce(op, "ReduceMean", x, axes, keepdims)
-    total = _sum(op, x, axes, keepdims)
-    return total / count if is_float(x) or count != 0 else total
+    return _sum(op, x, axes, keepdims) / maximum(functions.reduced_count(x, axes), 1)
 
 
 def _skipping_nan(reduction: Reduction, neutral: int) -> Reduction:
@@ -103,14 +99,14 @@ def _float_dtype(x: Value) -> DataType:
 TRANSLATORS = [
     Translator(("sum",), _legacy(_sum)),
     Translator(("mean",), _legacy(_mean)),
-    Translator(("prod",), _legacy(_product)),
+    Translator(("prod",), _legacy(functions.reduce_product)),
     Translator(("max",), _legacy(functions.reduce_max)),
     Translator(("min",), _legacy(functions.reduce_min)),
     Translator(("nansum",), _legacy(_skipping_nan(_sum, 0))),
-    Translator(("nanprod",), _legacy(_skipping_nan(_product, 1))),
+    Translator(("nanprod",), _legacy(_skipping_nan(functions.reduce_product, 1))),
     Translator(("_square_sum",), _legacy(lambda op, x, axes, keepdims: _sum(op, x * x, axes, keepdims))),
     Translator(("_np_sum", "_npi_sum"), _accumulating(_sum, _counting_dtype)),
-    Translator(("_np_prod", "_npi_prod"), _accumulating(_product, _counting_dtype)),
+    Translator(("_np_prod", "_npi_prod"), _accumulating(functions.reduce_product, _counting_dtype)),
     Translator(("_npi_mean",), _accumulating(_mean, _float_dtype)),
     Translator(("_np_max", "_npi_max"), _selecting(functions.reduce_max)),
     Translator(("_np_min", "_npi_min"), _selecting(functions.reduce_min)),
@@ -130,9 +126,7 @@ def norm(
     keepdims: bool = False,
 ) -> Value:
     dtype = x.dtype if out_dtype is None else out_dtype
-    wide = op.cast(x, DataType.DOUBLE) if not is_float(x) or dtype == DataType.DOUBLE else x
-    if x.dtype == DataType.FLOAT16 != dtype:
-        wide = op.cast(wide, DataType.DOUBLE if dtype == DataType.DOUBLE else DataType.FLOAT)
+    wide = op.cast(x, promoted(op, x.dtype, dtype) if is_float(x) else DataType.DOUBLE)
     result = functions.reduce(op, f"ReduceL{ord}", at_least_1d(op, wide), _checked(x, axis) or None, keepdims)
     return op.cast(at_least_1d(op, result), dtype)
 

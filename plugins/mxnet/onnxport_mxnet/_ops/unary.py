@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport import Builder, Value, functions, translates
+from onnxport import Builder, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Translator
 from onnxport_mxnet._ops._tensors import is_float, is_mxnet_2, truth
 
@@ -82,7 +82,7 @@ _ANY_DTYPE: dict[tuple[str, ...], Function] = {
     ("_npi_logical_not",): lambda op, x: ~truth(op, x),
     ("_npi_bitwise_not",): lambda op, x: ~x if x.dtype == DataType.BOOL else op.BitwiseNot(x),
     ("_npi_isfinite",): functions.is_finite,
-    ("_copy", "_copyto", "_np_copy", "_npi_copy", "BlockGrad", "make_loss"): lambda op, x: x,
+    ("_copy", "_np_copy", "_npi_copy", "BlockGrad", "make_loss"): lambda op, x: x,
 }
 _FLOAT_TESTS: dict[str, Function] = {
     "_npi_isnan": _node("IsNaN"),
@@ -148,7 +148,11 @@ def cast(op: Builder, x: Value, *, dtype: DataType) -> Value:
 
 @translates("amp_cast")
 def amp_cast(op: Builder, x: Value, *, dtype: DataType) -> Value:
-    return op.cast(x, dtype) if x.dtype in _AMP_DTYPES or not is_mxnet_2(op) else x
+    if x.dtype not in _AMP_DTYPES:
+        return x
+    if not dtype.is_floating_point():
+        raise UnsupportedError(f"MXNet's builds disagree on how it rounds to {dtype}; use Cast")
+    return op.cast(x, dtype)
 
 
 @translates("amp_multicast", ignores=["num_outputs"])
@@ -157,7 +161,7 @@ def amp_multicast(op: Builder, *values: Value, cast_narrow: bool = False) -> lis
     if cast_narrow:
         common = next((dtype for dtype in reversed(dtypes) if dtype in _AMP_DTYPES[1:]), DataType.FLOAT)
     else:
-        common = DataType.FLOAT if DataType.FLOAT in dtypes else dtypes[0] if is_mxnet_2(op) else DataType.FLOAT16
+        common = DataType.FLOAT if DataType.FLOAT in dtypes else dtypes[0]
     return [amp_cast(op, value, dtype=common) for value in values]
 
 
