@@ -215,7 +215,7 @@ CASES = [
         for ratio, coordinates in [(0, "half_pixel"), (2, "output_half_pixel")]
     ),
     case("QuantizeLinear", X, 0.03125, np.int8(60)),
-    case("DequantizeLinear", np.int8([[1, -5, 99]]), Data((3,), 1, 2), np.int8([0, 1, -2]), since=13),
+    case("DequantizeLinear", np.int8([[1, -5, 99]]), Data((3,), 1, 2), np.int8([0, 1, -2])),
     case("DFT", Data((-2, 4, 6, 1)), since=17),
     case("LSTM", X, Data((1, 8, 5), -1, 1), Data((1, 8, 2), -1, 1), Data((1, 16), -1, 1), hidden_size=2, outputs=3),
     case("GRU", X, Data((2, 6, 5), -1, 1), Data((2, 6, 2), -1, 1), Data((2, 12), -1, 1), np.int32([2, 1, 2]),

@@ -23,8 +23,9 @@ def _quantization(
         attributes.pop("axis", None)
         scale, zero = op.reshape(scale, []), None if zero is None else op.reshape(zero, [])
     elif op.opset < 13:
+        if (result := _arithmetic(op, x, scale, zero, op_type=op_type, **attributes)) is not None:
+            return result
         op._need_opset(13, f"{op_type} with a scale per channel")
-        attributes.setdefault("axis", 1)
     dtype = DataType(attributes.get("output_dtype", 0))
     if dtype and op_type == "DequantizeLinear":
         del attributes["output_dtype"]
