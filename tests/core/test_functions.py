@@ -105,11 +105,6 @@ def test_integer_arithmetic_is_exact(name):
     np.testing.assert_array_equal(run(getattr(functions, name), x, y), getattr(np, name)(x, y))
 
 
-def test_integer_product_is_exact():
-    table = np.stack([INTEGERS[1:], INTEGERS[1:] + 40])
-    np.testing.assert_array_equal(run(functions.reduce_product, table, axes=[1]), table.prod(1))
-
-
 def test_integer_power_is_exact():
     exponents = np.array([0, 1, 2, 5, 39, 70])
     expected = INTEGERS[:, None] ** exponents

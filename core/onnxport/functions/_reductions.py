@@ -31,19 +31,6 @@ def reduced_count(x: Value, axes: Axes = None) -> Dim:
     return product(x.dims if axes is None or x.rank == 0 else [x.dims[x.axis(axis)] for axis in axes])
 
 
-def reduce_product(op: Builder, x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
-    """The product. That of integers is exact and wraps on overflow, where ONNX Runtime's rounds and saturates."""
-    chosen = list(range(x.rank)) if axes is None else [x.axis(axis) for axis in axes]
-    if x.dtype.is_floating_point() or x.rank == 0 or not chosen:
-        return reduce(op, "ReduceProd", x, axes, keepdims)
-    others = [axis for axis in range(x.rank) if axis not in chosen]
-    count = reduced_count(x, chosen)
-    dims = [1 if axis in chosen else size for axis, size in enumerate(x.dims) if keepdims or axis in others]
-    rows = op.reshape(op.transpose(x, chosen + others), [count, *dims])
-    ones = op.full(dims, 1, x.dtype)
-    return op.loop(lambda index, state: Step([state[0] * op.Gather(rows, index)]), [ones], count=count)[0]
-
-
 def reduce_any(op: Builder, x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
     """Whether any element is not zero, as bool."""
     return reduce(op, "ReduceMax", op.cast(op.cast(x, DataType.BOOL), DataType.INT32), axes, keepdims) > 0

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxport import InputError
-from tests.mxnet_plugin.harness import Case, assert_refused, check, check_draws, each, tensor
+from tests.mxnet_plugin.harness import Case, assert_refused, check, check_draws, each, node, tensor
 from tests.mxnet_plugin.ops import drawing
 from tests.mxnet_plugin.ops.drawing import (
     DTYPES,
@@ -37,7 +37,7 @@ CASES = [
     *(Case(name, [COLUMN, ROW], dynamic=False) for name in BROADCASTING + MIXING),
     *(Case(name, [ROW], {"scalar": -2.5, "is_int": False}, dynamic=False) for name in WITH_NUMBER),
     *(Case(f"_npi_{name}", [INTEGERS[:, None], INTEGERS], dynamic=False) for name in INTEGER),
-    # MXNet fails to build the gradient of a shift by a number, and a comparison after it has none.
+    # MXNet fails to build the gradient of a shift by a number, unless it is blocked.
     *(Case(node("BlockGrad", node(name, "x", scalar=6)), {"x": INTEGERS[:2] + 3}) for name in WITH_INTEGER),
     Case("elemwise_add", [(2, 3), (2, 3)]),
     Case("broadcast_mul", [(2, 1, 4), (3, 1)]),

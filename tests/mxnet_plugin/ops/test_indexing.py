@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.mxnet_plugin.harness import Case, check, check_draws, each, tensor
+from tests.mxnet_plugin.harness import Case, check, check_draws, each, node, tensor
 from tests.mxnet_plugin.ops import drawing
 from tests.mxnet_plugin.ops.drawing import (
     NUMBERS,
@@ -29,6 +29,11 @@ CASES = [
     Case("one_hot", [positions((2, 3), 4, "int32")], {"depth": 4, "on_value": 5, "off_value": -1, "dtype": "int8"}),
     Case("gather_nd", [(4, 5, 6), positions((2, 3), 4, low=-4)], dynamic=[(0, 1, 2), (1,)]),
     Case("scatter_nd", [(3, 4), PAIRS], {"shape": (2, 3, 4)}, dynamic=False),
+    Case(
+        node("_scatter_set_nd", node("relu", "x"), "y", "i", shape=(2, 3)),
+        {"x": (2, 3), "y": (3,), "i": PAIRS},
+        dynamic=False,
+    ),
     Case("_contrib_index_copy", [(5, 3), np.array([4, 0], "int64"), (2, 3)]),
     Case("_contrib_boolean_mask", [(5, 3), np.array([0, 1, 0, 1, 1], "float32")]),
     Case("_ravel_multi_index", [positions((2, 5), 3)], {"shape": (-1, 4)}),

@@ -155,7 +155,7 @@ def casts(draw):
     name = one(draw, "Cast", "amp_cast", "amp_multicast")
     inputs = [tensor((2, 3), one(draw, *DTYPES), low=0) for _ in range(2)]
     if name == "amp_multicast":
-        inputs[0] = data(draw, (2,), FLOATS)
+        inputs[0] = tensor((2,), one(draw, *FLOATS))
         return Case(name, inputs, {"num_outputs": 2, "cast_narrow": flag(draw)}, outputs=2, version=version(draw))
     return Case(name, inputs[:1], {"dtype": one(draw, *(DTYPES if name == "Cast" else FLOATS))}, version=version(draw))
 

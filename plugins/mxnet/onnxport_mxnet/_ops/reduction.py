@@ -15,10 +15,17 @@ from onnxport_mxnet._ops._tensors import Shape, at_least_1d, flat, is_float, is_
 Reduction = Callable[[Builder, Value, Shape | None, bool], Value]
 
 
-def _sum(op: Builder, x: Value, axes: Shape | None, keepdims: bool) -> Value:
-    # Narrowing a wider sum wraps as MXNet's does, where ONNX Runtime's own would saturate.
-    wide = x if is_float(x) else op.cast(x, DataType.INT64)
-    return op.cast(functions.reduce(op, "ReduceSum", wide, axes, keepdims), x.dtype)
+def _wrapping(op_type: str) -> Reduction:
+    """Narrowing an int64 result wraps on overflow as MXNet does, where ONNX Runtime's int32 would saturate."""
+
+    def apply(op: Builder, x: Value, axes: Shape | None, keepdims: bool) -> Value:
+        wide = x if is_float(x) else op.cast(x, DataType.INT64)
+        return op.cast(functions.reduce(op, op_type, wide, axes, keepdims), x.dtype)
+
+    return apply
+
+
+_sum, _product = _wrapping("ReduceSum"), _wrapping("ReduceProd")
 
 
 def _mean(op: Builder, x: Value, axes: Shape | None, keepdims: bool) -> Value:
@@ -99,14 +106,14 @@ def _float_dtype(x: Value) -> DataType:
 TRANSLATORS = [
     Translator(("sum",), _legacy(_sum)),
     Translator(("mean",), _legacy(_mean)),
-    Translator(("prod",), _legacy(functions.reduce_product)),
+    Translator(("prod",), _legacy(_product)),
     Translator(("max",), _legacy(functions.reduce_max)),
     Translator(("min",), _legacy(functions.reduce_min)),
     Translator(("nansum",), _legacy(_skipping_nan(_sum, 0))),
-    Translator(("nanprod",), _legacy(_skipping_nan(functions.reduce_product, 1))),
+    Translator(("nanprod",), _legacy(_skipping_nan(_product, 1))),
     Translator(("_square_sum",), _legacy(lambda op, x, axes, keepdims: _sum(op, x * x, axes, keepdims))),
     Translator(("_np_sum", "_npi_sum"), _accumulating(_sum, _counting_dtype)),
-    Translator(("_np_prod", "_npi_prod"), _accumulating(functions.reduce_product, _counting_dtype)),
+    Translator(("_np_prod", "_npi_prod"), _accumulating(_product, _counting_dtype)),
     Translator(("_npi_mean",), _accumulating(_mean, _float_dtype)),
     Translator(("_np_max", "_npi_max"), _selecting(functions.reduce_max)),
     Translator(("_np_min", "_npi_min"), _selecting(functions.reduce_min)),
