@@ -177,6 +177,8 @@ def test_layers_are_named_by_module_and_line():
     assert [node.name for node in nodes] == ["embed/embedding", "tanh", "head/linear"]
     assert all(node.doc_string.startswith("test_capture.py:") for node in nodes)
     assert nodes[1].doc_string.endswith("return self.head(self.embed(tokens).tanh())")
+    (node,) = capture(lambda x: x.sin(), torch.ones(1), TorchOptions()).graph
+    assert "lambda x: x.sin()" in node.doc_string
 
 
 def test_functions_may_use_modules():
@@ -236,7 +238,7 @@ def test_a_fixed_dimension_names_the_line():
 
 
 def test_inputs_that_the_model_rejects():
-    with pytest.raises(onnxport.InputError, match="fails on the example inputs.*shapes"):
+    with pytest.raises(onnxport.InputError, match=r"fails on the example inputs.*shapes"):
         export(nn.Linear(3, 2), torch.randn(2, 4))
 
 

@@ -27,18 +27,13 @@ def routes(program):
         (lambda x: x.narrow(0, 1, x.shape[0] - 2), "aten::narrow", "decomposed"),
         (lambda x: torch.var_mean(x, 1), "aten::var_mean", "decomposed"),
         (lambda x: x.cos(), "aten::cos", "torch exporter"),
-        (lambda x: x.topk(2), "aten::topk", None),
-        (lambda x: x.repeat(x.shape[0], 1), "aten::repeat", None),
+        (lambda x: x.topk(2), "aten::topk", "torch exporter"),
+        (lambda x: x.repeat(x.shape[0], 1), "aten::repeat", "decomposed"),
     ],
 )
 def test_routes_keep_dimensions_dynamic(model, op, route):
     options = {"dynamic": [[0]], "others": [(torch.randn(7, 3),)], "fallback": True, "plugins": without(op)}
-    try:
-        program = check(model, torch.randn(4, 3), **options)
-    except onnxport.UnsupportedError:
-        assert route is None
-    else:
-        assert route in (None, routes(program)[op])
+    assert routes(check(model, torch.randn(4, 3), **options))[op] == route
 
 
 def test_a_wrong_translation_of_torchs_exporter_is_refused():
@@ -62,7 +57,7 @@ def test_custom_op():
     def model(x):
         return shift(x, twice=True)
 
-    with pytest.raises(onnxport.UnsupportedError, match="onnxport_tests::shift.*no translator"):
+    with pytest.raises(onnxport.UnsupportedError, match=r"onnxport_tests::shift.*no translator"):
         export(model, torch.randn(3))
 
     @onnxport.translates("onnxport_tests::shift")

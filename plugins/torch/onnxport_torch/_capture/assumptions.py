@@ -40,7 +40,7 @@ class Assumptions:
             limits = [f"at least {found.lower}"] * bool(found.lower > max(dimension.minimum, 2))
             limits += [f"at most {found.upper}"] * bool(found.upper < (dimension.maximum or 2**31 - 1))
             if limits:
-                yield f"the model was captured on the path that it takes if '{dimension.name}' is {' and '.join(limits)}"
+                yield f"the capture follows the model's path for when '{dimension.name}' is {' and '.join(limits)}"
 
     def counterexamples(self, start: Mapping[str, int]) -> list[dict[str, int]]:
         """Sizes that break an assumption: there the model may take another path than the file."""

@@ -120,7 +120,7 @@ def _output_names(paths: Sequence[Path], given: Sequence[str], inputs: Sequence[
     if not paths:
         raise InputError("the model returns no tensor, so there is nothing to export")
     named = (name_of(path if path and isinstance(path[0], str) else ("output", *path)) for path in paths)
-    own = [re.sub(r"^past_key_values\b", "present", name) for name in named]
+    own = [re.sub(r"^(past_key_values|cache)(?=\..*\d\.(keys|values)$)", "present", name) for name in named]
     return _renamed(own, given, "output", [each.name for each in inputs])
 
 

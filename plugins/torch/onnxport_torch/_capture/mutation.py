@@ -106,7 +106,9 @@ def _undeclared_views(nodes: list[fx.Node]) -> dict[Any, Any]:
         for node in nodes
         if is_op(node.target) and any(_storages(node) & _storages(each) for each in node.all_input_nodes)
     }
-    return {op: op.decompose for op in ops if op._can_decompose() and not any(x.alias_info for x in op._schema.returns)}
+    ops = {op for op in ops if op._can_decompose() and not any(result.alias_info for result in op._schema.returns)}
+    table = torch.export.default_decompositions() if ops else {}
+    return {op: table[op] for op in ops if op in table}
 
 
 def without_hidden_writes(program: ExportedProgram, *, is_ours: bool = True) -> tuple[ExportedProgram, set[str]]:
@@ -119,10 +121,11 @@ def without_hidden_writes(program: ExportedProgram, *, is_ours: bool = True) -> 
     nodes = [node for graph in graphs for node in graph.nodes]
     written = _written_inputs(main) if is_ours or not any(map(writes, nodes)) else None
     if written is None or any(_written_inputs(body) != [] for body in bodies) or any(map(_casts_by_itself, nodes)):
+        decompositions = _undeclared_views(nodes)
         for node in _idle_dropouts(main) if is_ours else ():
             node.replace_all_uses_with(node.all_input_nodes[0])
         program.graph_module.recompile()
-        program, written = program.run_decompositions(_undeclared_views(nodes)), []
+        program, written = program.run_decompositions(decompositions), []
     signature = program.graph_signature
     targets = {spec.target for spec in signature.output_specs if spec.kind.name.endswith("MUTATION")}
     names = {spec.arg.name for spec in signature.input_specs if (spec.target or spec.arg.name) in targets}

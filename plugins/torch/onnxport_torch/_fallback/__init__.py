@@ -1,4 +1,4 @@
-"""Ways to export an op that has no translator: decompose it alone, or else borrow the translation of torch's exporter."""
+"""Ways to export an op that has no translator: decompose it alone, or borrow from torch's exporter."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from onnxport_torch._capture.programs import example_size
 
 
 class SingleOp:
-    """Its inputs are the node's tensors, then for each dynamic integer an empty tensor whose first axis has that size."""
+    """Its inputs are the node's tensors, then for each dynamic integer an empty tensor of that length."""
 
     def __init__(self, node: ir.Node) -> None:
         call: OpCall = node.meta[CALL]

@@ -36,7 +36,7 @@ def load(model: Any, inputs: Any, options: TorchOptions) -> Source:
     if isinstance(inputs, Arguments) or leaves(inputs):
         arguments = _as_arguments(inputs)
         if arguments.args or arguments.kwargs or options.kwargs:
-            source = dataclasses.replace(source, arguments=arguments, shapes=(), probes=(), made_up=())
+            source = Source(source.model, arguments, source.program, files=source.files, notes=source.notes)
     elif specs := input_specs(inputs):
         source = with_described_inputs(source, specs)
     if options.kwargs:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from onnxport_torch._capture.axes import Axis
 from onnxport_torch._capture.tracing import first_line, quiet
 from onnxport_torch._options import TorchOptions
 from onnxport_torch._sources.source import Source
-from onnxport_torch._trees import leaves
+from onnxport_torch._trees import leaves, name_of
 
 _BATCH, _LENGTH, _PAST, _SAMPLES, _SIDE = 2, 9, 5, 16_000, 224
 # An example with its dynamic axes.
@@ -44,6 +45,8 @@ def load_pretrained(name: str, options: TorchOptions) -> Source:
         model,
         Arguments((), kwargs),
         shapes=[axes for example, axes in examples.values() for _ in leaves(example)],
+        # The name of the cache's parameter depends on the version of transformers; the file's inputs should not.
+        input_names=[re.sub(r"^cache\.", "past_key_values.", name_of(path)) for path, _ in leaves(kwargs)],
         probes=[{"past_length": 0}] * options.cache,
         files=[str(file) for file in Path(name).glob("*") if file.suffix in (".json", ".safetensors", ".bin")],
         notes=missing,
@@ -104,9 +107,9 @@ def _examples(model: Any) -> dict[str, Example]:
             examples["attention_mask"] = torch.ones(_BATCH, _SAMPLES, dtype=torch.int64), {0: "batch", 1: "samples"}
     if "input_features" in wanted and hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
         examples["input_features"] = signal(config.num_mel_bins, 2 * config.max_source_positions), {0: "batch"}
-    if examples and config.is_encoder_decoder and "decoder_input_ids" in parameters:
-        if "Classification" not in type(model).__name__:
-            examples["decoder_input_ids"] = tokens(_PAST), {0: "batch", 1: "decoder_length"}
+    decodes = config.is_encoder_decoder and "Classification" not in type(model).__name__
+    if examples and decodes and "decoder_input_ids" in parameters:
+        examples["decoder_input_ids"] = tokens(_PAST), {0: "batch", 1: "decoder_length"}
     return examples
 
 
@@ -114,15 +117,16 @@ def _with_cache(model: Any, examples: dict[str, Example]) -> dict[str, Example]:
     from transformers import DynamicCache
 
     parameters = signature_of(model).parameters
-    if model.config.is_encoder_decoder or "past_key_values" not in parameters or "input_ids" not in examples:
+    keyword = "cache" if "cache" in parameters else "past_key_values"
+    if model.config.is_encoder_decoder or keyword not in parameters or "input_ids" not in examples:
         raise InputError(f"--cache is for decoder-only language models, and {type(model).__name__} is none")
     # Made without the configuration, the cache keeps every token, and the mask alone applies a sliding window.
     cache = DynamicCache()
     with left_as_it_was(model):
-        model(input_ids=examples["input_ids"][0][:, :_PAST], past_key_values=cache, use_cache=True)
+        model(input_ids=examples["input_ids"][0][:, :_PAST], use_cache=True, **{keyword: cache})
     total = Axis(((Dynamic("past_length"), 1), (Dynamic("length"), 1)))
     mask = torch.ones(_BATCH, _PAST + _LENGTH, dtype=torch.int64)
     examples = examples | {"attention_mask": (mask, {0: "batch", 1: total})}
     if "position_ids" in parameters:
         examples["position_ids"] = torch.arange(_PAST, _PAST + _LENGTH).repeat(_BATCH, 1), examples["input_ids"][1]
-    return examples | {"past_key_values": (cache, {0: "batch", 2: "past_length"})}
+    return examples | {keyword: (cache, {0: "batch", 2: "past_length"})}
