@@ -14,6 +14,7 @@ from onnxport import __version__
 from onnxport._capture import Capture
 from onnxport._contracts import Pass
 from onnxport._errors import InputError, OnnxportError, PluginError
+from onnxport._memory import paused_garbage_collection
 from onnxport._plugins import Plugins
 from onnxport._translate.driver import Translation, translate
 from onnxport._translate.schemas import DEFAULT_OPSET, NEWEST_OPSET, OLDEST_OPSET
@@ -43,6 +44,7 @@ def chosen_passes(plugins: Plugins, options: BuildOptions) -> list[Pass]:
     return sorted(passes, key=lambda each: each.order)
 
 
+@paused_garbage_collection()
 def build(capture: Capture, plugins: Plugins, options: BuildOptions, passes: Sequence[Pass]) -> Translation:
     translation = translate(capture, plugins.registry(capture.framework), options.opset, options.allow_domains)
     model = translation.model

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -32,6 +32,8 @@ class Framework:
     options: type[Any] = NoOptions
     """A dataclass of the framework's own options, all with defaults. Each is a keyword of `onnxport.export`, and a
     flag if its field has `metadata={"cli": Annotated[TYPE, typer.Option(...)]}`."""
+    find: Callable[[Path], Iterable[tuple[str, Path]]] | None = None
+    """The models under a folder, each with a relative name for its output, for `onnxport batch`."""
 
 
 class Reference(Protocol):

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from onnxport._report import Report
 
 _NAMES_SHOWN = 5
+# Exit codes that no error class has.
+INTERNAL_ERROR, INTERRUPTED = 70, 130
 
 
 class OnnxportError(Exception):

@@ -11,6 +11,7 @@ from pathlib import Path
 from onnxport._errors import InputError
 
 StrPath = str | os.PathLike[str]
+STAGING_PREFIX = ".onnxport-"
 
 
 def check_target(path: Path, inputs: Iterable[StrPath] = ()) -> None:
@@ -37,7 +38,7 @@ def staging(path: Path) -> Iterator[Path]:
     """A path of the same name in a hidden folder beside `path`, from where a rename is atomic."""
     check_target(path)
     with writing(path):
-        folder = tempfile.TemporaryDirectory(prefix=".onnxport-", dir=path.resolve().parent)
+        folder = tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=path.resolve().parent)
     with folder:
         yield Path(folder.name, path.name)
 

@@ -22,6 +22,7 @@ from onnxport._contracts import Reference, Runtime
 from onnxport._errors import InputError, MismatchError, NotVerifiedError, OnnxportError, PluginError
 from onnxport._files import StrPath
 from onnxport._inputs import Dynamic
+from onnxport._memory import paused_garbage_collection
 from onnxport._plugins import Plugins, framework_options
 from onnxport._report import Report
 from onnxport._translate.driver import translate
@@ -77,6 +78,7 @@ class Job:
             raise InputError(f"there is no runtime '{unknown[0]}'; choose from: {', '.join(known)}")
         return [known[name] for name in dict.fromkeys(names)]
 
+    @paused_garbage_collection()
     def capture(
         self, model: Any, inputs: Any, framework: str | None, implied: Any = None, *, structure_only: bool = False
     ) -> Capture:

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from onnxport._errors import InputError
 from onnxport._files import staging, writing
+from onnxport._memory import paused_garbage_collection
 
 PROTOBUF_LIMIT = 2**31 - 1
 _STREAMED_FROM_BYTES = 1024
@@ -39,6 +40,7 @@ def _write_data(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
 
 
 class ModelWriter:
+    @paused_garbage_collection()
     def __init__(self, model: ir.Model, external_data: bool | None) -> None:
         initializers = model.graph.initializers
         everything = dict(initializers)

@@ -6,6 +6,7 @@ import typer
 
 from onnxport import __version__
 from onnxport._cli import model_commands, plugin_commands
+from onnxport._cli.batch_command import batch
 from onnxport._cli.framework_commands import framework_app
 from onnxport._plugins import Plugins
 
@@ -37,6 +38,7 @@ def build_app() -> typer.Typer:
     plugins = Plugins()
     for name, framework in sorted(plugins.frameworks().items()):
         app.add_typer(framework_app(framework), name=name, rich_help_panel="Frameworks")
+    app.command()(batch)
     app.add_typer(model_commands.app)
     app.add_typer(plugin_commands.app, name="plugins")
     list(plugins.provided("onnxport_commands", app=app))

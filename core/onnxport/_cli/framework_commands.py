@@ -26,7 +26,7 @@ def framework_app(framework: Framework) -> typer.Typer:
         source: Source,
         out: Annotated[Path, typer.Option("--out", "-o", help="The ONNX file to write.")],
         inputs: flags.Inputs = None,
-        opset: Annotated[int | None, typer.Option(help="ONNX opset, from 11.", show_default="20")] = None,
+        opset: flags.Opset = None,
         optimize: Annotated[bool, typer.Option(help="Simplify the graph.")] = True,
         fp16: Annotated[bool, typer.Option("--fp16", help="Convert to float16, but for sensitive ops.")] = False,
         external_data: Annotated[

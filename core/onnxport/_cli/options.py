@@ -23,6 +23,7 @@ Inputs = Annotated[
 PluginFiles = Annotated[
     list[Path] | None, typer.Option("--plugin", help="A Python file with translators or hooks. It is run. May repeat.")
 ]
+Opset = Annotated[int | None, typer.Option(help="ONNX opset, from 11.", show_default="20")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Data = Annotated[
     list[Path] | None,

@@ -16,15 +16,21 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from onnxport._errors import InputError, MismatchError, NotVerifiedError, OnnxportError, UnsupportedError
+from onnxport._errors import (
+    INTERNAL_ERROR,
+    INTERRUPTED,
+    InputError,
+    MismatchError,
+    NotVerifiedError,
+    OnnxportError,
+    UnsupportedError,
+)
 from onnxport._files import check_target, replacing
 from onnxport._report import FORMAT_VERSION, Report
 from onnxport._summary import printable, summary
 
 if TYPE_CHECKING:
     from rich.status import Status
-
-INTERRUPTED, INTERNAL_ERROR = 130, 70
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -103,14 +109,14 @@ def _refuse_to_replace_other_json(file: Path) -> None:
 
 
 @contextlib.contextmanager
-def working(*, as_json: bool = False) -> Iterator[None]:
+def working(*, as_json: bool = False, interrupted: str = "interrupted; nothing was written") -> Iterator[None]:
     """Shows progress, and ends any failure with one message and its exit code."""
     previous = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
         with _progress():
             yield
     except KeyboardInterrupt:
-        _fail("interrupted; nothing was written", INTERRUPTED, as_json)
+        _fail(interrupted, INTERRUPTED, as_json)
     except OnnxportError as error:
         ops = [vars(op) for op in error.ops] if isinstance(error, UnsupportedError) else []
         _fail(str(error), error.exit_code, as_json, ops)

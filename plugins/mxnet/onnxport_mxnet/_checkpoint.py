@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -147,3 +148,17 @@ def _params_for(symbol: Path, epoch: int | None) -> Checkpoint:
     if choices:
         return Checkpoint(symbol, None, f"no params file pairs with its name; choose one with --params: {names}")
     return Checkpoint(symbol, None, "there is no params file beside it; give one with --params")
+
+
+def checkpoints_under(root: Path) -> Iterator[tuple[str, Path]]:
+    """Each checkpoint's name and source. Params with no symbol beside them count too, so that they get their error."""
+    for path, subfolders, _ in os.walk(root):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        folder = Path(path)
+        symbols = {_SYMBOL_ENDING.sub("", symbol.name): symbol for symbol in _symbols_in(folder)}
+        prefixes = {params: _prefix_and_epoch(params)[0] for params in _params_in(folder)}
+        # Where a symbol lacks params of its name, stray ones may be meant for it.
+        if symbols.keys() <= {*prefixes.values(), *(params.stem for params in prefixes)}:
+            symbols = {prefix: params for params, prefix in prefixes.items() if params.stem not in symbols} | symbols
+        for prefix, source in symbols.items():
+            yield (folder.relative_to(root) / (prefix or "model")).as_posix(), source

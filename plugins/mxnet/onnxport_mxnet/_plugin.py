@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxport import hookimpl
 from onnxport.plugin import Framework, Translator, translators_in
-from onnxport_mxnet._checkpoint import looks_like_checkpoint
+from onnxport_mxnet._checkpoint import checkpoints_under, looks_like_checkpoint
 from onnxport_mxnet._options import Options
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def onnxport_frameworks() -> list[Framework]:
             "A symbol file, a params file, their prefix, or a folder with one checkpoint.",
             _recognises,
             Options,
+            checkpoints_under,
         )
     ]
 
