@@ -1,0 +1,248 @@
+"""Plants faults in real exports, one at a time, and counts how many verification catches and pins to their layer.
+
+    python benchmarks/faults.py --per-model 12 FOLDER_OF_CHECKPOINTS sentence-transformers/all-MiniLM-L6-v2
+
+A fault changes the function if, beside the sound export and with the same kernels, some output moves by more than
+1e-5 of its largest value on one of the inputs that five seeds give. Less than that is within float32's rounding.
+"""
+
+import argparse
+import random
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+from models import find_models
+
+import onnxport
+from onnxport._job import Job
+from onnxport._translate.replace import replace_node
+from onnxport._verify.draws import Drawer
+from onnxport._verify.sizes import SizePlanner
+from onnxport.plugin import Pass
+
+FAULTS = {}
+ACTIVATIONS = ["Relu", "PRelu", "LeakyRelu", "Gelu", "Tanh", "Sigmoid"]
+WEIGHTED = ["Conv", "Gemm", "MatMul"]
+
+
+def fault(kind, op_types, applies=lambda node: True):
+    def register(build):
+        FAULTS[kind] = op_types, applies, build
+
+    return register
+
+
+def attributes(node, **changes):
+    return {name: attribute.value for name, attribute in node.attributes.items()} | changes
+
+
+def redo(op, node, *inputs, **changes):
+    return op.emit(node.op_type, *inputs, **attributes(node, **changes))[0]
+
+
+def has_weight(node):
+    return node.inputs[1].const_value is not None
+
+
+@fault("wrong epsilon", ["BatchNormalization", "LayerNormalization", "InstanceNormalization"])
+def _(op, node, *inputs):
+    return redo(op, node, *inputs, epsilon=1e-5 if node.attributes.get_float("epsilon", 1e-5) > 1e-4 else 1e-3)
+
+
+@fault(
+    "padding on one side", ["Conv", "MaxPool", "AveragePool"], lambda node: any(node.attributes.get_ints("pads", []))
+)
+def _(op, node, *inputs):
+    pads = list(node.attributes.get_ints("pads"))
+    half = len(pads) // 2
+    return redo(op, node, *inputs, pads=[0] * half + [a + b for a, b in zip(pads[:half], pads[half:], strict=True)])
+
+
+@fault("padding by edge", ["Conv"], lambda node: any(node.attributes.get_ints("pads", [])))
+def _(op, node, x, *rest):
+    padded = op.Pad(x, node.attributes.get_ints("pads"), None, list(range(2, x.rank)), mode="edge")
+    return redo(op, node, padded, *rest, pads=None)
+
+
+@fault("wrong axis", ["Softmax", "LogSoftmax", "LpNormalization"])
+def _(op, node, x):
+    return redo(op, node, x, axis=(x.axis(node.attributes.get_int("axis", -1)) - 1) % x.rank)
+
+
+@fault("swapped operands", ["Sub", "Div", "Concat", "Pow"], lambda node: len(node.inputs) > 1)
+def _(op, node, *inputs):
+    return redo(op, node, *reversed(inputs))
+
+
+@fault("flipped kernel", ["Conv"], lambda node: node.inputs[1].shape[-1] != 1)
+def _(op, node, x, weight, *rest):
+    return redo(op, node, x, op.slice(weight, -1, step=-1), *rest)
+
+
+@fault("dropped bias", ["Conv", "Gemm", "LayerNormalization"], lambda node: len(node.inputs) == 3)
+def _(op, node, x, weight, bias):
+    return redo(op, node, x, weight)
+
+
+@fault("dropped term", ["Add", "Max", "Min"], lambda node: node.inputs[0].shape == node.outputs[0].shape)
+def _(op, node, first, *rest):
+    return op.Identity(first)
+
+
+@fault("rounded to float16", [*WEIGHTED, *ACTIVATIONS])
+def _(op, node, *inputs):
+    result = redo(op, node, *inputs)
+    return op.Cast(op.Cast(result, to=ir.DataType.FLOAT16), to=result.dtype)
+
+
+@fault("rounded down", ACTIVATIONS)
+def _(op, node, *inputs):
+    return op.Floor(redo(op, node, *inputs) * 256) / 256
+
+
+@fault("scaled by 1.001", WEIGHTED)
+def _(op, node, *inputs):
+    return redo(op, node, *inputs) * 1.001
+
+
+@fault("one channel zeroed", ["Conv"], has_weight)
+def _(op, node, x, weight, *rest):
+    mask = np.ones((weight.dims[0], *[1] * (weight.rank - 1)))
+    mask[len(mask) // 2] = 0
+    return redo(op, node, x, weight * mask, *rest)
+
+
+@fault("similar activation", ["Relu", "Gelu", "PRelu"])
+def _(op, node, x, *rest):
+    return op.Gelu(x, approximate="tanh") if node.op_type == "Gelu" else op.LeakyRelu(x)
+
+
+@fault("clipped at 6", ["Relu", "PRelu", "Gelu"])
+def _(op, node, *inputs):
+    return op.Min(redo(op, node, *inputs), 6)
+
+
+@fault("average for maximum", ["MaxPool"])
+def _(op, node, x):
+    return op.AveragePool(x, **attributes(node))
+
+
+@fault("frozen batch", [*WEIGHTED, *ACTIVATIONS], lambda node: not isinstance(node.outputs[0].shape[0], int))
+def _(op, node, *inputs):
+    # Right at the first size tried, as a size baked in from an example is.
+    result = redo(op, node, *inputs)
+    return result + np.zeros([2, *[1] * (result.rank - 1)])
+
+
+@fault("rows mixed up", [*WEIGHTED, *ACTIVATIONS], lambda node: not isinstance(node.outputs[0].shape[0], int))
+def _(op, node, *inputs):
+    return op.slice(redo(op, node, *inputs), 0, step=-1)
+
+
+class Saboteur:
+    """A plugin that reuses one capture, and plants a fault in the translation before any other pass sees it."""
+
+    def __init__(self, capture):
+        self.capture, self.kind, self.node_name, self.sites = capture, None, None, defaultdict(list)
+
+    @onnxport.hookimpl(tryfirst=True)
+    def onnxport_capture(self):
+        return self.capture
+
+    @onnxport.hookimpl
+    def onnxport_passes(self):
+        return [Pass("plant", self.plant, order=-1, required=True)]
+
+    def plant(self, model):
+        for node in list(model.graph):
+            if self.kind is None and node.outputs[0].dtype.is_floating_point():
+                for kind, (op_types, applies, _) in FAULTS.items():
+                    if node.op_type in op_types and applies(node):
+                        self.sites[kind].append((node.name, node.metadata_props["onnxport.layer"]))
+            elif node.name == self.node_name:
+                replace_node(model, node, lambda op, *inputs, node=node: FAULTS[self.kind][2](op, node, *inputs))
+
+
+def run_plainly(program, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.log_severity_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
+    with tempfile.TemporaryDirectory() as folder:
+        session = onnxruntime.InferenceSession(program.save(Path(folder, "model.onnx")), options)
+    for feed in feeds:
+        try:
+            yield session.run(None, feed)
+        except Exception:
+            yield None
+
+
+def differs(got, want, close):
+    return got is None or any(a.shape != b.shape or not close(a, b) for a, b in zip(got, want, strict=True))
+
+
+def try_faults(model, count, planted):
+    """Yields (kind, changes the function, caught, pinned, caught by the usual check) for each fault."""
+    job = Job((), {})
+    saboteur = Saboteur(capture := job.capture(model.source, model.inputs, model.framework))
+
+    def export(**options):
+        return onnxport.export(model.source, framework=model.framework, plugins=[saboteur], **options)
+
+    facts = job.facts(capture)
+    planner = SizePlanner(capture.graph.inputs, capture.dynamic, facts.requirements)
+    start = next(planner.starts())
+    sizes = [start, *planner.variations(start)]
+    # Other seeds than the one that verification uses.
+    drawers = [Drawer(capture.graph.inputs, facts.index_ranges, capture.example, 100 + seed) for seed in range(5)]
+    feeds = [each.draw(sizes[i % len(sizes)], ["normal", "wide normal"][i % 2]) for i, each in enumerate(drawers)]
+    sound = list(run_plainly(export(verify=False, optimize=False), feeds))
+    with job.started_reference(capture):
+        usual = job.reference.run(feeds[0])
+
+    choose = random.Random(model.name).choice
+    for _ in range(count):
+        if not (kinds := [kind for kind, sites in saboteur.sites.items() if sites]):
+            return
+        saboteur.kind = kind = min(kinds, key=lambda kind: (planted[model.name, kind], planted[kind]))
+        saboteur.sites[kind].remove(site := choose(saboteur.sites[kind]))
+        saboteur.node_name, layer = site
+        planted.update([kind, (model.name, kind)])
+        try:
+            faulty = export(verify=False, optimize=False)
+            results = list(run_plainly(faulty, feeds))
+        except Exception:
+            continue  # A fault that breaks the file outright tests nothing.
+        pairs = zip(results, sound, strict=True)
+        changes = any(differs(a, b, lambda a, b: np.abs(a - b).max() <= 1e-5 * np.abs(b).max()) for a, b in pairs)
+        usual_catches = differs(results[0], usual, lambda a, b: np.allclose(a, b, rtol=1e-3, atol=1e-5))
+        try:
+            export()
+            caught, blamed = False, None
+        except onnxport.MismatchError as error:
+            caught, blamed = True, error.report.diagnosis and error.report.diagnosis.layer
+        if changes and blamed != layer:
+            print(f"{model.name}: {kind} in {layer}: {f'blamed {blamed}' if caught else 'missed'}", flush=True)
+        yield kind, changes, caught, blamed == layer, usual_catches
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sources", nargs="+")
+    parser.add_argument("--per-model", type=int, default=16)
+    arguments = parser.parse_args()
+    planted, rows = Counter(), defaultdict(lambda: np.zeros(5, int))
+    for model in find_models(arguments.sources):
+        for kind, changes, *outcomes in try_faults(model, arguments.per_model, planted):
+            for row in (kind, f"~ {model.framework}", "~~ all"):
+                rows[row] += [1, changes, *(changes and outcome for outcome in outcomes)]
+    print("| fault | planted | change the function | caught | pinned | caught by one input at rtol=1e-3, atol=1e-5 |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name in sorted(rows, key=lambda name: (name.count("~"), name)):
+        print(f"| {name.lstrip('~ ')} | {' | '.join(map(str, rows[name]))} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""Runs onnxport beside each peer, and prints the tables of docs/benchmarks.md.
+
+python benchmarks/run.py --peer "$(PYTHON=python3.10 scripts/environment peer)/bin/python" [PART...]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from measuring import cost, latencies, node_counts
+
+import onnxport
+
+HERE = Path(__file__).parent
+ONNXPORT = [sys.executable, "-m", "onnxport"]
+EXAMPLE = [HERE.parent / "examples" / "digits", "--input", "data:1,1,8,8"]
+
+
+def row(*cells):
+    print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
+
+
+def mxnet(folder, peer, speedups):
+    peer, ours_file, peer_file = [peer, HERE / "peer_mxnet.py"], folder / "ours.onnx", folder / "peer.onnx"
+
+    def clear():
+        ours_file.unlink(missing_ok=True)
+
+    row("--help, CPU seconds", cost([*ONNXPORT, "--help"]).cpu_seconds)
+    start_up = cost([*ONNXPORT, "mxnet", "export", *EXAMPLE, "-o", ours_file, "--no-verify"]).seconds
+    for name in ("mobilenet0.25", "resnet152_v1", "vgg16"):
+        prefix, params = folder / name, folder / f"{name}-0000.params"
+        subprocess.run([*peer, "create", name, prefix], check=True, capture_output=True)
+        export = [*ONNXPORT, "mxnet", "export", prefix, "-o", ours_file, "--input", "data:1,3,224,224"]
+        theirs = cost([*peer, "export", prefix, peer_file], repeats=3 if name.startswith("mobile") else 1)
+        verified, plain = cost(export, 2, clear), cost([*export, "--no-verify"], 3, clear)
+        row(name, "seconds: ours, peer, ratio", plain.seconds, theirs.seconds, theirs.seconds / plain.seconds)
+        row(name, "verified: ours, peer's ratio", verified.seconds, theirs.seconds / verified.seconds)
+        row(
+            name,
+            "MB: ours, weights, peer",
+            *map(round, (plain.megabytes, params.stat().st_size / 1e6, theirs.megabytes)),
+        )
+        copy = cost(
+            ["cp", "--reflink=never", params, folder / "copy"], 3, lambda: (folder / "copy").unlink(missing_ok=True)
+        )
+        beyond = plain.seconds - start_up
+        row(name, "seconds beyond start-up, cp, ratio", beyond, copy.seconds, beyond / copy.seconds)
+        one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+        native = subprocess.run([*peer, "latency", prefix], check=True, capture_output=True, text=True, env=one_thread)
+        image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+        compare_files(name, ours_file, peer_file, [image], float(native.stdout.split()[-1]), speedups)
+
+
+def compare_files(name, ours, peers, inputs, native, speedups):
+    our_time, peer_time = latencies([ours, peers], inputs)
+    speedups.append(peer_time / our_time)
+    row(name, "ms: ours, peer's file, framework, ratio", our_time * 1e3, peer_time * 1e3, native * 1e3, speedups[-1])
+    row(name, "nodes: ours, peer's after onnxslim", *node_counts(ours, peers))
+
+
+def torch(folder, peer, speedups):
+    import torch
+    import torch_export
+
+    torch.set_num_threads(1)
+    for name, model, inputs in torch_export.compare_exports(folder):
+        seconds = []
+        for _ in range(7):
+            started = time.perf_counter()
+            with torch.no_grad():
+                model(*inputs)
+            seconds.append(time.perf_counter() - started)
+        arrays = [tensor.numpy() for tensor in inputs]
+        compare_files(name, folder / "ours.onnx", folder / "peer.onnx", arrays, statistics.median(seconds), speedups)
+
+
+def chain(folder, layers, width):
+    """A checkpoint of dense layers and activations, in turn."""
+    nodes, weights = [{"op": "null", "name": "data", "inputs": []}], {}
+    for index in range(layers // 2):
+        previous = len(nodes) - 1
+        weights[f"w{index}"] = np.random.default_rng(index).standard_normal((width, width), np.float32) / width**0.5
+        attributes = {"num_hidden": str(width), "no_bias": "True"}
+        dense = {"op": "FullyConnected", "attrs": attributes, "inputs": [[previous, 0, 0], [previous + 1, 0, 0]]}
+        nodes += [{"op": "null", "name": f"w{index}", "inputs": []}, {"name": f"dense{index}", **dense}]
+        nodes += [{"op": "tanh", "name": f"tanh{index}", "inputs": [[previous + 2, 0, 0]]}]
+    (folder / "chain-symbol.json").write_text(json.dumps({"nodes": nodes, "heads": [[len(nodes) - 1, 0, 0]]}))
+    with (folder / "chain-0000.params").open("wb") as file:
+        np.savez(file, **weights)
+    return folder / "chain"
+
+
+def scaling(folder, peer, speedups):
+    def seconds(layers, width):
+        source, times = chain(folder, layers, width), []
+        for _ in range(2):
+            (folder / "chain.onnx").unlink(missing_ok=True)
+            started = time.perf_counter()
+            onnxport.export(source, {"data": ("batch", width)}, folder / "chain.onnx", verify=False)
+            times.append(time.perf_counter() - started)
+        return min(times)
+
+    for what, small, large in [
+        ("2,000 to 20,000 layers", (2000, 4), (20000, 4)),
+        ("50 to 500 MB", (100, 500), (100, 1581)),
+    ]:
+        first, second = seconds(*small), seconds(*large)
+        row(what, "seconds without start-up, ratio", first, second, second / first)
+
+
+def huge(folder, peer, speedups):
+    """3 GB from each framework, verified."""
+    (folder / "net.py").write_text(
+        "import torch\n"
+        "def net(): return torch.nn.Sequential(*(torch.nn.Linear(8192, 8192) for _ in range(12))).eval()\n"
+    )
+    for framework, source, name in [
+        ("mxnet", chain(folder, 24, 8192), "data"),
+        ("torch", f"{folder}/net.py:net", "input"),
+    ]:
+        taken = cost(
+            [*ONNXPORT, framework, "export", source, "-o", folder / "huge.onnx", "-i", f"{name}:batch,8192"], 1
+        )
+        size = (folder / "huge.onnx.data").stat().st_size
+        row(framework, "verified: GB of data, seconds, peak GB", size / 1e9, taken.seconds, taken.megabytes / 1e3)
+
+
+def main():
+    parts = {part.__name__: part for part in (mxnet, torch, scaling, huge)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of: {', '.join(parts)}")
+    parser.add_argument("--peer", help="the Python that has MXNet's own exporter")
+    arguments = parser.parse_args()
+    chosen, speedups = arguments.parts or list(parts), []
+    if "mxnet" in chosen and not arguments.peer:
+        parser.error("the part 'mxnet' needs --peer")
+    for name in chosen:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder), arguments.peer, speedups)
+    if speedups:
+        row("speed in ONNX Runtime over the peer's file, geometric mean", statistics.geometric_mean(speedups))
+
+
+if __name__ == "__main__":
+    main()
