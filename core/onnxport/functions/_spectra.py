@@ -9,7 +9,7 @@ from onnx_ir import DataType
 from onnxport._translate.builder import Builder, Step
 from onnxport._translate.sizes import minimum
 from onnxport._translate.value import Value
-from onnxport.functions._linalg import identity_matrix
+from onnxport.functions._linalg import identity_matrix, matrix_diagonal, qr
 from onnxport.functions._precision import at_least
 from onnxport.functions._reductions import reduce, reduce_any, sort
 
@@ -62,15 +62,39 @@ def singular_values(op: Builder, matrix: Value) -> Value:
     return sort(op, op.ReduceL2(turned, [matrix.rank - 2], keepdims=0), descending=True, count=count)[0]
 
 
-@at_least(DataType.DOUBLE)
-def symmetric_eigenvalues(op: Builder, matrix: Value) -> Value:
-    """In ascending order. They are the singular values of the matrix once it is shifted to have no negative one."""
+def _picked_columns(op: Builder, matrix: Value, order: Value) -> Value:
+    picks = op.Expand(op.Unsqueeze(order, [matrix.rank - 2]), matrix.dims)
+    return op.declare(op.GatherElements(matrix, picks, axis=matrix.rank - 1), matrix.dims)
+
+
+def svd(op: Builder, matrix: Value) -> tuple[Value, Value, Value]:
+    """U, the descending singular values S, and V, for a `matrix` = U S Vᵀ that is not wide. Signs are arbitrary."""
+    turned, rotation = _orthogonalised(op, op.cast(matrix, DataType.DOUBLE))
+    values, order = sort(op, op.ReduceL2(turned, [matrix.rank - 2], keepdims=0), descending=True)
+    # Unlike dividing by the singular values, this gives unit vectors also where those are zero.
+    left, triangle = qr(op, _picked_columns(op, turned, order))
+    left = op.Where(op.Unsqueeze(matrix_diagonal(op, triangle), [matrix.rank - 2]) < 0, -left, left)
+    right = _picked_columns(op, rotation, order)
+    return op.cast(left, matrix.dtype), op.cast(values, matrix.dtype), op.cast(right, matrix.dtype)
+
+
+def symmetric_eigen(op: Builder, matrix: Value) -> tuple[Value, Value]:
+    """The ascending eigenvalues, and the eigenvectors as columns of arbitrary sign.
+
+    They are the singular vectors of the matrix once it is shifted to have no negative eigenvalue.
+    """
     if 0 in matrix.dims:
-        return op.full(matrix.dims[:-1], 0, matrix.dtype)
-    size, down = matrix.dims[-1], matrix.rank - 2
-    shift = op.ReduceL2(matrix, [down, down + 1]) * 2
-    _, vectors = _orthogonalised(op, matrix + identity_matrix(op, size, size, matrix.dtype) * shift)
-    return sort(op, op.ReduceSum(vectors * op.MatMul(matrix, vectors), [down], keepdims=0))[0]
+        return op.full(matrix.dims[:-1], 0, matrix.dtype), matrix
+    size, down, wide = matrix.dims[-1], matrix.rank - 2, op.cast(matrix, DataType.DOUBLE)
+    shift = op.ReduceL2(wide, [down, down + 1]) * 2
+    _, vectors = _orthogonalised(op, wide + identity_matrix(op, size, size, wide.dtype) * shift)
+    values, order = sort(op, op.ReduceSum(vectors * op.MatMul(wide, vectors), [down], keepdims=0))
+    return op.cast(values, matrix.dtype), op.cast(_picked_columns(op, vectors, order), matrix.dtype)
+
+
+def symmetric_eigenvalues(op: Builder, matrix: Value) -> Value:
+    """In ascending order."""
+    return symmetric_eigen(op, matrix)[0]
 
 
 @at_least(DataType.DOUBLE)
