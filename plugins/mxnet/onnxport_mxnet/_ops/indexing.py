@@ -69,7 +69,7 @@ def one_hot(
     return op.Where(marked, op.tensor(on_value, dtype), op.tensor(off_value, dtype))
 
 
-def _coordinates_last(op: Builder, indices: Value, dims: Sequence[Dim]) -> Value:
+def coordinates_last(op: Builder, indices: Value, dims: Sequence[Dim]) -> Value:
     """MXNet lists coordinates along the first axis, and ONNX along the last."""
     count = static(indices.dims[0], "the number of coordinates in an index")
     op.require_at_least(len(dims), count, "the rank of the indexed tensor")
@@ -81,12 +81,12 @@ def _coordinates_last(op: Builder, indices: Value, dims: Sequence[Dim]) -> Value
 
 @translates("gather_nd")
 def gather_nd(op: Builder, x: Value, indices: Value) -> Value:
-    return op.GatherND(x, _coordinates_last(op, indices, x.dims))
+    return op.GatherND(x, coordinates_last(op, indices, x.dims))
 
 
 @translates("_scatter_set_nd", ignores=["shape"])
 def scatter_into(op: Builder, x: Value, values: Value, indices: Value) -> Value:
-    coordinates = _coordinates_last(op, indices, x.dims)
+    coordinates = coordinates_last(op, indices, x.dims)
     count = static(coordinates.dims[-1], "the number of coordinates in an index")
     return op.ScatterND(x, coordinates, op.reshape(values, [*coordinates.dims[:-1], *x.dims[count:]]))
 

@@ -40,10 +40,15 @@ NOT_INFERENCE = [
         reason="it loads or prepares an image outside the graph; do that before calling the model",
     ),
     refuses(
-        "_copyto",
         "_onehot_encode",
         "_set_value",
+        "fill_element_0index",
         reason="it writes into an existing NDArray, and MXNet cannot run it in a graph",
+    ),
+    refuses(
+        "CuDNNBatchNorm",
+        reason="it ran only on cuDNN 4, and stores `moving_inv_var` where BatchNorm has a variance; "
+        "convert those weights and replace the op with BatchNorm",
     ),
     refuses(
         "_CrossDeviceCopy",
