@@ -86,6 +86,7 @@ def test_every_alias_leads_to_its_op():
 
 def test_every_translated_name_exists_in_mxnet():
     known = {canonical_name(name) for version in VERSIONS for name in registered_ops(version)}
+    known.add("CuDNNBatchNorm")  # Only builds with cuDNN register it.
     unknown = [op for op in translators() if canonical_name(op.partition(".")[0]) not in known]
     assert_none("translated ops are not registered in MXNet", unknown)
 

@@ -40,7 +40,7 @@ def _moments(op: Builder, x: Value, axes: Sequence[int], eps: float, *, keepdims
     return moments if keepdims else [op.Squeeze(moment, axes) for moment in moments]
 
 
-@translates("BatchNorm", "_npx_batch_norm", "CuDNNBatchNorm", ignores=_BATCH_NORM_IGNORES)
+@translates("BatchNorm", "_npx_batch_norm", ignores=_BATCH_NORM_IGNORES)
 def batch_norm(
     op: Builder,
     x: Value,
