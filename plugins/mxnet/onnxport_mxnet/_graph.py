@@ -65,7 +65,7 @@ def _variable(name: str, inputs: Mapping[str, InputSpec], weights: Mapping[str, 
     )
 
 
-def _subgraph(symbol: Symbol) -> ir.Graph:
+def body_graph(symbol: Symbol) -> ir.Graph:
     """A body takes its variables by position, in MXNet's argument order, whatever their names."""
     order = symbol.walk(symbol.heads)
     value_names = UniqueNames()
@@ -107,7 +107,7 @@ def _layers(
         layer = symbol.nodes[index]
         keywords: dict[str, Any] = dict(layer.attributes)
         if layer.subgraphs:
-            keywords["subgraphs"] = [_subgraph(subgraph) for subgraph in layer.subgraphs]
+            keywords["subgraphs"] = [body_graph(subgraph) for subgraph in layer.subgraphs]
         node = source_node(
             DOMAIN,
             layer.op,
