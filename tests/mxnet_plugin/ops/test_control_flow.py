@@ -6,6 +6,7 @@ from onnxport import InputError
 from tests.mxnet_plugin.harness import Case, assert_refused, check, check_draws, each, node, run_onnx, tensor, weight
 from tests.mxnet_plugin.harness import variables as variables_of
 from tests.mxnet_plugin.ops.layers import WIDE_FLOATS, check_against, ints
+from tests.mxnet_plugin.symbols import symbol_json
 
 
 def positions(names, among):
@@ -82,6 +83,7 @@ CASES = [
         {name: CELL_INPUTS[name] for name in "xw"},
         dynamic=(0, 1),
     ),
+    Case("_CachedOp", [(2, 3), (2, 3)], {"subgraph": symbol_json(node("elemwise_sub", "x", "y"))}),
 ]
 
 
@@ -109,10 +111,10 @@ def test_rows_after_the_last_step_are_zero(start):
     assert [row.any() for row in rows] == [step < 3 - start for step in range(5)]
 
 
-@pytest.mark.parametrize("op", ["_CachedOp", "_CachedOpThreadSafe"])
-def test_a_cached_op_is_its_subgraph(op):
+def test_a_partition_is_its_subgraph():
+    """MXNet saves this form, but cannot load it."""
     inputs = {"h": (3, 4), "w": weight((4, 4)), "x": (3, 4)}
-    check_against(Case(node(op, *inputs, subgraphs=[[CELL]], static_alloc=True), inputs), Case(CELL, inputs))
+    check_against(Case(node("_CachedOp", *inputs, subgraphs=[[CELL]], static_alloc=True), inputs), Case(CELL, inputs))
 
 
 def test_a_state_that_changes_its_shape_in_a_scan_is_named():

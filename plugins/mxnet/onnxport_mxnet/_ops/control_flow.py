@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
-from onnxport.plugin import Step
+from onnxport.plugin import Step, refuses
+from onnxport_mxnet._graph import body_graph
 from onnxport_mxnet._ops._tensors import OPEN_SIZES, expand, has_open_sizes
+from onnxport_mxnet._symbol import parse_symbol
 
 # The lists of positions say the same.
 _COUNTS = ["num_args", "num_outputs"]
@@ -146,11 +149,18 @@ def cond(
 
 @translates(
     "_CachedOp",
-    "_CachedOpThreadSafe",
     ignores=[
         *("static_alloc", "static_shape", "is_dynamic", "inline_limit"),
         *("forward_bulk_size", "backward_bulk_size", "data_indices", "param_indices"),
     ],
 )
-def cached_op(op: Builder, *inputs: Value, subgraphs: list[ir.Graph]) -> list[Value]:
-    return _call(op, subgraphs[0], inputs)
+def cached_op(op: Builder, *inputs: Value, subgraphs: list[ir.Graph] | None = None, subgraph: str = "") -> list[Value]:
+    """Partitioning saves the body as a subgraph, while MXNet itself loads it only as JSON in an attribute."""
+    if subgraphs:
+        return _call(op, subgraphs[0], inputs)
+    symbol = parse_symbol(subgraph, "the attribute 'subgraph'")
+    symbol = replace(symbol, numpy_shapes=op.source.meta["numpy_shapes"], mxnet_version=op.source.meta["mxnet_version"])
+    return _call(op, body_graph(symbol), inputs)
+
+
+THREAD_SAFE = refuses("_CachedOpThreadSafe", reason="it exists only inside a running MXNet, which cannot load it")
