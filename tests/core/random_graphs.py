@@ -93,7 +93,8 @@ class Maker:
 
     def make_shape(self, x):
         size = self.op.Gather(self.op.Concat(self.op.Shape(x), [3], axis=0), self.random.randrange(-1, x.rank))
-        return x + self.op.cast(size * self.op.Size(x) / 2, x.dtype)
+        steps = self.op.Range(self.op.Max(size, 2), self.op.Min(size, -3), -2)
+        return x + self.op.cast(self.op.Gather(steps, -1) * self.op.Size(x) / 2, x.dtype)
 
     def make_constant(self, x):
         return self.weight(*self.random.choice([(3,), (2, 3), (1, 4, 2), (20, 30)]))

@@ -127,6 +127,7 @@ def test_weights_cut_from_one_vector_are_read_only_when_written():
 
     def layers(op, x):
         vector = op.tensor(lazy)
+        x = x * op.cast(op.Size(vector) / 80000, x.dtype)
         for start in (0, 40000):
             x = op.Gemm(x, op.Transpose(op.reshape(op.slice(vector, 0, start, start + 40000), [200, 200]))) * 2
         return x

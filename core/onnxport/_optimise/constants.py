@@ -50,6 +50,8 @@ def fold_constants(model: ir.Model) -> None:
         if node.op_type == "Constant":
             if (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
                 folder.replace(node, [tensor])
+        elif node.op_type in ("Shape", "Size"):
+            folder.fold_sizes(node)
         elif node.inputs and all(value is None or value.const_value is not None for value in node.inputs):
             folder.fold(node)
         else:
@@ -58,6 +60,10 @@ def fold_constants(model: ir.Model) -> None:
 
 def _fixed_shape(value: ir.Value) -> Sequence[int] | None:
     return value.shape.numpy() if value.shape is not None and value.shape.is_static() else None
+
+
+def _is_numeric(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType) and value.dtype != DataType.STRING
 
 
 def _bytes(value: ir.Value, shape: Sequence[int] | None = None) -> float:
@@ -112,7 +118,7 @@ class _Folder:
         if (
             node.op_type in _KEPT
             or bodies(node)
-            or any(not isinstance(value.type, ir.TensorType) for value in node.outputs)
+            or not all(map(_is_numeric, filter(None, [*node.inputs, *node.outputs])))
         ):
             return
         if node.op_type == "Identity":
@@ -169,9 +175,8 @@ class _Folder:
             inferred = self.infer(signature, node.inputs, list(node.attributes.values()), len(shapes))  # type: ignore[arg-type]
         except InputError:
             return shapes
-        return [
-            dims if dims is not None and all(isinstance(dim, int) for dim in dims) else None for _, dims in inferred
-        ]  # type: ignore[misc]
+        found = [None if dims is None else ir.Shape(dims) for _, dims in inferred]
+        return [shape.numpy() if shape is not None and shape.is_static() else None for shape in found]
 
     def is_freed(self, value: ir.Value) -> bool:
         """Whether `value` leaves the file: one node reads it, or its readers only divide it among them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,7 +44,7 @@ def _divide(a: Array, b: Array) -> Array:
         return np.divide(a, b)
     if not b.all():
         raise ZeroDivisionError
-    return np.floor_divide(a - np.fmod(a, b), b)
+    return np.asarray((a - np.fmod(a, b)) // b)
 
 
 def _constant_of_shape(shape: Array, value: ir.TensorProtocol | None = None) -> Array:
@@ -51,15 +52,18 @@ def _constant_of_shape(shape: Array, value: ir.TensorProtocol | None = None) -> 
 
 
 _IN_NUMPY: dict[str, Callable[..., Array]] = {
+    "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
     "Cast": lambda x, to, **_: x.astype(DataType(to).numpy()),
+    "Ceil": np.ceil,
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "ConstantOfShape": _constant_of_shape,
     "Div": _divide,
     "Equal": np.equal,
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.tolist()))),
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
+    "Floor": np.floor,
     "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
@@ -81,12 +85,20 @@ _IN_NUMPY: dict[str, Callable[..., Array]] = {
     "Unsqueeze": lambda x, axes: np.expand_dims(x, _axes(axes) or ()),
     "Where": np.where,
 }
+# On floats, numpy differs from the runtime in rounding or in the sign of zero.
+_FOR_INTEGERS: dict[str, Callable[..., Array]] = {
+    "Max": lambda *values: functools.reduce(np.maximum, values),
+    "Min": lambda *values: functools.reduce(np.minimum, values),
+    "Range": lambda start, limit, step: np.arange(int(start), int(limit), int(step), start.dtype),
+}
 
 
 def runs_in_numpy(node: ir.Node) -> bool:
     if node.op_type == "Cast":  # The 8-bit floats and smaller types saturate by rules of their own.
         target = DataType(node.attributes["to"].as_int())
         return target.bitwidth >= (16 if target.is_floating_point() else 8)
+    if node.op_type in _FOR_INTEGERS:
+        return node.outputs[0].dtype in (DataType.INT32, DataType.INT64)
     return node.op_type in _IN_NUMPY or node.op_type == "Split"
 
 
@@ -99,10 +111,11 @@ def evaluator(node: ir.Node, opset: int, shapes: Sequence[Sequence[int] | None])
         return lambda arrays: np.split(np.asarray(arrays[0]), cuts, axis)
     if not runs_in_numpy(node):
         return _in_runtime(node, opset)
+    function = _IN_NUMPY.get(op_type) or _FOR_INTEGERS[op_type]
 
     def compute(arrays: Sequence[Array | None]) -> list[Array]:
         with np.errstate(all="ignore"):
-            return [np.asarray(_IN_NUMPY[op_type](*arrays, **attributes))]
+            return [np.asarray(function(*arrays, **attributes))]
 
     return compute
 

@@ -42,7 +42,7 @@ def _definitions() -> dict[str, list[Any]]:
 def kernels(op_type: str, opset: int) -> list[Kernel]:
     signature = schemas.signature(op_type, opset)
     assert signature is not None
-    schema = signature.schema
+    schema: Any = signature.schema
     found: list[Kernel] = []
     for definition in _definitions().get(op_type, ()):
         first, last = definition.version_range

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from onnxport._translate.lowering.table import lowers
-from onnxport._translate.sizes import product
+from onnxport._translate.sizes import Dim, product
 from onnxport._translate.value import Value
 
 if TYPE_CHECKING:
@@ -42,7 +42,8 @@ def _contracted(op: Builder, left: Term, right: Term, needed: str) -> Term:
     batch = "".join(label for label in left[1] if label in right[1] and label in needed)
     inner = "".join(label for label in left[1] if label not in needed)
     rows, columns = ("".join(each for each in term[1] if each not in batch + inner) for term in (left, right))
-    matrices, outer = [], []
+    matrices = []
+    outer: list[Dim] = []
     for term, labels in ((left, rows), (right, columns)):
         x = _arranged(op, term, batch + labels + inner)
         outer += (own := x.dims[len(batch) : len(batch + labels)])
