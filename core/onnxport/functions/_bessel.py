@@ -48,10 +48,12 @@ def _series(op: Builder, x: Value, order: int, sign: int, terms: int, with_digam
     digammas = np.cumsum([-np.euler_gamma, *(1 / np.arange(1, terms + 1))])
     coefficients = [
         (float(digammas[k] + digammas[k + order]) / 2 if with_digamma else 1)
+        * (_FAR**2 / 4) ** k
         / (math.factorial(k) * math.factorial(k + order))
         for k in reversed(range(terms))
     ]
-    total = polynomial(op, x * x * (sign / 4), coefficients)
+    # The variable is scaled, since ONNX Runtime drops an added constant that would be 0 in float32.
+    total = polynomial(op, x * x * (sign / _FAR**2), coefficients)
     return total * x * 0.5 if order else total
 
 

@@ -55,10 +55,7 @@ def _transform(op: Builder, x: Signal, axis: int, inverse: bool, onesided: bool 
     is_power_of_two = isinstance(length, int) and length > 2 and length.bit_count() == 1
     if op.opset < _DFT_OPSET or (isinstance(length, int) and not is_power_of_two and length <= _LONGEST_BY_MATRIX):
         return _by_matrix(op, x, axis, count, inverse)
-    if isinstance(x, Complex):
-        signal = pack(op, x.conjugate() if inverse else x)
-    else:
-        signal = op.Unsqueeze(x, [x.rank])
+    signal = op.Unsqueeze(x, [x.rank]) if isinstance(x, Value) else pack(op, x.conjugate() if inverse else x)
     signal = op.Unsqueeze(signal if is_power_of_two else op.cast(signal, DataType.DOUBLE), [0])
     spectrum = op.declare(op.DFT(signal, None, axis + 1, onesided=int(onesided)), [1, *dims, 2])
     result = unpack(op, widen(op, op.Squeeze(spectrum, [0])))

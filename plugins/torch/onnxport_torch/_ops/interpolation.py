@@ -21,7 +21,7 @@ _RADIUS = {"linear": 1, "cubic": 2, "lanczos": 3}
 _EXACT_NUMERATOR = 256
 # The side up to which a dynamic axis is checked for rounding that differs from torch's.
 _LONGEST_SIDE = 4096
-# torch's kernel for images whose sides add up to no more than this ignores a scale that gives 1 or 2 times the size.
+# torch has a kernel of its own for results whose sides add up to no more than this.
 _SMALL_IMAGE = 128
 
 
@@ -93,9 +93,24 @@ def _resize_picks_the_same(axis: _Axis, offset: float) -> bool:
         return False
     if axis.scale and (axis.factor is None or 2 < axis.scale < 2.5):
         return False
-    places, ratio = np.arange(new, dtype=np.float32) + np.float32(offset), axis.scale or new / old
-    wanted = np.floor(places * np.float32(1 / axis.scale if axis.scale else old / new))
-    return np.array_equal(wanted, np.floor(places / np.float32(ratio)))
+    places, step = np.arange(new) + offset, 1 / axis.scale if axis.scale else old / new
+    rounded, shift = places * float(np.float32(step)), np.float32(offset)
+    resized = places.astype(np.float32) / np.float32(axis.scale or new / old)
+    ways = [places * step, rounded, (rounded - offset).astype(np.float32) + shift]
+    return all(np.array_equal(np.floor(resized), np.floor(way.astype(np.float32))) for way in ways)
+
+
+def _nearest_pixels(op: Builder, axis: _Axis, offset: float, dtype: DataType, small: Value | None) -> Value:
+    """Rounds step by step as torch's kernels do. `small` says whether torch takes its kernel for small images."""
+    exact = (op.arange(axis.new, DataType.DOUBLE) + offset) * op.cast(axis.step(op, dtype), DataType.DOUBLE)
+    places = op.cast(op.cast(exact - offset, dtype) + offset if offset else exact, DataType.FLOAT)
+    if small is not None:
+        step = axis.step(op, DataType.FLOAT)
+        if axis.scale and not offset:
+            ignored = op.Equal(axis.new, axis.old) | op.Equal(axis.new, 2 * axis.old)
+            step = op.Where(ignored, op.tensor(axis.old, step.dtype) / axis.new, step)
+        places = op.Where(small, (op.arange(axis.new, step.dtype) + offset) * step, places)
+    return op.Min(op.cast(places, DataType.INT64), axis.old - 1)
 
 
 def _nearest(offset: float, op: Builder, x: Value, sizes: Sequence[Dim] | None, *scales: Any) -> Value:
@@ -104,17 +119,12 @@ def _nearest(offset: float, op: Builder, x: Value, sizes: Sequence[Dim] | None, 
         coordinates, rounding = ("half_pixel", "round_prefer_ceil") if offset else ("asymmetric", "floor")
         if resized := _resize(op, x, axes, coordinate_transformation_mode=coordinates, nearest_mode=rounding):
             return resized
+    dtype = DataType.DOUBLE if x.dtype == DataType.DOUBLE else DataType.FLOAT
+    rounds_otherwise = offset or dtype == DataType.DOUBLE or any(axis.scale for axis in axes)
+    small = op.tensor(axes[0].new + axes[1].new) <= _SMALL_IMAGE if len(axes) == 2 and rounds_otherwise else None
     for axis in reversed(axes):
-        if axis.old == axis.new and not axis.scale:
-            continue
-        dtype = DataType.DOUBLE if x.dtype == DataType.DOUBLE and len(axes) != 2 else DataType.FLOAT
-        step = axis.step(op, dtype)
-        if axis.scale and len(axes) == 2 and not offset:
-            new, small = op.tensor(axis.new), op.tensor(axes[0].new + axes[1].new) <= _SMALL_IMAGE
-            ignored = small & (op.Equal(new, axis.old) | op.Equal(new, 2 * axis.old))
-            step = op.Where(ignored, op.tensor(axis.old, dtype) / axis.new, step)
-        places = op.cast((op.arange(axis.new, dtype) + offset) * step, DataType.FLOAT)
-        x = op.Gather(x, op.Min(op.cast(places, DataType.INT64), axis.old - 1), axis=axis.index)
+        if axis.old != axis.new or axis.scale:
+            x = op.Gather(x, _nearest_pixels(op, axis, offset, dtype, small), axis=axis.index)
     return x
 
 

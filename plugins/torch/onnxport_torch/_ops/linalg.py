@@ -1,4 +1,4 @@
-"""Solvers, determinants and factorisations. Where torch raises for a singular matrix, the file gives NaN or infinity."""
+"""Solvers, determinants and factorisations. Where torch raises an error, the file gives NaN or infinity."""
 
 from __future__ import annotations
 
@@ -259,9 +259,9 @@ def pseudo_inverse(
 
 REFUSALS = [
     refuses(
-        "aten::linalg_eig",
-        "aten::linalg_eigvals",
-        "aten::_linalg_eigvals",
+        "aten_complex::linalg_eig",
+        "aten_complex::linalg_eigvals",
+        "aten_complex::_linalg_eigvals",
         reason="the order of its eigenvalues is arbitrary; for a symmetric matrix, use torch.linalg.eigvalsh",
     ),
     refuses(
