@@ -79,6 +79,10 @@ class Builder(Emitter):
         size = x.dims[axis]
         if backward and isinstance(start, int) and isinstance(size, int) and start < -size:
             start = stop = 0  # ONNX would clamp the start to the first element.
+        elif backward and isinstance(start, int) and start < -1 and isinstance(size, Size):
+            # The same may happen at run time, so what lies after the start is cut off first.
+            stop = min(stop - start - 1, -1) if isinstance(stop, int) and stop < 0 else stop
+            return self.slice(self.slice(x, axis, None, start + 1), axis, None, stop, step)
         start = (-1 if backward else 0) if start is None else start
         stop = (-_END if backward else _END) if stop is None else stop
         return self.Slice(x, [start], [stop], [x.axis(axis)], None if step in (None, 1) else [step])
