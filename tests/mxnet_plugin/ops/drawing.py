@@ -17,7 +17,7 @@ def awkward(dtype="float32", *, finite=False):
     """Zeros, ties and negatives, and unless `finite` also NaN and the infinities."""
     if dtype in FLOATS:
         return np.array(_ORDINARY + ([] if finite else _NOT_FINITE), dtype)
-    return np.array([0, 1, 2, 3, 5, 4] if dtype in ("uint8", "bool") else [0, 1, -1, 2, -3, 5, 4, -4]).astype(dtype)
+    return np.array([0, 1, 2, 3, 5, 4] if np.dtype(dtype).kind in "ub" else [0, 1, -1, 2, -3, 5, 4, -4]).astype(dtype)
 
 
 def one(draw, *choices):

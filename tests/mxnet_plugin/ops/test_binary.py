@@ -70,9 +70,11 @@ def two_tensors(draw):
 
 
 def mixed_dtypes(draw):
-    name = one(draw, *MIXING, *(f"_npi_{name}" for name in INTEGER))
-    first, second = (operand(one(draw, *DTYPES), name) for _ in range(2))
-    return Case(name, [first[:, None], second], version=version(draw))
+    name = one(draw, *MIXING, *(f"_npi_{name}" for name in INTEGER), "_npi_maximum", "_npi_where")
+    dtypes = (*DTYPES[3:], "int16", "uint32") if name.removeprefix("_npi_") in INTEGER else (*DTYPES, "int16")
+    first, second = (operand(one(draw, *dtypes), name) for _ in range(2))
+    inputs = [first[:, None], second] if name != "_npi_where" else [second, first[:, None], second]
+    return Case(name, inputs, version=one(draw, "2.0", "2.0", "1.9"))
 
 
 def tensor_and_number(draw):

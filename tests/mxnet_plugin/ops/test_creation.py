@@ -31,6 +31,7 @@ CASES = [
     Case("_npi_arange", [], {"start": 3, "stop": 1}),
     Case("_contrib_arange_like", [(2, 3)], {"start": 2, "repeat": 2}),
     Case("_contrib_arange_like", [(2, 3)], {"axis": -1, "step": 0.5}),
+    Case("_arange", [], {"start": 0.5, "stop": 6, "step": 1.5, "dtype": "float16"}),
     Case("_linspace", [], {"start": 1, "stop": -2, "num": 5}),
     Case("_npi_linspace", [], {"start": 1, "stop": 2, "num": 5, "endpoint": False}),
     Case(

@@ -54,7 +54,9 @@ def shape_codes(draw):
         more, used = one(draw, *choices)
         codes, left = codes + more, left[used:]
     attributes = {attribute: tuple(codes[::-1] if reverse else codes), "reverse": reverse}
-    return Case(name, [data(draw, dims)], attributes, version=version(draw))
+    # The legacy op does not check that the element count is kept, so a size that the shape spells out must stay.
+    free = [axis for axis, size in enumerate(dims) if size > 1 and size not in codes]
+    return Case(name, [data(draw, dims)], attributes, version=version(draw), dynamic=free)
 
 
 def unit_axes(draw):

@@ -10,6 +10,8 @@ CASES = [
     Case("slice", [(4, 5, 6)], {"begin": (1, None), "end": (None, -1)}),
     Case("slice", [(4, 5)], {"begin": (None, 3), "end": (None, 0), "step": (-1, -2)}),
     Case("slice", [(4, 5)], {"begin": (-9, 1), "end": (99, None), "step": (2, None)}),
+    Case("slice", [(5,)], {"begin": (-7,), "end": (None,), "step": (-1,)}, numpy=True),
+    Case("slice", [(7,)], {"begin": (-2,), "end": (-6,), "step": (-2,)}),
     Case("slice_axis", [(4, 5)], {"axis": -1, "begin": 1, "end": None}),
     Case("slice_axis", [(4, 5)], {"axis": 1, "begin": -3, "end": -1}),
     Case("slice_axis", [(4, 5)], {"axis": 1, "begin": 0, "end": 2}),

@@ -77,7 +77,9 @@ def full_like(op: Builder, x: Value, *, fill_value: float, dtype: DataType | Non
 
 
 def _steps(op: Builder, count: Dim, start: float, step: float, repeat: int, dtype: DataType) -> Value:
-    """MXNet rounds `start` and `step` to `dtype` first."""
+    """MXNet rounds `start` and `step` to `dtype` first, and takes float16 for an integer type when it does."""
+    if dtype == DataType.FLOAT16:
+        start, step = int(start), int(step)
     if repeat < 1:
         raise InputError(f"repeat must be at least 1, but is {repeat}")
     index = op.arange(count)
