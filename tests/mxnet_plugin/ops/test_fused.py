@@ -101,7 +101,26 @@ def batch_dot(dtype, **attributes):
     return product("batch_dot", operands, body, version="2.0", transpose_b=True, **attributes)
 
 
+def network():
+    """ONNX Runtime uses its integer kernels only between a QuantizeLinear and a DequantizeLinear."""
+
+    def parts(layer):
+        return [layer[index] for index in range(3)]
+
+    x, *ends = parts(node("_contrib_quantize_v2", "x", out_type="auto", **calibration(0, 2.3)))
+    body = activated(node("Convolution", "x", "w", "b", kernel=(3, 3), num_filter=8), "relu")
+    flags = {"quantized": True, "with_act": True}
+    x = parts(node("_sg_mkldnn_conv", x, "w", "b", *ends, subgraphs=[[body]], **flags, **calibration(0, 9.7)))
+    x, *ends = parts(node("_contrib_quantized_pooling", *x, kernel=(2, 2), stride=(2, 2)))
+    body = node("FullyConnected", "x", "classes", num_hidden=5, no_bias=True)
+    flags = {"quantized": True, "channel_wise_quantize": True, "enable_float_output": True}
+    scores = node("_sg_mkldnn_fully_connected", x, "classes", *ends, subgraphs=[[body]], **flags)
+    weights = {"w": weight((8, 3, 3, 3), low=-0.5, high=0.5), "b": weight((8,)), "classes": weight((5, 32))}
+    return Case(scores, {"x": tensor((2, 3, 6, 6), low=0, high=1)} | weights, dynamic=(0,))
+
+
 CASES = [
+    network(),
     convolution("float32", norm=True, addend="float32", activation="relu"),
     convolution("float32", activation="clip", version="2.0"),
     convolution("uint8"),

@@ -15,7 +15,7 @@ def pooling(op, channels=3, dtype="float32", seed=0, rois=None, extra=(), opset=
     if op == "_contrib_RROIAlign":
         rois = np.concatenate([rois, np.random.default_rng(seed).uniform(-200, 200, (5, 1)).astype(dtype)], 1)
     inputs = [tensor((2, channels, 11, 13), dtype), rois, *extra]
-    tolerance = None if dtype == "float16" else 1e-4
+    tolerance = 3e-2 if dtype == "float16" else 1e-4
     return Case(op, inputs, attributes, dynamic=[(0, 2, 3), (0,), (0,)], seed=seed, opset=opset, tolerance=tolerance)
 
 
@@ -45,6 +45,7 @@ CASES = [
     pooling("_contrib_RROIAlign", dtype="float64", pooled_size=(3, 2), sampling_ratio=2),
     pooling("_contrib_PSROIPooling", 18, output_dim=2, pooled_size=3),
     pooling("_contrib_PSROIPooling", 9, rois=ODD_REGIONS[2:], output_dim=2, pooled_size=5, group_size=2),
+    pooling("_contrib_ROIAlign", dtype="float16", pooled_size=(2, 3), sample_ratio=2),
     deformable(0),
     deformable(2, part_size=2, sample_per_part=3, trans_std=0.2),
 ]

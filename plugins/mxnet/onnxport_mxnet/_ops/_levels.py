@@ -6,7 +6,7 @@ Ranges are mostly fixed by calibration. They are then arrays here, and scales be
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -125,6 +125,12 @@ class Quantized:
 def range_of(op: Builder, low: Value, high: Value) -> Range:
     low_number, high_number = (known(op.cast(op.reshape(bound, [1]), DataType.FLOAT)) for bound in (low, high))
     return low_number, high_number
+
+
+def with_ranges(op: Builder, inputs: Sequence[Value]) -> list[Quantized]:
+    """Pairs up inputs that list all the tensors first, and then the two ends of each one's range."""
+    count = len(inputs) // 3
+    return [Quantized.of(op, inputs[index], *inputs[count + 2 * index :][:2]) for index in range(count)]
 
 
 def quantized_outputs(op: Builder, x: Value, dtype: DataType, bounds: Range) -> list[Value]:

@@ -32,6 +32,7 @@ from onnxport_mxnet._ops._levels import (
     range_of,
     reach,
     to_levels,
+    with_ranges,
 )
 from onnxport_mxnet._ops._tensors import is_mxnet_2
 from onnxport_mxnet._ops.attention import self_attention_context, self_attention_scores
@@ -263,10 +264,9 @@ def _product(
     if not quantized:
         return [multiply(*inputs)]
     note_rounding(op)
-    count = len(inputs) // 3
-    operands = [Quantized.of(op, inputs[index], *inputs[count + 2 * index :][:2]) for index in range(count)]
+    operands = with_ranges(op, inputs)
     if bounds is None and not float_output:
-        if count == 1:
+        if len(operands) == 1:
             raise UnsupportedError("without calibration, MXNet gives its result an empty range; calibrate the model")
         sums = multiply(*(from_levels(op, operand.levels) for operand in operands))
         sums_range = product_range(op, operands[0].bounds, operands[1].bounds, range_dtype)

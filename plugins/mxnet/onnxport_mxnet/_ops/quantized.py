@@ -1,4 +1,4 @@
-"""The ops that `quantize_model` and `quantize_net` put in a graph, apart from the fused ones."""
+"""The quantized layers that `quantize_model` and `quantize_net` put in a graph, apart from the fused ones."""
 
 from __future__ import annotations
 
@@ -10,13 +10,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport_mxnet._ops._levels import (
-    INT32_LEVELS,
     LEVELS,
     ONE,
-    WHOLE_LEVELS,
     Numbers,
     Quantized,
-    Range,
     calibrated,
     compute,
     from_levels,
@@ -26,10 +23,9 @@ from onnxport_mxnet._ops._levels import (
     note_rounding,
     outputs,
     product_range,
-    quantized_outputs,
-    range_of,
     reach,
     to_levels,
+    with_ranges,
 )
 from onnxport_mxnet._ops._windows import Layout
 from onnxport_mxnet._ops.convolution import convolution
@@ -38,93 +34,6 @@ from onnxport_mxnet._ops.layout import transpose
 from onnxport_mxnet._ops.pooling import pooling
 from onnxport_mxnet._ops.reshape import extended_reshape, reshape
 
-OutType = Literal["auto", "int8", "uint8"]
-
-
-def _level_dtype(out_type: OutType, bounds: Range | None) -> DataType:
-    never_negative = bounds is not None and bool(bounds[0] >= 0)
-    return DataType.UINT8 if out_type == "uint8" or (out_type == "auto" and never_negative) else DataType.INT8
-
-
-def _measured(op: Builder, x: Value) -> Range:
-    x = op.cast(x, DataType.FLOAT)
-    return op.reshape(op.ReduceMin(x), [1]), op.reshape(op.ReduceMax(x), [1])
-
-
-def _symmetric(op: Builder, bounds: Range) -> Range:
-    high = reach(op, bounds)
-    return -high, high
-
-
-def _quantize(op: Builder, x: Value, bounds: Range, dtype: DataType, levels: float) -> list[Value]:
-    # A measured extreme lands halfway between two levels, where a product and a quotient may round apart.
-    scaled = x * op.reshape(op.tensor(levels_per_unit(op, levels, reach(op, bounds))), [])
-    return outputs(op, to_levels(op, scaled, dtype), bounds if dtype == DataType.UINT8 else _symmetric(op, bounds))
-
-
-@translates("_contrib_quantize", "_npx_contrib_quantize")
-def quantize(
-    op: Builder, x: Value, low: Value, high: Value, *, out_type: Literal["int8", "uint8"] = "uint8"
-) -> list[Value]:
-    dtype = _level_dtype(out_type, None)
-    return _quantize(op, x, range_of(op, low, high), dtype, WHOLE_LEVELS[dtype])
-
-
-@translates("_contrib_quantize_v2", "_npx_contrib_quantize_v2")
-def quantize_v2(
-    op: Builder,
-    x: Value,
-    *,
-    out_type: OutType = "int8",
-    min_calib_range: float | None = None,
-    max_calib_range: float | None = None,
-) -> list[Value]:
-    bounds = calibrated(min_calib_range, max_calib_range)
-    if x.dtype in WHOLE_LEVELS:
-        high = ONE * LEVELS[x.dtype]
-        return outputs(op, x, bounds or (-high if x.dtype == DataType.INT8 else 0 * ONE, high))
-    dtype, x = _level_dtype(out_type, bounds), op.cast(x, DataType.FLOAT)
-    if bounds is None:
-        return _quantize(op, x, _measured(op, x), dtype, LEVELS[dtype])
-    return quantized_outputs(op, x, dtype, bounds if dtype == DataType.UINT8 else _symmetric(op, bounds))
-
-
-@translates("_contrib_quantize_asym")
-def quantize_asymmetric(
-    op: Builder, x: Value, *, min_calib_range: float | None = None, max_calib_range: float | None = None
-) -> list[Value]:
-    """Gives the levels, their scale and their shift."""
-    if x.dtype in WHOLE_LEVELS:
-        offset = 128 if x.dtype == DataType.INT8 else 0
-        return outputs(op, op.cast(op.cast(x, DataType.INT32) + offset, DataType.UINT8), (ONE, ONE * offset))
-    low, high = calibrated(min_calib_range, max_calib_range) or _measured(op, x)
-    scale = levels_per_unit(op, 255, high - low)
-    shift = 255 - high * scale
-    return outputs(op, to_levels(op, x * scale + shift, DataType.UINT8), (scale, shift))
-
-
-@translates("_contrib_dequantize")
-def dequantize(op: Builder, x: Value, low: Value, high: Value, *, out_type: Literal["float32"] = "float32") -> Value:
-    return Quantized.of(op, x, low, high).real()
-
-
-@translates("_contrib_requantize", "_npx_requantize")
-def requantize(
-    op: Builder,
-    x: Value,
-    low: Value,
-    high: Value,
-    *,
-    out_type: OutType = "int8",
-    min_calib_range: float | None = None,
-    max_calib_range: float | None = None,
-) -> list[Value]:
-    sums, bounds = Quantized.of(op, x, low, high), calibrated(min_calib_range, max_calib_range)
-    dtype, step = _level_dtype(out_type, bounds), reach(op, sums.bounds) / np.float32(INT32_LEVELS)
-    largest = reach(op, bounds) if bounds else reach(op, _measured(op, x)) * step
-    levels = sums.rescaled(step * levels_per_unit(op, WHOLE_LEVELS[dtype], largest), dtype)
-    return outputs(op, levels, (-largest if dtype == DataType.INT8 else 0 * ONE, largest))
-
 
 def _weighted_inputs(op: Builder, inputs: tuple[Value, ...], no_bias: bool) -> list[Quantized]:
     """The data, the weight and any bias, from those tensors followed by their ranges."""
@@ -132,7 +41,7 @@ def _weighted_inputs(op: Builder, inputs: tuple[Value, ...], no_bias: bool) -> l
     if len(inputs) != 3 * count:
         raise InputError(f"it needs {3 * count} inputs, but has {len(inputs)}")
     note_rounding(op)
-    return [Quantized.of(op, inputs[index], *inputs[count + 2 * index :][:2]) for index in range(count)]
+    return with_ranges(op, inputs)
 
 
 @translates("_contrib_quantized_conv", "_npx_quantized_conv", ignores=["workspace", "cudnn_tune", "cudnn_off"])
@@ -262,7 +171,7 @@ def quantized_embedding(
 def quantized_concat(op: Builder, *inputs: Value, num_args: int, dim: int | None = 1) -> list[Value]:
     if not 0 < 3 * num_args == len(inputs):
         raise InputError(f"it needs {3 * num_args} inputs, but has {len(inputs)}")
-    parts = [Quantized.of(op, inputs[index], *inputs[num_args + 2 * index :][:2]) for index in range(num_args)]
+    parts = with_ranges(op, inputs)
     dtype = DataType.INT8 if any(part.levels.dtype == DataType.INT8 for part in parts) else DataType.UINT8
     lows, highs = zip(*(part.bounds for part in parts), strict=True)
     low, high = (
@@ -282,13 +191,11 @@ def quantized_concat(op: Builder, *inputs: Value, num_args: int, dim: int | None
 @translates("_contrib_quantized_elemwise_add", "_npx_quantized_elemwise_add")
 def quantized_add(
     op: Builder,
-    first: Value,
-    second: Value,
-    *ranges: Value,
+    *inputs: Value,
     min_calib_range: float | None = None,
     max_calib_range: float | None = None,
 ) -> list[Value]:
-    terms = Quantized.of(op, first, *ranges[:2]), Quantized.of(op, second, *ranges[2:])
+    terms, (first, second) = with_ranges(op, inputs), inputs[:2]
     mixed = first.dtype != second.dtype
     bounds, dtype = calibrated(min_calib_range, max_calib_range), DataType.INT8 if mixed else first.dtype
     if bounds is None:
@@ -307,15 +214,13 @@ def quantized_add(
 @translates("_contrib_quantized_elemwise_mul", "_npx_quantized_elemwise_mul")
 def quantized_multiply(
     op: Builder,
-    first: Value,
-    second: Value,
-    *ranges: Value,
+    *inputs: Value,
     min_calib_range: float | None = None,
     max_calib_range: float | None = None,
     enable_float_output: bool = False,
 ) -> list[Value]:
-    left, right = Quantized.of(op, first, *ranges[:2]), Quantized.of(op, second, *ranges[2:])
-    products = op.cast(first, DataType.INT32) * op.cast(second, DataType.INT32)
+    left, right = with_ranges(op, inputs)
+    products = op.cast(left.levels, DataType.INT32) * op.cast(right.levels, DataType.INT32)
     if enable_float_output:
         return [from_levels(op, products, 1 / left.scale / right.scale)]
     bounds = calibrated(min_calib_range, max_calib_range)
