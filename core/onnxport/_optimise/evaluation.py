@@ -47,6 +47,10 @@ def _divide(a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b)
 
 
+def _range(start: Array, limit: Array, step: Array) -> Array:
+    return np.arange(start.item(), limit.item(), step.item()).astype(start.dtype)
+
+
 def _constant_of_shape(shape: Array, value: ir.TensorProtocol | None = None) -> Array:
     return np.broadcast_to(np.float32(0) if value is None else value.numpy().reshape(()), shape.tolist())
 
@@ -89,7 +93,7 @@ _IN_NUMPY: dict[str, Callable[..., Array]] = {
 _FOR_INTEGERS: dict[str, Callable[..., Array]] = {
     "Max": lambda *values: functools.reduce(np.maximum, values),
     "Min": lambda *values: functools.reduce(np.minimum, values),
-    "Range": lambda start, limit, step: np.arange(int(start), int(limit), int(step), start.dtype),
+    "Range": _range,
 }
 
 
