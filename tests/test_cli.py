@@ -124,3 +124,10 @@ def test_an_interrupt_leaves_nothing(stop, tmp_path_factory):
     )
     assert run(*EXPORT, "--plugin", plugin, code=130).stderr == "error: interrupted; nothing was written\n"
     assert not written()
+
+
+def test_plugins_shows_overrides_and_doctor_shows_components():
+    Path("wrong.py").write_text(WRONG)
+    assert "overrides Activation from mxnet" in run("plugins", "--plugin", "wrong.py").stdout
+    found = {row["name"]: row["found"] for row in json.loads(run("doctor", "--json").stdout)}
+    assert found["onnx"] == onnx.__version__ and {"libmxnet 1.9.1", "torch", "apache-tvm"} <= found.keys()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from onnxport._contracts import Check, Pass, Runtime
+from onnxport._contracts import Check, Component, Pass, Runtime
 from onnxport._hookspecs import hookimpl
 
 
@@ -25,3 +25,12 @@ def onnxport_runtimes() -> Iterable[Runtime]:
     from onnxport._verify.runtimes import RUNTIMES
 
     return RUNTIMES
+
+
+@hookimpl
+def onnxport_components() -> Iterable[Component]:
+    import onnxruntime
+
+    yield from map(Component.of_package, ("onnxport", "numpy", "onnx", "onnx-ir"))
+    yield Component("onnxruntime", f"{onnxruntime.__version__} with {', '.join(onnxruntime.get_available_providers())}")
+    yield Component.of_package("distributed", "dask")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
+
+from onnxport._errors import InputError
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -61,7 +64,11 @@ Session = Callable[[Mapping[str, "Array"]], list["Array"]]
 
 
 class Runtime(Protocol):
-    """Something that runs ONNX files."""
+    """Something that runs ONNX files.
+
+    It may have a method `on(device)`, which returns the runtime that `--runtime NAME:DEVICE` means, or raises
+    `InputError`. Its sessions may have `devices`: for each device, the names of the nodes that run on it.
+    """
 
     @property
     def name(self) -> str:
@@ -72,7 +79,7 @@ class Runtime(Protocol):
         """The runtime and its version."""
 
     def load(self, path: Path) -> Session:
-        """A function from inputs by name to outputs. It raises `UnsupportedError` if the runtime lacks an op."""
+        """A function from inputs by name to outputs. Either step raises `UnsupportedError` if an op is lacking."""
 
 
 @dataclass(frozen=True)
@@ -92,3 +99,28 @@ class Pass:
     order: int = 500
     required: bool = False
     """Whether it also runs under `--no-optimize`."""
+
+
+@dataclass(frozen=True)
+class Component:
+    """Something that a plugin needs, for `onnxport doctor`."""
+
+    name: str
+    found: str | None
+    """Its version or place, or None if it is missing."""
+    remedy: str = ""
+
+    @classmethod
+    def of_package(cls, distribution: str, extra: str | None = None) -> Component:
+        """A Python package, which the named extra of onnxport may bring."""
+        remedy = f"get it with: pip install '{f'onnxport[{extra}]' if extra else distribution}'"
+        try:
+            return cls(distribution, importlib.metadata.version(distribution), remedy)
+        except importlib.metadata.PackageNotFoundError:
+            return cls(distribution, None, remedy)
+
+    def require(self) -> str:
+        """What was found. Raises `InputError` with the remedy if nothing was."""
+        if self.found is None:
+            raise InputError(f"{self.name} is not installed; {self.remedy}")
+        return self.found

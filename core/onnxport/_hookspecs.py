@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     import typer
 
     from onnxport._capture import Capture
-    from onnxport._contracts import Check, Framework, Pass, Reference, Runtime
+    from onnxport._contracts import Check, Component, Framework, Pass, Reference, Runtime
     from onnxport._translator import Translator
+
+# A plugin states the version that it was written for as ONNXPORT_API. Every earlier version keeps working.
+API_VERSION = 1
 
 hookspec = pluggy.HookspecMarker("onnxport")
 hookimpl = pluggy.HookimplMarker("onnxport")
@@ -54,6 +57,11 @@ def onnxport_checks() -> Iterable[Check] | None:
 @hookspec
 def onnxport_passes() -> Iterable[Pass] | None:
     """Rewrites of the ONNX model."""
+
+
+@hookspec
+def onnxport_components() -> Iterable[Component] | None:
+    """What the plugin needs, found or missing."""
 
 
 @hookspec

@@ -74,16 +74,22 @@ class Job:
     def runtimes(self) -> list[Runtime]:
         known = {runtime.name: runtime for _, runtime in self.plugins.provided("onnxport_runtimes")}
         names = [self.options.runtimes] if isinstance(self.options.runtimes, str) else self.options.runtimes
-        if unknown := [name for name in names or [""] if name not in known]:
-            raise InputError(f"there is no runtime '{unknown[0]}'; choose from: {', '.join(known)}")
-        return [known[name] for name in dict.fromkeys(names)]
+        chosen = []
+        for text in dict.fromkeys(names or [""]):
+            name, _, device = text.partition(":")
+            if name not in known:
+                raise InputError(f"there is no runtime '{name}'; choose from: {', '.join(known)}")
+            if device and not hasattr(known[name], "on"):
+                raise InputError(f"the runtime '{name}' has no choice of device; leave out ':{device}'")
+            chosen.append(getattr(known[name], "on")(device) if device else known[name])  # noqa: B009
+        return chosen
 
     @paused_garbage_collection()
     def capture(
         self, model: Any, inputs: Any, framework: str | None, implied: Any = None, *, structure_only: bool = False
     ) -> Capture:
         """Where the user describes no inputs, the model's own word goes first, then the data's, then `implied`."""
-        chosen = self.plugins.framework_for(model, framework)
+        chosen = self.plugins.framework_for(model, inputs, framework)
         self.report.framework = chosen.name
         options = framework_options(chosen, self._framework_options)
         hook = functools.partial(

@@ -5,13 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib.metadata
-import importlib.util
 import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pluggy
@@ -21,6 +19,7 @@ from onnxport._contracts import Framework
 from onnxport._errors import InputError, PluginError
 from onnxport._translate.registry import Entry, Registry
 from onnxport._translator import Translator, translators_in
+from onnxport._user_code import run_file
 
 logger = logging.getLogger("onnxport")
 
@@ -53,6 +52,10 @@ class Plugins:
             self._add(plugin)
 
     def _register(self, plugin: object, name: str) -> None:
+        if (wanted := getattr(plugin, "ONNXPORT_API", 1)) not in range(1, _hookspecs.API_VERSION + 1):
+            raise PluginError(
+                f"'{name}' needs hook API {wanted}, and this is {_hookspecs.API_VERSION}; upgrade onnxport"
+            )
         try:
             self.manager.register(plugin, name)
             self.manager.check_pending()
@@ -66,7 +69,7 @@ class Plugins:
 
     def _add(self, plugin: object) -> None:
         if isinstance(plugin, str | os.PathLike):
-            name, plugin = Path(plugin).name, _run_file(Path(plugin))
+            name, plugin = Path(plugin).name, run_file(Path(plugin), PluginError)
         else:
             name = getattr(plugin, "__name__", type(plugin).__name__)
         while name in self.origins:
@@ -97,16 +100,24 @@ class Plugins:
     def frameworks(self) -> dict[str, Framework]:
         return {framework.name: framework for _, framework in self.provided("onnxport_frameworks")}
 
-    def framework_for(self, model: object, name: str | None) -> Framework:
+    def framework_for(self, model: object, inputs: object, name: str | None) -> Framework:
         frameworks = self.frameworks()
         if name in frameworks:
             return frameworks[name]
         known = ", ".join(frameworks)
         if name is not None:
             raise InputError(f"no plugin provides the framework '{name}'; there are: {known}")
-        for framework in frameworks.values():
-            if framework.recognises(model):
-                return framework
+        # A plain function says nothing of its framework, but its example inputs do.
+        examples = (
+            inputs.values() if isinstance(inputs, Mapping) else inputs if isinstance(inputs, list | tuple) else [inputs]
+        )
+        for clue in (model, *(each for each in examples if callable(model) and not isinstance(each, str))):
+            if len(claims := [framework for framework in frameworks.values() if framework.recognises(clue)]) == 1:
+                return claims[0]
+            if claims:
+                raise InputError(
+                    f"'{model}' could be a model of {' or '.join(each.name for each in claims)}; name its framework"
+                )
         what = f"'{model}'" if isinstance(model, str | os.PathLike) else f"a {type(model).__name__}"
         raise InputError(f"no plugin recognises {what} as a model; check it, or name its framework ({known})")
 
@@ -121,15 +132,3 @@ def framework_options(framework: Framework, given: Mapping[str, Any]) -> Any:
     if unknown := sorted(given.keys() - known):
         raise InputError(f"unknown option '{unknown[0]}'; the options of {framework.name} are: {', '.join(known)}")
     return framework.options(**given)
-
-
-def _run_file(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"onnxport_plugin_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise PluginError(f"the plugin '{path}' is not a Python file; check the path")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise PluginError(f"the plugin '{path}' failed to load: {type(error).__name__}: {error}") from error
-    return module

@@ -115,6 +115,8 @@ class Report:
     outputs: list[TensorInfo] = field(default_factory=list)
     reference: str | None = None
     probes: list[ProbeResult] = field(default_factory=list)
+    devices: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """For each runtime and device, the nodes that ran there."""
     diagnosis: Diagnosis | None = None
     layers: list[LayerError] = field(default_factory=list)
     """Filled on a mismatch, or on request."""

@@ -54,7 +54,9 @@ def rows(report: Report) -> Iterator[tuple[str, str]]:
     yield from _first_few("output", list(map(str, report.outputs)))
     if report.status == "mismatch":
         yield from _mismatch_rows(report)
-    elif report.probes:
+    if len(report.devices) > 1 or report.status != "mismatch":
+        yield from _runtime_rows(report)
+    if report.status != "mismatch":
         yield from _agreement_rows(report)
     by_route = defaultdict(list)
     for route in report.routes:
@@ -64,10 +66,10 @@ def rows(report: Report) -> Iterator[tuple[str, str]]:
     yield from _first_few("note", report.notes)
 
 
-def _agreement_rows(report: Report) -> Iterator[tuple[str, str]]:
+def _runtime_rows(report: Report) -> Iterator[tuple[str, str]]:
     for runtime in dict.fromkeys(probe.runtime for probe in report.probes):
         probes = [probe for probe in report.probes if probe.runtime == runtime]
-        if problem := next((probe.problem for probe in probes if probe.problem), None):
+        if problem := next((problem for probe in probes for problem in probe.problems), None):
             yield "runtime", f"{runtime}: {problem}"
             continue
         sizes = defaultdict(set)
@@ -75,6 +77,11 @@ def _agreement_rows(report: Report) -> Iterator[tuple[str, str]]:
             sizes[name].add(size)
         tried = "".join(f"; {name} = {', '.join(map(str, sorted(each)))}" for name, each in sizes.items())
         yield "runtime", f"{runtime}, {len(probes)} probe{'s' * (len(probes) > 1)}{tried}"
+        if len(devices := report.devices.get(runtime, {})) > 1:
+            yield "devices", ", ".join(f"{len(nodes)} nodes on {device}" for device, nodes in devices.items())
+
+
+def _agreement_rows(report: Report) -> Iterator[tuple[str, str]]:
     results = [output for probe in report.probes for output in probe.outputs]
     if report.max_error is not None:
         used = max(output.tolerance_used or 0 for output in results)

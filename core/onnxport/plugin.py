@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from onnxport._contracts import Check, Framework, Pass, Reference, Runtime
+from onnxport._contracts import Check, Component, Framework, Pass, Reference, Runtime
 from onnxport._lazy import lazy_names
 from onnxport._translator import Translator, refuses, translators_in
+from onnxport._user_code import call_factory
 
 if TYPE_CHECKING:
     from onnxport._capture import Capture, arguments_of, source_node
@@ -28,6 +29,7 @@ __all__ = [
     "Array",
     "Capture",
     "Check",
+    "Component",
     "Dim",
     "Dynamic",
     "Framework",
@@ -40,6 +42,7 @@ __all__ = [
     "Step",
     "Translator",
     "arguments_of",
+    "call_factory",
     "ceil_divide",
     "dynamic_dimensions",
     "input_specs",

@@ -107,3 +107,9 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "typer" in imported
     assert not imported & {"numpy", "onnx", "onnx_ir", "onnxruntime", "torch", "mxnet"}
+
+
+def test_a_plugin_for_a_newer_hook_api_is_refused(tmp_path):
+    (tmp_path / "future.py").write_text("ONNXPORT_API = 2")
+    with pytest.raises(onnxport.PluginError, match="needs hook API 2, and this is 1"):
+        Plugins([tmp_path / "future.py"])

@@ -40,6 +40,7 @@ def build_app() -> typer.Typer:
         app.add_typer(framework_app(framework), name=name, rich_help_panel="Frameworks")
     app.command()(batch)
     app.add_typer(model_commands.app)
+    app.command()(plugin_commands.doctor)
     app.add_typer(plugin_commands.app, name="plugins")
     list(plugins.provided("onnxport_commands", app=app))
     return app

@@ -39,7 +39,10 @@ Atol = Annotated[
 Runtimes = Annotated[
     list[str] | None,
     typer.Option(
-        "--runtime", help="What runs the ONNX file. May repeat.", show_default="onnxruntime", rich_help_panel=_VERIFYING
+        "--runtime",
+        help="What runs the ONNX file: onnxruntime[:PROVIDER], reference, tvm or openvino[:DEVICE]. May repeat.",
+        show_default="onnxruntime",
+        rich_help_panel=_VERIFYING,
     ),
 ]
 Expected = Annotated[

@@ -1,33 +1,88 @@
-"""Commands about the installed plugins."""
+"""Commands about the installation and its plugins."""
 
+import dataclasses
 import json
+import platform
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
 from onnxport._cli import options as flags
-from onnxport._cli.terminal import console, working
+from onnxport._cli.terminal import working
+from onnxport._contracts import Component
+from onnxport._errors import OnnxportError
 from onnxport._plugins import Plugins
 from onnxport._summary import printable
 
 app = typer.Typer()
 
 
+def _describe(plugins: Plugins) -> list[dict[str, Any]]:
+    provides: dict[str, list[str]] = {name: [] for name in sorted(plugins.origins.keys() | plugins.broken.keys())}
+    overrides: dict[str, list[str]] = {name: [] for name in provides}
+    for kind, hook in {"framework": "frameworks", "runtime": "runtimes", "check": "checks", "pass": "passes"}.items():
+        for plugin, name in dict.fromkeys(
+            (plugin, thing.name) for plugin, thing in plugins.provided(f"onnxport_{hook}")
+        ):
+            provides[plugin].append(f"{kind} {name}")
+    for framework in plugins.frameworks():
+        try:
+            registry = plugins.registry(framework)
+        except OnnxportError as error:
+            provides.setdefault(framework, []).append(f"no translators: {error}")
+            continue
+        counts = Counter(entry.plugin for entry in registry.entries.values() if not entry.translator.refusal)
+        for plugin, count in counts.items():
+            provides[plugin].append(f"translators for {count} {framework} ops")
+        for op, earlier in registry.overridden.items():
+            overrides[registry.entries[op].plugin].append(f"{op} from {earlier.plugin}")
+    return [
+        {"name": name, "from": plugins.origins.get(name), "broken": plugins.broken.get(name)}
+        | {"provides": provided, "overrides": overrides.get(name, [])}
+        for name, provided in provides.items()
+    ]
+
+
 @app.callback(invoke_without_command=True)
 def list_plugins(context: typer.Context, plugin: flags.PluginFiles = None, as_json: flags.AsJson = False) -> None:
-    """List the plugins and the hooks that each implements."""
+    """Show what each plugin provides and overrides."""
     if context.invoked_subcommand:
         return
     with working(as_json=as_json):
-        plugins = Plugins(plugin or ())
-    rows = []
-    for name in sorted(plugins.origins.keys() | plugins.broken.keys()):
-        callers = plugins.manager.get_hookcallers(plugins.manager.get_plugin(name)) if name in plugins.origins else None
-        hooks = sorted(caller.name.removeprefix("onnxport_") for caller in callers or ())
-        rows.append(
-            {"name": name, "from": plugins.origins.get(name), "hooks": hooks, "broken": plugins.broken.get(name)}
-        )
-        if not as_json:
-            detail = f"broken: {plugins.broken[name]}" if name in plugins.broken else ", ".join(hooks)
-            console().print(printable(f"{name:<12}{plugins.origins.get(name, ''):<20}{detail}"))
+        rows = _describe(Plugins(plugin or ()))
+    lines = []
+    for row in rows:
+        lines.append(f"{row['name']} is broken: {row['broken']}" if row["broken"] else f"{row['name']} ({row['from']})")
+        lines += [*(f"  {thing}" for thing in row["provides"]), *(f"  overrides {op}" for op in row["overrides"])]
+    print(json.dumps(rows, indent=2) if as_json else printable("\n".join(lines)))
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(help="The plugin's name. The package is onnxport_NAME.")],
+    kind: Annotated[Literal["op", "framework"], typer.Option(help="What the plugin adds.")] = "op",
+    folder: Annotated[Path | None, typer.Option(help="Where to write it.", show_default="onnxport-NAME")] = None,
+) -> None:
+    """Write a working plugin package, with tests, to start from."""
+    with working():
+        from onnxport._scaffold import write_package
+
+        written = write_package(name, kind, folder, taken=Plugins().origins)
+    print(printable(f"Wrote {written}. In it, run: pip install -e '.[test]' && pytest"))
+
+
+def doctor(as_json: flags.AsJson = False) -> None:
+    """Say what is installed and what is missing."""
+    with working(as_json=as_json):
+        plugins = Plugins()
+        components = [Component("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")]
+        components += [component for _, component in plugins.provided("onnxport_components")]
+        components += [
+            Component(f"plugin {name}", None, f"it is broken: {why}") for name, why in plugins.broken.items()
+        ]
     if as_json:
-        print(json.dumps(rows, indent=2))
+        print(json.dumps(list(map(dataclasses.asdict, components)), indent=2))
+    for each in () if as_json else components:
+        print(printable(f"{'ok' if each.found else 'missing':<9}{each.name:<24}{each.found or each.remedy}"))

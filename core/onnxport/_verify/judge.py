@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from onnxport._contracts import Session
+from onnxport._errors import UnsupportedError
 from onnxport._report import OutputResult, ProbeResult
 from onnxport._translate.value import Array
 from onnxport._verify.comparison import Noise, Standard, compare
@@ -39,6 +40,8 @@ class Judge:
         probe = ProbeResult(observation.label, runtime, observation.sizes)
         try:
             actual = session(observation.inputs)
+        except UnsupportedError:
+            raise
         except Exception as error:
             return dataclasses.replace(probe, problem=f"it does not run: {one_line(error)}")
         if len(actual) != len(observation.outputs):

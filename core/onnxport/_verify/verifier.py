@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,26 +79,42 @@ class Verifier:
             if problem := check.run(path):
                 report.reason = f"{check.name} rejects the file: {problem}"
                 return None
-        sessions, lacking = [], []
-        for runtime in runtimes:
+        sessions: dict[int, Session] = {}
+        lacking: list[ProbeResult] = []
+
+        @contextlib.contextmanager
+        def noting_gaps(index: int) -> Iterator[None]:
+            try:
+                yield
+            except UnsupportedError as error:
+                sessions.pop(index, None)
+                lacking.append(ProbeResult("loading", runtimes[index].description, problem=f"it lacks an op: {error}"))
+
+        for index, runtime in enumerate(runtimes):
             logger.info("Loading the model into %s", runtime.description)
             try:
-                sessions.append((runtime, runtime.load(path)))
-            except UnsupportedError as error:
-                lacking.append(ProbeResult("loading", runtime.description, problem=f"it lacks an op: {error}"))
+                with noting_gaps(index):
+                    sessions[index] = runtime.load(path)
+                    report.devices[runtime.description] = dict(getattr(sessions[index], "devices", {}))
             except (OnnxportError, MemoryError):
                 raise
             except Exception as error:
                 report.reason = f"{runtime.description} cannot load the file: {one_line(error)}"
                 return None
+        failure = None
         for observation in observations if sessions else ():
             self.first_observation = self.first_observation or observation
-            for runtime, session in sessions:
-                report.probes.append(result := self.probe(session, runtime, observation))
-                if result.problems:
-                    report.reason = result.problems[0]
-                    return Failure(observation, runtime)
+            for index, session in list(sessions.items()):
+                with noting_gaps(index):
+                    report.probes.append(result := self.probe(session, runtimes[index], observation))
+                    if result.problems:
+                        del sessions[index]  # The other runtimes still get their say.
+                        report.reason = report.reason or result.problems[0]
+                        failure = failure or Failure(observation, runtimes[index])
+            if not sessions:
+                break
         report.probes += lacking
-        report.status = "not verified" if lacking else "verified"
-        report.reason = f"{lacking[0].runtime}: {lacking[0].problem}" if lacking else None
-        return None
+        if failure is None:
+            report.status = "not verified" if lacking else "verified"
+            report.reason = f"{lacking[0].runtime}: {lacking[0].problem}" if lacking else None
+        return failure

@@ -6,10 +6,11 @@ import functools
 import importlib
 import os
 import pkgutil
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from onnxport import hookimpl
-from onnxport.plugin import Framework, Translator, translators_in
+from onnxport.plugin import Component, Framework, Translator, translators_in
 from onnxport_mxnet._checkpoint import checkpoints_under, looks_like_checkpoint
 from onnxport_mxnet._options import Options
 
@@ -67,3 +68,13 @@ def onnxport_reference(capture: Capture) -> Reference | None:
     from onnxport_mxnet._original import open_original
 
     return open_original(capture)
+
+
+@hookimpl
+def onnxport_components() -> Iterator[Component]:
+    from onnxport_mxnet._reference import _library
+
+    for version in (_library.MXNET_1, _library.MXNET_2):
+        present = [*_library.named_libraries(None), _library.installed_library(), _library.cached_library(version)]
+        path = next((str(library.path) for library in present if library and library.is_like(version)), None)
+        yield Component(f"libmxnet {version}", path, "the first verification that needs it downloads it")

@@ -8,10 +8,11 @@ import os
 import pkgutil
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxport import InputError, hookimpl
-from onnxport.plugin import Framework, Reference, Translator, translators_in
+from onnxport.plugin import Component, Framework, Reference, Translator, translators_in
 from onnxport_torch._options import TorchOptions
 
 if TYPE_CHECKING:
@@ -26,8 +27,11 @@ _SOURCE_HELP = (
 def _recognises(model: Any) -> bool:
     if isinstance(model, str | os.PathLike):
         source = os.fspath(model)
+        code = Path(source.rpartition(":")[0])
+        if code.suffix == ".py" and code.is_file():
+            return re.search(rb"torch|transformers|timm", code.read_bytes()) is not None
         is_code = re.search(r"\.pt2$|\.py:\w+$|^\w\w[\w.]*:\w+$", source) is not None
-        return is_code or os.path.isfile(os.path.join(source, "config.json"))  # noqa: PTH113, PTH118
+        return is_code or Path(source, "config.json").is_file()
     return any(base.__module__.partition(".")[0] == "torch" for base in type(model).__mro__)
 
 
@@ -69,3 +73,8 @@ def onnxport_reference(capture: Capture) -> Reference | None:
     from onnxport_torch._reference import EagerReference
 
     return EagerReference(capture.source)
+
+
+@hookimpl
+def onnxport_components() -> Iterable[Component]:
+    return [Component.of_package("torch", "torch"), Component.of_package("transformers", "transformers")]

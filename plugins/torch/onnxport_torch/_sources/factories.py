@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
-import importlib.util
-import operator
 import re
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 
 from onnxport import InputError
-from onnxport_torch._capture.tracing import first_line, users_line
+from onnxport.plugin import call_factory
 
 FACTORY = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)")
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
@@ -25,49 +19,7 @@ _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
 
 def build(text: str) -> tuple[Any, Any, list[str]]:
     """The model, its example inputs if the factory returns a pair, and the file that it came from."""
-    home, name = text.rsplit(":", 1)
-    is_file = home.endswith(".py")
-    if is_file and not Path(home).is_file():
-        raise InputError(f"'{home}' does not exist; check the path")
-    with _importing_from(Path(home).parent if is_file else Path.cwd()):
-        with _blaming(f"'{home}' failed to load"):
-            module = _run_file(Path(home)) if is_file else importlib.import_module(home)
-        try:
-            made = operator.attrgetter(name)(module)
-        except AttributeError:
-            raise InputError(f"'{home}' has no '{name}'; name a function that returns the model") from None
-        if not isinstance(made, torch.nn.Module):
-            with _blaming(f"{name}() failed"):
-                made = made()
-    model, inputs = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
-    return model, inputs, [home] * is_file
-
-
-@contextlib.contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """Finds the code's neighbours as `python FILE` would, and keeps what it prints out of a report on stdout."""
-    sys.path.insert(0, entry := str(folder.resolve()))
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.path.remove(entry)
-
-
-@contextlib.contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{what}: {first_line(error)}{users_line(error)}") from error
-
-
-def _run_file(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"onnxport_model_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return call_factory(text, lambda made: isinstance(made, torch.nn.Module))
 
 
 def _read_weights(path: Path) -> Any:
