@@ -48,7 +48,7 @@ def allclose(
 def fft(op: Builder, x: Value) -> Value:
     """Along the last axis, with real and imaginary parts in turn."""
     *leading, length = x.dims
-    spectrum = op.DFT(op.reshape(x, [product(leading), length, 1]), None, 1)
+    spectrum = op.DFT(op.reshape(x, [product(leading), length, 1]))
     return op.reshape(op.declare(spectrum, [product(leading), length, 2]), [*leading, 2 * length])
 
 
@@ -57,7 +57,7 @@ def inverse_fft(op: Builder, x: Value) -> Value:
     """The real part, which unlike in ONNX is not divided by the length."""
     *leading, doubled = x.dims
     dims = [product(leading), doubled // 2, 2]
-    signal = op.declare(op.DFT(op.reshape(x, dims), None, 1, inverse=1), dims)
+    signal = op.declare(op.DFT(op.reshape(x, dims), inverse=1), dims)
     return op.reshape(op.Gather(signal, 0, axis=2) * dims[1], [*leading, dims[1]])
 
 

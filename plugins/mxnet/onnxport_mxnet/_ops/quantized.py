@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Literal
 
 import numpy as np
@@ -173,11 +172,10 @@ def quantized_concat(op: Builder, *inputs: Value, num_args: int, dim: int | None
         raise InputError(f"it needs {3 * num_args} inputs, but has {len(inputs)}")
     parts = with_ranges(op, inputs)
     dtype = DataType.INT8 if any(part.levels.dtype == DataType.INT8 for part in parts) else DataType.UINT8
-    lows, highs = zip(*(part.bounds for part in parts), strict=True)
-    low, high = (
-        functools.reduce(functools.partial(compute, op, extreme), ends, 0 * ONE)
-        for extreme, ends in (("Min", lows), ("Max", highs))
-    )
+    low: Numbers = 0 * ONE
+    high = low
+    for part in parts:
+        low, high = compute(op, "Min", low, part.bounds[0]), compute(op, "Max", high, part.bounds[1])
     scale = levels_per_unit(op, LEVELS[dtype], reach(op, (low, high)))
 
     def aligned(part: Quantized) -> Value:

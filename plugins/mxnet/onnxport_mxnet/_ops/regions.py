@@ -91,7 +91,8 @@ def _x_and_y(op: Builder, pairs: Value) -> tuple[Value, Value]:
 
 def _groups(pooled_size: int, group_size: int) -> Array:
     """The group of channels that each bin reads, in the shape [rows, columns, 1]."""
-    return _bins([pooled_size] * 2) * group_size // pooled_size @ np.array([[1], [group_size]])
+    groups: Array = _bins([pooled_size] * 2) * group_size // pooled_size @ np.array([[1], [group_size]])
+    return groups
 
 
 @translates("ROIPooling", "_npx_roi_pooling")
