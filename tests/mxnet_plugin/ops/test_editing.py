@@ -24,6 +24,7 @@ CASES = [
     Case("_npi_delete", [(2, 3)], {"int_ind": -2, "axis": 1}),
     Case("_npi_delete", [(2, 3)], {"start": 4, "step": -2}),
     Case("_npi_delete", [(5, 3), np.array([3, -1, 3, 0, 40])], {"axis": 0}),
+    Case("_npi_delete", [(2, 3)], {"start": 4, "stop": 1, "step": 1}),
     Case("_npi_pad", [(2, 3)], {"pad_width": ((1, 0), (2, 3)), "constant_value": 1.5}),
     Case("_npi_pad", [(3,)], {"pad_width": ((1,), (2,)), "constant_values": -2}, version="2.0"),
     Case("_npi_pad", [(2, 3)], {"pad_width": ((1, 4), (7, 2)), "mode": "reflect"}),

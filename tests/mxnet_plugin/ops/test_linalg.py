@@ -1,7 +1,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from tests.mxnet_plugin.harness import Case, assert_refused, check, check_draws, each, node, tensor, weight
+from tests.mxnet_plugin.harness import Case, assert_refused, check, check_draws, each, node, run_onnx, tensor, weight
 from tests.mxnet_plugin.ops.layers import VERSIONS, WIDE_FLOATS, ints
 
 EPSILONS = {"finfoEps32": 1.1920929e-07, "finfoEps64": 2.220446049250313e-16}
@@ -121,6 +121,12 @@ def test_drawn_norms():
         return Case("_npi_norm", [doubles(*shape)], attributes, version=draw(VERSIONS))
 
     check_draws(cases, 8)
+
+
+def test_singular_vectors_of_a_singular_matrix_are_orthonormal():
+    left, values, right = run_onnx(Case("_npi_svd", [RANK_ONE.T], outputs=3))
+    np.testing.assert_allclose(left * values @ right, RANK_ONE.T, atol=1e-5)
+    np.testing.assert_allclose([left @ left.T, right @ right.T], [np.eye(3)] * 2, atol=1e-5)
 
 
 def test_results_that_lapack_leaves_open_are_refused():

@@ -25,8 +25,8 @@ NUMPY = {
     "uniform": LEGACY["uniform"],
     "gamma": {"shape": (0.3, 9), "scale": (2, 0.5)},
     **dict.fromkeys(("normal", "laplace", "logistic", "gumbel"), LEGACY["normal"]),
-    **dict.fromkeys(("exponential", "rayleigh"), {"scale": (3, 0.2)}),
-    **dict.fromkeys(("pareto", "weibull", "powerd"), {"a": (3, 0.5)}),
+    **{name: {"scale": (3, 0.2)} for name in ("exponential", "rayleigh")},
+    **{name: {"a": (3, 0.5)} for name in ("pareto", "weibull", "powerd")},
 }
 
 
@@ -67,7 +67,7 @@ CASES = [
     sampled("_random_randint", [], {"low": 2**40, "high": 2**41, "shape": MANY, "dtype": "int64"}),
     sampled("_shuffle", [MANY]),
     sampled("_npi_choice", [], {"a": 5, "size": MANY}),
-    sampled("_npi_choice", [(3000,)], {"a": None, "size": (2000,), "replace": False}),
+    sampled("_npi_choice", [RISING], {"a": None, "size": (4000,), "replace": False}, dynamic=(0,)),
     sampled("_npi_choice", [CHANCES[0]], {"a": 4, "size": MANY, "weighted": True}),
     sampled("_npi_choice", [RISING], {"a": 6000, "size": (2000,), "weighted": True, "replace": False}),
     sampled(

@@ -16,6 +16,9 @@ def few(shape, dtype="float32"):
 CASES = [
     Case("_npx_nonzero", [few((2, 3, 4))]),
     Case("_npx_nonzero", [np.array(0, "int32")]),
+    Case("_npx_nonzero", [(0, 3)]),
+    Case("_npi_unique", [(0, 3)], EVERYTHING, outputs=4),
+    Case("_npi_bincount", [few((0,), "int32")], {"minlength": 2}),
     Case("_npi_unique", [few((3, 4))], {"return_counts": True}, outputs=2),
     Case("_npi_unique", [few((2, 9), "int32")], EVERYTHING | {"axis": 1}, outputs=4),
     Case("_npi_bincount", [few((7,), "int32")], {"minlength": 5}),

@@ -104,7 +104,11 @@ def _numpy_dims(op: Builder, tensors: Sequence[Value], size: Shape | None, appen
 
 def _numpy_form(name: str, sampler: Sampler, **defaults: float | None) -> Translator:
     def translate(
-        op: Builder, *tensors: Value, size: Shape | None = None, dtype: DataType | None = None, **given: float | None
+        op: Builder,
+        *tensors: Value,
+        size: Shape | None = None,
+        dtype: DataType | None = DataType.FLOAT,
+        **given: float | None,
     ) -> Value:
         """Each parameter that is None is an input."""
         scalars, inputs = list((defaults | given).values()), iter(tensors)
@@ -170,12 +174,13 @@ def shuffle(op: Builder, x: Value) -> Value:
 def choice(
     op: Builder,
     *tensors: Value,
-    a: int | None = None,
-    size: Shape | None = None,
+    a: int | None,
+    size: Shape | None,
     replace: bool = True,
     weighted: bool = False,
 ) -> Value:
     """It gives positions, also where an input holds the things to choose from."""
+    op.require_equal(len(tensors), (a is None) + weighted, "the number of inputs and what `a` and `weighted` imply")
     population, dims = product(tensors[0].dims) if a is None else a, size or ()
     weights = tensors[-1] if weighted else None
     if not replace:
