@@ -175,3 +175,17 @@ def test_damage_gives_a_graph_or_our_error(tmp_path_factory, random):
         assert "\n" not in str(error)
     else:
         assert len(set(result.output_names)) == len(result.graph.outputs) > 0
+
+
+@pytest.mark.parametrize(
+    ("op", "written", "meant"),
+    [
+        ("_npi_around", "decimal", "decimals"),
+        ("sort", "is_ascend_s", "is_ascend"),
+        ("argsort", "is_ascend_s", "is_ascend"),
+    ],
+)
+def test_attributes_that_mxnet_2_misspells_are_corrected(op, written, meant):
+    read = last_node(layer(op, attrs={written: "0"}), version=20000)
+    assert meant in registered_ops("2.0")[op]["arguments"]
+    assert read.attributes == read.saved["attrs"] == {meant: "0"}

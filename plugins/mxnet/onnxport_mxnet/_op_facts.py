@@ -11,6 +11,13 @@ ALIASES: dict[str, str] = json.loads(Path(__file__).with_name("_aliases.json").r
 # Ops that began in MXNet's examples. Today's libmxnet only knows them under contrib.
 RENAMED = {name: f"_contrib_{name}" for name in ("MultiBoxDetection", "MultiBoxPrior", "MultiBoxTarget", "Proposal")}
 
+# MXNet 2 saves these attributes of around, sort and argsort under names that it then cannot load.
+MISSPELT = {
+    ("_npi_around", "decimal"): "decimals",
+    ("sort", "is_ascend_s"): "is_ascend",
+    ("argsort", "is_ascend_s"): "is_ascend",
+}
+
 # Before 0.9, files left out auxiliary states. For each op: how many inputs such a file has, and the rest.
 IMPLIED_INPUTS = {
     "BatchNorm": (3, ("moving_mean", "moving_var")),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from onnxport import InputError
 from onnxport_mxnet._files import holds_weights, map_file, refuse_foreign_file
-from onnxport_mxnet._op_facts import IMPLIED_INPUTS, RENAMED, canonical_name
+from onnxport_mxnet._op_facts import IMPLIED_INPUTS, MISSPELT, RENAMED, canonical_name
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_SUBGRAPH_DEPTH = 32
@@ -174,7 +174,7 @@ class _Reader:
         for section in ("param", "attr", "attrs"):
             for key, value in self.strings(saved.get(section), where).items():
                 is_hint = node.is_variable or (section == "attr" and annotations_apart) or _is_hidden(key)
-                (node.hints if is_hint else node.attributes)[key] = value
+                (node.hints if is_hint else node.attributes)[MISSPELT.get((node.op, key), key)] = value
         node.saved = {"op": RENAMED.get(saved["op"], saved["op"]), "attrs": dict(node.attributes)}
         if subgraphs := saved.get("subgraphs"):
             if not isinstance(subgraphs, list):
