@@ -7,7 +7,9 @@ import keyword
 import math
 import pkgutil
 import re
+import runpy
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -120,3 +122,9 @@ def test_every_translated_op_has_a_case():
     tested = {canonical_name(op) for module in modules for case in getattr(module, "CASES", ()) for op in case.ops}
     translated = {canonical_name(op) for op, translator in translators().items() if not translator.refusal}
     assert_none("translated ops are in no CASES list", sorted(op for op in translated - tested if "." not in op))
+
+
+def test_the_page_of_ops_is_current():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "mxnet_ops_page.py"))
+    if script["PAGE"].read_text("utf-8") != script["page"]():
+        pytest.fail("docs/mxnet-ops.md is stale; run python scripts/mxnet_ops_page.py", pytrace=False)
