@@ -21,8 +21,9 @@ ENTRIES = {
         var_mean var_mean.unbiased std_mean std_mean.unbiased logsumexp linalg.vector_norm dist renorm""",
     "scans": "cumsum cumprod cummax cummin logcumsumexp diff",
     "sorting": "sort argsort topk kthvalue median nanmedian mode quantile nanquantile",
-    "searching": """nonzero argwhere nonzero_static searchsorted bucketize bincount histc unique unique_consecutive
+    "searching": """nonzero argwhere nonzero_static searchsorted bucketize unique unique_consecutive
         nn.functional.one_hot""",
+    "binning": "bincount histc histogram histogramdd _segment_reduce.lengths _segment_reduce.offsets",
     "views": """view view_copy view_as reshape reshape_as flatten unflatten ravel squeeze squeeze.multiple squeeze_copy
         unsqueeze unsqueeze_copy permute permute_copy transpose transpose_copy t t_copy T H mT mH movedim expand
         expand_as expand_copy broadcast_to broadcast_tensors repeat tile flip roll meshgrid.list_of_tensors""",
@@ -31,7 +32,7 @@ ENTRIES = {
     "strided": """unfold unfold_copy diagonal diagonal_copy linalg.diagonal diagonal_scatter diag_embed diag trace
         tril_indices triu_indices as_strided as_strided_copy as_strided_scatter""",
     "indexing": """__getitem__ index_put index_select gather take take_along_dim put masked_fill masked_select
-        masked_scatter index_fill repeat_interleave tril triu""",
+        masked_scatter index_fill repeat_interleave tril triu _unsafe_masked_index""",
     "scatter": """scatter scatter_add scatter_reduce.sum scatter_reduce.prod scatter_reduce.mean scatter_reduce.amin
         scatter_reduce.amax index_add index_copy index_reduce.mean index_reduce.prod index_reduce.amin
         index_reduce.amax""",

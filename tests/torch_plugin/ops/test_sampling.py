@@ -20,6 +20,7 @@ DRAWS = {
     "geometric": lambda x: x.clone().geometric_(0.3),
     "bernoulli": lambda x: torch.bernoulli(x + 0.2),
     "bernoulli_in_place": lambda x: x.clone().bernoulli_(0.7),
+    "rrelu": lambda x: torch.rrelu(x - 1, training=True),
     "randint": lambda x: torch.randint(-3, 4, x.shape),
     "randint_like": lambda x: torch.randint_like(x, 5),
     "randperm": lambda x: torch.randperm(x.shape[0]).diff(),

@@ -37,7 +37,3 @@ def test_nothing_found():
         return x.nonzero(), torch.where(x), x.nonzero_static(size=3), found.unique(), found.long().bincount()
 
     check(find, numbers(2, 3), others=[(torch.zeros(2, 3),)])
-
-
-def test_histogram_edges():
-    check(lambda x: (x.histc(4, -1, 1), x[3:-1].histc(7), x[8:10].histc(3)), SPECIAL)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from onnxport import Builder, UnsupportedError, Value, functions, translates
+from onnxport import Builder, Value, functions, translates
 from onnxport_torch._ops.axes import along
 from onnxport_torch._ops.promotion import Scalar, full_precision, to_result
+from onnxport_torch._ops.sampling import uniform
 from onnxport_torch._ops.tables import rows
 
 
@@ -28,7 +29,7 @@ def leaky_relu(op: Builder, x: Value, negative_slope: float = 0.01) -> Value:
 @translates("aten::rrelu")
 def rrelu(op: Builder, x: Value, lower: float, upper: float, training: bool, _generator: object = None) -> Value:
     if training:
-        raise UnsupportedError("RReLU draws its slopes at random; call .eval() on the model")
+        return op.Where(x > 0, x, x * uniform(op, x, lower, upper))
     return leaky_relu(op, x, (lower + upper) / 2)
 
 

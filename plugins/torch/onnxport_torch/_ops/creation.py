@@ -79,7 +79,7 @@ def arange(op: Builder, start: Scalar, end: Scalar, step: Scalar = 1) -> Value:
     return to_result(op, op.arange(count, DataType.DOUBLE) * stride + first)
 
 
-def _evenly_spaced(op: Builder, start: Scalar, end: Scalar, steps: Dim, dtype: DataType) -> Value:
+def evenly_spaced(op: Builder, start: Scalar, end: Scalar, steps: Dim, dtype: DataType) -> Value:
     first, last = (op.tensor(bound, dtype) for bound in (start, end))
     if not dtype.is_floating_point():
         first, last = op.cast(first, DataType.DOUBLE), op.cast(last, DataType.DOUBLE)
@@ -92,12 +92,12 @@ def _evenly_spaced(op: Builder, start: Scalar, end: Scalar, steps: Dim, dtype: D
 
 @translates("aten::linspace", ignores=DTYPE)
 def linspace(op: Builder, start: Scalar, end: Scalar, steps: Dim) -> Value:
-    return to_result(op, _evenly_spaced(op, start, end, steps, compute_dtype(result_dtype(op))))
+    return to_result(op, evenly_spaced(op, start, end, steps, compute_dtype(result_dtype(op))))
 
 
 @translates("aten::logspace", ignores=DTYPE)
 def logspace(op: Builder, start: Scalar, end: Scalar, steps: Dim, base: float = 10.0) -> Value:
-    exponents = _evenly_spaced(op, start, end, steps, DataType.DOUBLE)
+    exponents = evenly_spaced(op, start, end, steps, DataType.DOUBLE)
     return to_result(op, op.Pow(op.tensor(base, DataType.DOUBLE), exponents))
 
 

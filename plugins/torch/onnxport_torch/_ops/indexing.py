@@ -119,6 +119,20 @@ def index_put(
     return op.transpose(op.reshape(to_result(op, total), target.dims), inverse_order(selection.order))
 
 
+@translates("aten::_unsafe_masked_index")
+def masked_index(op: Builder, x: Value, mask: Value, indices: Sequence[Value | None], fill: Scalar) -> Value:
+    """Where the mask is false, an index may be out of range."""
+    if 0 in x.dims:
+        x = op.full(
+            [1 if axis < len(indices) and indices[axis] else size for axis, size in enumerate(x.dims)], fill, x.dtype
+        )
+    bounded = [
+        None if each is None else op.Min(op.Max(each, -size), size - 1)
+        for each, size in zip(indices, x.dims, strict=False)
+    ]
+    return op.Where(mask, index(op, x, bounded), to_result(op, fill))
+
+
 @translates("aten::index_select.default")
 def index_select(op: Builder, x: Value, dim: int, index: Value) -> Value:
     return op.Gather(x, at_least_1d(op, index), axis=x.axis(dim)) if x.rank else x

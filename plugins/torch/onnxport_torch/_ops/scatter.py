@@ -13,7 +13,7 @@ from onnxport_torch._ops.indexing import index_into
 from onnxport_torch._ops.promotion import Scalar, to_result, widen
 from onnxport_torch._ops.slices import replace_along
 
-_REDUCTIONS = {
+REDUCTIONS = {
     "add": "add",
     "sum": "add",
     "mean": "add",
@@ -24,7 +24,7 @@ _REDUCTIONS = {
 }
 
 
-def _neutral(reduction: str, dtype: DataType) -> float:
+def neutral(reduction: str, dtype: DataType) -> float:
     if reduction in ("add", "mul"):
         return int(reduction == "mul")
     if dtype.is_floating_point():
@@ -33,19 +33,19 @@ def _neutral(reduction: str, dtype: DataType) -> float:
     return int(limits.min if reduction == "max" else limits.max)
 
 
-def _reduce_into(
+def reduce_into(
     op: Builder, x: Value, axis: int, index: Value, updates: Value, reduce: str, include_self: bool
 ) -> Value:
     def write(target: Value, values: Value | float, reduction: str | None) -> Value:
         values = values if isinstance(values, Value) else op.full(index.dims, values, target.dtype)
         return op.ScatterElements(target, index, values, axis=axis, reduction=reduction)
 
-    reduction = _REDUCTIONS[reduce]
+    reduction = REDUCTIONS[reduce]
     x, updates = (
         op.cast(part, DataType.INT32) if x.dtype == DataType.BOOL else widen(op, part) for part in (x, updates)
     )
     if not include_self:
-        x = write(x, _neutral(reduction, x.dtype), None)
+        x = write(x, neutral(reduction, x.dtype), None)
     result = write(x, updates, reduction)
     if reduction in ("max", "min") and x.dtype.is_floating_point():
         # ONNX leaves open whether a NaN wins. Adding it does.
@@ -80,7 +80,7 @@ def scatter(
         updates = expand_to(op, updates, index.dims)
     if reduce is None:
         return op.reshape(op.ScatterElements(target, index, updates, axis=axis), x.dims)
-    return op.reshape(_reduce_into(op, target, axis, index, updates, reduce, include_self), x.dims)
+    return op.reshape(reduce_into(op, target, axis, index, updates, reduce, include_self), x.dims)
 
 
 @translates("aten::scatter_add.default")

@@ -1,14 +1,14 @@
-"""Finding, counting and binning elements."""
+"""Finding elements, their places in an order, and the distinct ones."""
 
 from __future__ import annotations
 
 from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value, functions, translates
-from onnxport.plugin import Dim, Step, maximum, product
+from onnxport.plugin import Dim, Step, product
 from onnxport_torch._ops.axes import at_least_1d, expand_to, flat
 from onnxport_torch._ops.indexing import index_into
-from onnxport_torch._ops.promotion import Scalar, result_dtype, to_common, to_result, widen
+from onnxport_torch._ops.promotion import Scalar, to_common, to_result
 from onnxport_torch._ops.sorting import run_starts
 
 
@@ -36,22 +36,11 @@ def nonzero_static(op: Builder, x: Value, *, size: Dim, fill_value: int = -1) ->
     return op.declare(op.slice(op.Concat(nonzero(op, x), filler, axis=0), 0, None, size), filler.dims)
 
 
-@translates("aten::searchsorted", ignores=["out_int32"])
-def searchsorted(
-    op: Builder,
-    edges: Value,
-    points: Scalar,
-    *,
-    right: bool = False,
-    side: str | None = None,
-    sorter: Value | None = None,
-) -> Value:
-    edges, points = to_common(op, edges, points)
+def insertion_points(op: Builder, edges: Value, points: Value, right: bool) -> Value:
+    """A binary search along the last axis of `edges`, as int64."""
     length = edges.dims[-1]
     if length == 0 or 0 in points.dims:
-        return op.full(points.dims, 0, result_dtype(op))
-    if sorter is not None:
-        edges = op.GatherElements(edges, sorter, axis=-1)
+        return op.full(points.dims, 0, DataType.INT64)
 
     def halve(bounds: list[Value]) -> list[Value]:
         low, high = bounds
@@ -59,7 +48,7 @@ def searchsorted(
         inside = op.Min(middle, length - 1)
         edge = op.Gather(edges, inside) if edges.rank == 1 else op.GatherElements(edges, inside, axis=-1)
         # Phrased as in torch, so that a NaN goes right.
-        goes_left = (edge > points if right or side == "right" else edge >= points) | op.Equal(low, high)
+        goes_left = (edge > points if right else edge >= points) | op.Equal(low, high)
         return [op.Where(goes_left, low, middle + 1), op.Where(goes_left, middle, high)]
 
     def step(_index: Value, state: list[Value]) -> Step:
@@ -71,7 +60,23 @@ def searchsorted(
             bounds = halve(bounds)
     else:
         bounds = op.loop(step, [*bounds, op.tensor(length)], condition=op.tensor(length) > 0)
-    return to_result(op, bounds[0])
+    return bounds[0]
+
+
+@translates("aten::searchsorted", ignores=["out_int32"])
+def searchsorted(
+    op: Builder,
+    edges: Value,
+    points: Scalar,
+    *,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Value | None = None,
+) -> Value:
+    edges, points = to_common(op, edges, points)
+    if sorter is not None:
+        edges = op.GatherElements(edges, sorter, axis=-1)
+    return to_result(op, insertion_points(op, edges, points, right or side == "right"))
 
 
 @translates("aten::bucketize", ignores=["out_int32"])
@@ -79,33 +84,12 @@ def bucketize(op: Builder, points: Scalar, edges: Value, *, right: bool = False)
     return searchsorted(op, edges, points, right=right)
 
 
-def _tally(op: Builder, bins: Value, weights: Value, count: Dim) -> Value:
+def tally(op: Builder, bins: Value, weights: Value, count: Dim) -> Value:
+    """The total weight in each of `count` bins."""
     zeros = op.full([count], 0, weights.dtype)
     return (
         zeros if 0 in bins.dims else op.ScatterElements(zeros, bins, expand_to(op, weights, bins.dims), reduction="add")
     )
-
-
-@translates("aten::bincount")
-def bincount(op: Builder, x: Value, weights: Value | None = None, minlength: Dim = 0) -> Value:
-    bins = op.cast(x, DataType.INT64)
-    count = op.size_from(op.ReduceMax(op.Concat(bins + 1, [maximum(minlength, 0)], axis=0)))
-    return _tally(op, bins, to_result(op, 1 if weights is None else weights), count)
-
-
-@translates("aten::histc")
-def histc(op: Builder, x: Value, bins: int = 100, low: float = 0, high: float = 0) -> Value:
-    x = flat(op, widen(op, x))
-    if 0 in x.dims:
-        return op.full([bins], 0, result_dtype(op))
-    first, last = widen(op, low), widen(op, high)
-    if low == high:
-        first, last = op.ReduceMin(x), op.ReduceMax(x)
-        margin = op.cast(op.Equal(first, last), x.dtype)
-        first, last = first - margin, last + margin
-    inside = (x >= first) & (x <= last)
-    places = op.cast(op.Where(inside, (x - first) * bins / (last - first), 0), DataType.INT64)
-    return to_result(op, _tally(op, op.Min(places, bins - 1), op.cast(inside, DataType.INT64), bins))
 
 
 @translates("aten::one_hot")
@@ -120,7 +104,7 @@ def _runs(op: Builder, items: Value) -> list[Value]:
     starts = functions.reduce_any(op, run_starts(op, items, 0), range(1, items.rank))
     distinct = op.Compress(items, starts, axis=0)
     runs = op.CumSum(op.cast(starts, DataType.INT64), 0) - 1
-    return [distinct, runs, _tally(op, runs, op.tensor(1), distinct.dims[0])]
+    return [distinct, runs, tally(op, runs, op.tensor(1), distinct.dims[0])]
 
 
 def _as_declared(op: Builder, results: list[Value]) -> list[Value]:
