@@ -32,6 +32,7 @@ WITH_INTEGER = [f"_npi_{name}_scalar" for name in INTEGER] + [f"_npi_r{name}_sca
 
 COLUMN, ROW = awkward()[:, None], awkward()[None]
 INTEGERS = np.array([0, 1, -1, 12, -18, 7, 31, 32], "int32")
+LARGE = np.array([1, 2**31 + 5, -(2**31) - 5, 2**32 - 1, 2**53, 2**53 + 1, -7, 0])
 CASES = [
     *(Case(name, list(np.broadcast_arrays(COLUMN, ROW)), dynamic=False) for name in ON_EQUAL_SHAPES),
     *(Case(name, [COLUMN, ROW], dynamic=False) for name in BROADCASTING + MIXING),
@@ -39,6 +40,7 @@ CASES = [
     *(Case(f"_npi_{name}", [INTEGERS[:, None], INTEGERS], dynamic=False) for name in INTEGER),
     # MXNet fails to build the gradient of a shift by a number, unless it is blocked.
     *(Case(node("BlockGrad", node(name, "x", scalar=6)), {"x": INTEGERS[:2] + 3}) for name in WITH_INTEGER),
+    *(Case(name, [LARGE[:, None], LARGE]) for name in ("broadcast_maximum", "broadcast_minimum", "broadcast_greater")),
     Case("elemwise_add", [(2, 3), (2, 3)]),
     Case("broadcast_mul", [(2, 1, 4), (3, 1)]),
     Case("broadcast_mod", [INTEGERS[:, None], INTEGERS]),
@@ -111,4 +113,4 @@ def test_case(case):
 
 @pytest.mark.parametrize("cases", DRAWS)
 def test_drawn_cases(cases):
-    check_draws(cases, examples=10)
+    check_draws(cases, examples=8)

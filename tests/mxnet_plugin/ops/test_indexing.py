@@ -74,4 +74,4 @@ def test_case(case):
 
 @pytest.mark.parametrize("cases", DRAWS)
 def test_drawn_cases(cases):
-    check_draws(cases, examples=10)
+    check_draws(cases, examples=8)

@@ -25,7 +25,7 @@ _TESTS: dict[tuple[str, str], Function] = {
     ("greater_equal", "greater_equal"): node("GreaterOrEqual"),
     ("lesser", "less"): node("Less"),
     ("lesser_equal", "less_equal"): node("LessOrEqual"),
-    **{(f"logical_{name}",) * 2: arithmetic.logical(name.title()) for name in ("and", "or", "xor")},  # type: ignore[dict-item]
+    **{(f"logical_{name}",) * 2: arithmetic.logical(name.title()) for name in ("and", "or", "xor")},
 }
 
 
