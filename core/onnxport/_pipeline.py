@@ -14,6 +14,7 @@ from onnxport._capture import output_names
 from onnxport._errors import InputError, MismatchError
 from onnxport._files import StrPath, check_target
 from onnxport._job import Job
+from onnxport._optimise.legalise import PRECISION
 from onnxport._program import Program
 from onnxport._report import ProbeResult, Report, Route
 from onnxport._serialise import saving
@@ -76,7 +77,7 @@ def export(
                 logger.info("Writing the file")
                 staged = stack.enter_context(saving(exported, Path(target), external_data))
             if verify:
-                standard = job.standard("float16" if fp16 else exported.meta.get("onnxport.precision"))
+                standard = job.standard("float16" if fp16 else exported.meta.get(PRECISION))
                 origin = Origin(
                     passes, lambda some: build(capture, job.plugins, settings, some).model, translation.plugins
                 )
@@ -126,8 +127,10 @@ def verify(
     with job.started_reference(capture):
         alignment = align([str(value.name) for value in capture.graph.inputs], output_names(capture))
         probed, dynamic = alignment.widened(capture.graph.inputs, capture.dynamic, asked=inputs is not None)
+        facts = job.facts(capture)
+        facts.follow({name: each.example for name, each in dynamic.items() if name not in capture.dynamic})
         verifier = Verifier(loaded, standard, capture.graph, job.reference, alignment.take_over(graph))
-        job.verify(verifier, Path(path), job.observations(capture, probed, dynamic, job.facts(capture)))
+        job.verify(verifier, Path(path), job.observations(capture, probed, dynamic, facts))
     return report
 
 

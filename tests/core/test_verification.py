@@ -288,3 +288,27 @@ def test_a_report_survives_json():
     report = mismatch(extra=planted("tanh", lambda op, x: x))
     assert json.loads(report.to_json())["format"] == 1
     assert dataclasses.asdict(onnxport.Report.from_json(report.to_json())) == dataclasses.asdict(report)
+
+
+def ranking(translation, **attributes):
+    """An order of scores with many equal ones, where numpy puts the last of them first."""
+    functions = {"floor": np.floor, "order": lambda x, **_: np.argsort(x, kind="stable")[:, ::-1].copy()}
+    model = toy.Model(("scores", "floor", ["x"]), ("y", "order", ["scores"], attributes), functions=functions)
+    floor, order = translates("floor")(lambda op, x: op.Floor(x)), translates("order", ignores=["stable"])(translation)
+    return model, {"x": (3, 20)}, None, [floor, order]
+
+
+def test_equal_scores_may_come_in_any_order_unless_the_sort_is_stable():
+    assert export(*ranking(lambda op, x: op.emit("TopK", x, [20])[1])).report.probes[0].outputs[0].ties
+    mismatch(*ranking(lambda op, x: op.emit("TopK", x, [20])[1], stable=True))
+    mismatch(*ranking(lambda op, x: op.emit("TopK", x, [20], largest=0)[1]))
+
+
+def test_a_few_quantised_values_may_be_one_level_off_but_not_many():
+    def quantised(offset):
+        model = toy.Model(("y", "quantise", ["x"]), functions={"quantise": lambda x: np.rint(x * 4).astype(np.int8)})
+        translator = translates("quantise")(lambda op, x: op.QuantizeLinear(x + offset, 0.25, np.int8(0)))
+        return model, {"x": (100, 100)}, None, [translator]
+
+    assert export(*quantised(2e-4)).report.probes[0].outputs[0].ties
+    mismatch(*quantised(0.02))

@@ -28,6 +28,8 @@ _EVERYDAY_OPS = op_set("Add Div Equal Expand Greater Less Mul Not Range Sub")
 # int64 does for uint64 here: these neither order nor divide.
 _SIGN_BLIND = op_set("CumSum DepthToSpace Einsum MatMul NonZero ReduceProd ReduceSum Trilu Where")
 _LAYERS_SHOWN = 5
+# The key in a model's `meta` that tells verification of a loss of precision that the report admits.
+PRECISION = "onnxport.precision"
 
 
 def legalise(model: ir.Model) -> list[str]:
@@ -64,6 +66,8 @@ def legalise(model: ir.Model) -> list[str]:
             pending.append(node)
     if missing:
         raise _no_kernel(missing, opset)
+    if (DataType.DOUBLE, DataType.FLOAT) in losses:
+        model.meta[PRECISION] = "float32"
     return [_note(*loss, list(layers)) for loss, layers in losses.items()]
 
 

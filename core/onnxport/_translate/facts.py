@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnxport._translate.sizes import Dim, evaluate
+from onnxport._translate.sizes import Dim, Size, evaluate
 
 # Ops whose first input's elements reach the output unchanged, if they are in range.
 _FORWARDING = frozenset(
-    "Cast Clip Expand Flatten Gather Identity Max Min Mod Reshape Slice Split Squeeze Tile Transpose Unsqueeze".split()
+    {"Cast", "Clip", "Expand", "Flatten", "Gather", "Identity", "Max", "Min", "Mod", "Reshape", "Slice", "Split"}
+    | {"Squeeze", "Tile", "Transpose", "Unsqueeze"}
 )
 
 
@@ -43,6 +44,15 @@ class Facts:
     requirements: list[Requirement] = field(default_factory=list)
     index_ranges: list[IndexRange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def follow(self, freed: Mapping[str, int | None]) -> None:
+        """These dimensions had these sizes when translated, but now vary. A bound that matches one may be it."""
+        self.index_ranges += [
+            IndexRange(each.name, each.low, Size.named(name) + (each.high - size))
+            for each in self.index_ranges
+            for name, size in freed.items()
+            if size is not None and each.high in (size, size - 1)
+        ]
 
 
 def origins(value: ir.Value) -> Iterator[ir.Value]:

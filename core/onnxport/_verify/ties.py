@@ -8,11 +8,12 @@ once the reference's own values are fed in. Nothing is left unchecked, and no to
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxport._capture import arguments_of
 from onnxport._report import OutputResult
 from onnxport._translate.value import Array
 from onnxport._verify.comparison import Noise, Standard, compare
@@ -24,48 +25,65 @@ from onnxport._verify.traits import decides, with_bodies
 _NOISE_RUNS = 4
 # Weights are not nudged for intermediate values, so their noise is measured only in part.
 _FLOOR_FACTOR = 4
+# The share of a quantised layer's values that may be one level off.
+_BETWEEN_LEVELS = 0.005
 
 
-def _matched_ancestors(nodes: Sequence[ir.Node], matched: Mapping[str, ir.Value]) -> Iterator[str]:
-    pending, seen = list(nodes), set(nodes)
-    while pending:
-        node = pending.pop()
+def _upstream(nodes: Sequence[ir.Node], matched: Mapping[str, ir.Value]) -> tuple[list[ir.Node], list[str]]:
+    """`nodes` and those before them, up to the nearest values that the reference has too; and those values."""
+    found, seen, names = list(nodes), set(nodes), []
+    for node in found:
         for value in (value for inner in with_bodies(node) for value in inner.inputs if value is not None):
             producer = value.producer()
-            if producer is None or producer.graph is not node.graph or producer.op_type == "Shape":
-                continue
-            if value.name in matched:
-                yield str(value.name)
-            elif producer not in seen:
+            if value.name in matched or (value.is_graph_input() and value.graph is node.graph):
+                names.append(str(value.name))
+            elif producer and producer.graph is node.graph and producer.op_type != "Shape" and producer not in seen:
                 seen.add(producer)
-                pending.append(producer)
+                found.append(producer)
+    return found, names
 
 
-def _selection(value: ir.Value) -> ir.Node | None:
-    """The TopK node whose indices `value` holds."""
-    while (node := value.producer()) and node.op_type in ("Cast", "Identity") and node.inputs[0]:
-        value = node.inputs[0]
-    return node if node and node.op_type == "TopK" and value is node.outputs[1] else None
+def _picks_equal_scores(ours: Array, theirs: Array, scores: Array) -> bool:
+    """Whether two arrays of indices into some axis of `scores` differ only among equal scores."""
+    for axis, size in enumerate(scores.shape if scores.ndim == ours.ndim else ()):
+        fits = np.array_equal(np.delete(scores.shape, axis), np.delete(ours.shape, axis))
+        if fits and all(np.isin(indices, np.arange(size)).all() for indices in (ours, theirs)):
+            picks = [np.take_along_axis(scores, indices.astype(np.int64), axis) for indices in (ours, theirs)]
+            if np.array_equal(picks[0], picks[1]) and np.diff(np.sort(ours, axis), axis=axis).all():
+                return True
+    return False
 
 
-def _picks_equal_values(node: ir.Node, ours: Array, theirs: Array, values: Mapping[str, Array]) -> bool:
-    """Frameworks leave open which of several equal values are among the top k, but not the order of a full sort."""
-    scores = values.get(str(node.inputs[0] and node.inputs[0].name))
-    axis = node.attributes.get_int("axis", -1)
-    if scores is None or ours.shape != theirs.shape or ours.dtype != theirs.dtype or ours.shape == scores.shape:
+def _is_left_open(
+    probe: LayerProbe, name: str, nodes: Sequence[ir.Node], ours: Array, values: Mapping[str, Array]
+) -> bool:
+    """Whether a layer's result differs only where its definition allows: the order of equal scores in a ranking that
+    is not asked to be stable, or a few sums that fell between two quantisation levels."""
+    theirs, layer, op_types = values[name], probe.matched[name].producer(), {node.op_type for node in nodes}
+    if layer is None or (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return False
-    picks = [np.take_along_axis(scores, indices.astype(np.int64), axis) for indices in (ours, theirs)]
-    return np.array_equal(picks[0], picks[1])
+    if "TopK" in op_types and not arguments_of(layer)[1].get("stable"):
+        inputs = _upstream(nodes, probe.matched)[1]
+        return any(_picks_equal_scores(ours, theirs, values[each]) for each in inputs if each in values)
+    if "QuantizeLinear" in op_types and ours.dtype.kind in "iu":
+        levels = np.abs(ours.astype(np.int64) - theirs)
+        return bool(levels.max(initial=0) <= 1 and levels.sum() <= 1 + levels.size * _BETWEEN_LEVELS)
+    return False
 
 
 def compare_past_ties(probe: LayerProbe, standard: Standard, noise: Sequence[Noise]) -> list[OutputResult] | None:
     """The results for the outputs if only flipped decisions made them differ, else None."""
     graph, observation = probe.model.graph, probe.observation
     ours = values_by_name(graph)
-    selections = {name: node for name in probe.matched if (node := _selection(ours[name]))}
-    cuts = [*_matched_ancestors([node for node in graph if decides(node)], probe.matched), *selections]
+    layers = {name: _upstream([node], probe.matched)[0] for name in probe.matched if (node := ours[name].producer())}
+    open_ended = {
+        name: nodes
+        for name, nodes in layers.items()
+        if any(node.op_type in ("TopK", "QuantizeLinear") for node in nodes)
+    }
+    cuts = [*_upstream([node for node in graph if decides(node)], probe.matched)[1], *open_ended]
     values = probe.trace(cuts)
-    cuts = [name for name in dict.fromkeys(cuts) if name in values]
+    cuts = [name for name in dict.fromkeys(cuts) if name in values and name in ours]
     if not cuts:
         return None
     names = [str(value.name) for value in graph.outputs]
@@ -84,8 +102,8 @@ def compare_past_ties(probe: LayerProbe, standard: Standard, noise: Sequence[Noi
 
     if not any(result.problem for result in results_of(uncut)):
         return None  # Merely looking at the values cured it, so the runtime's fusion of layers may be at fault.
-    for name, node in selections.items():
-        if name in values and _picks_equal_values(node, actual[name], values[name], values):
+    for name, nodes in open_ended.items():
+        if name in values and _is_left_open(probe, name, nodes, actual[name], values):
             actual[name] = values[name]
 
     inner = dataclasses.replace(standard, floor_factor=_FLOOR_FACTOR)

@@ -28,6 +28,8 @@ def decides(node: ir.Node) -> bool:
 
     def jumps(inner: ir.Node) -> bool:
         first = inner.inputs[0] if inner.inputs else None
+        if inner.op_type == "TopK":
+            return True  # Equal integers tie too.
         if first is None or (first.dtype is not None and not first.dtype.is_floating_point()):
             return False
         if inner.op_type == "Cast":
