@@ -1,0 +1,47 @@
+"""What is listed here has been released, and must keep working."""
+
+import importlib
+
+import pytest
+
+from onnxport import _hookspecs
+
+PUBLIC = {
+    "onnxport": """
+        Builder InputError MismatchError NotVerifiedError OnnxportError PluginError Program RejectedInputError Report
+        UnsupportedError Value compare export hookimpl record translates verify
+    """,
+    "onnxport.plugin": """
+        Array Capture Check Component Dim Dynamic Framework InputSpec Operand Pass Reference Runtime Size Step
+        Translator arguments_of call_factory ceil_divide dynamic_dimensions input_specs maximum minimum product
+        refuses source_node static translators_in
+    """,
+    "onnxport.testing": """FrameworkConformance RuntimeConformance assert_parity""",
+    "onnxport.functions": """
+        airy_ai argmax argmin at_least atan2 bessel_i bessel_j bessel_k bessel_y cbrt cholesky contract copysign
+        cubic_weights cumprod determinant digamma einsum erfc erfcx erfinv expm1 floor_divide fmod gamma gcd
+        householder_apply householder_factor hurwitz_zeta hypot identity_matrix incomplete_gamma integer_power inverse
+        is_finite lcm lgamma log1p log_base log_normal_cdf logaddexp lu_factor lu_solve matrix_diagonal matrix_exp
+        normal_quantile polynomial pseudo_inverse qr reduce reduce_all reduce_any reduce_max reduce_min reduced_count
+        remainder round_half_away search_sorted sign_and_log_determinant signbit singular_values solve
+        solve_triangular sort svd symmetric_eigen symmetric_eigenvalues trunc variance
+    """,
+    "onnxport_mxnet": """export_model get_model_metadata""",
+    "onnxport_torch": """export""",
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_public_names_are_these(name):
+    if name == "onnxport_torch":
+        pytest.importorskip("torch")
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
+    assert all(hasattr(module, each) for each in module.__all__)
+
+
+def test_the_hooks_are_these():
+    hooks = {name.removeprefix("onnxport_") for name in vars(_hookspecs) if name.startswith("onnxport_")}
+    assert (
+        " ".join(sorted(hooks)) == "capture checks commands components frameworks passes reference runtimes translators"
+    )
