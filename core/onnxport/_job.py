@@ -36,6 +36,7 @@ from onnxport._verify.recording import Recording
 from onnxport._verify.verifier import Verifier
 
 logger = logging.getLogger("onnxport")
+_SMALL_MODEL_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,13 @@ class VerifyOptions:
             raise InputError("a recording brings its own inputs; give --data or --expected, not both")
 
 
+def _is_small_and_precise(graph: ir.Graph) -> bool:
+    """Whether further probes are cheap, and large inputs will not overflow."""
+    weights = [value.const_value for value in graph.initializers.values() if value.const_value is not None]
+    dtypes = {each.dtype for each in (*graph.inputs, *weights)}
+    return sum(weight.nbytes for weight in weights) < _SMALL_MODEL_BYTES and ir.DataType.FLOAT16 not in dtypes
+
+
 class Job:
     """One model on its way through. `options` holds the fields of `VerifyOptions` and the framework's own."""
 
@@ -69,6 +77,7 @@ class Job:
         self.recording = None if self.options.expected is None else Recording.load(Path(self.options.expected))
         self.report = Report(self.recording.framework if self.recording else "")
         self.reference: Reference | None = None
+        self._precision: str | None = None
 
     @functools.cached_property
     def runtimes(self) -> list[Runtime]:
@@ -164,11 +173,13 @@ class Job:
         report, reference = self.report, self.require_reference()
         prober = Prober(reference, inputs, dynamic, facts, capture.example, self.data, self.options.seed, report.notes)
         prober.doubtful_sizes = capture.doubtful_sizes
+        prober.thorough = not self.data and not self._precision and _is_small_and_precise(capture.graph)
         for observation in prober.observations(wants_more=lambda: bool(report.weak_outputs)):
             report.reference = reference.description
             yield observation
 
     def standard(self, precision: str | None = None) -> Standard:
+        self._precision = precision
         return Standard(self.options.rtol, self.options.atol, precision)
 
     def verify(

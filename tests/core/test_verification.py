@@ -61,6 +61,7 @@ FAULTS = {
     "clipped far out": (lambda op, x: op.Tanh(op.Clip(x, -3, 3)), "values differ"),
     "frozen batch": (lambda op, x: op.Reshape(op.Tanh(x), [2, 8]), "does not run"),
     "wrong at batch 1": (lambda op, x: op.Tanh(x) * op.cast(op.tensor(x.dims[0]) > 1, x.dtype), "values differ"),
+    "wrong only far out": (lambda op, x: op.Where(x > 15, 0, op.Tanh(x)), "values differ"),
     "half precision": (lambda op, x: op.cast(op.cast(op.Tanh(x), ir.DataType.FLOAT16), x.dtype), "values differ"),
 }
 
@@ -229,7 +230,7 @@ def test_probe_sizes_obey_the_models_restrictions():
 def test_the_users_data_is_probed(save, tmp_path):
     with (tmp_path / "data").open("wb") as file:
         save(file, np.full((5, 8), 1000.0))
-    rare = planted("tanh", lambda op, x: op.Where(op.Abs(x) > 100, 0, op.Tanh(x)))
+    rare = planted("tanh", lambda op, x: op.Where(op.Abs(x) > 200, 0, op.Tanh(x)))
     export(extra=rare)
     assert mismatch(extra=rare, data=tmp_path / "data").probes[0].sizes == {"batch": 5}
 

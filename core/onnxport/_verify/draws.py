@@ -24,6 +24,7 @@ DISTRIBUTIONS: dict[str, Callable[[np.random.Generator, Shape], Array]] = {
     "uniform 0..1": lambda rng, shape: rng.random(shape, np.float32),
     "pixels 0..255": lambda rng, shape: rng.random(shape, np.float32) * 255,
     "narrow normal": lambda rng, shape: rng.standard_normal(shape, np.float32) / 100,
+    "very wide normal": lambda rng, shape: rng.standard_normal(shape, np.float32) * 10,
 }
 
 

@@ -66,6 +66,7 @@ class Prober:
     seed: int
     notes: list[str]
     doubtful_sizes: Callable[[], Iterable[Mapping[str, int]]] = list
+    thorough: bool = False
 
     def observations(self, wants_more: Callable[[], bool]) -> Iterator[Observation]:
         """The standard probes, then further distributions for as long as `wants_more`."""
@@ -128,6 +129,10 @@ class Prober:
             if len(accepted) >= 2 and not wants_more():
                 break
             yield from attempt(start, distribution)
+        # Only large values reach a far threshold, such as a clip at 6. Half precision would overflow on them.
+        if self.inputs and self.thorough:
+            for distribution in ("very wide normal", "wide normal", "very wide normal"):
+                yield from attempt(max(accepted, key=lambda sizes: sum(sizes.values())), distribution)
 
     def _observe(self, label: str, inputs: Inputs, sizes: Sizes) -> Observation:
         logger.info("Running %s", self.reference.description)
