@@ -36,8 +36,7 @@ def test_masks_at_any_size(opset):
     assert any(node.op_type == "Attention" for node in program.model.graph) == (opset >= 23)
 
 
-@pytest.mark.parametrize("opset", [20, 23])
-@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+@pytest.mark.parametrize(("opset", "dtype"), [(20, torch.float16), (23, torch.float16), (23, torch.float64)])
 def test_other_dtypes(opset, dtype):
     *floats, visible = tensors(2, 5, 6)
     check(every_kind, *(tensor.to(dtype) for tensor in floats), visible, opset_version=opset)

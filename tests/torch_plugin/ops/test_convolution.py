@@ -22,9 +22,10 @@ def test_any_size(name, dtype):
     check(LAYERS[name]().to(dtype), x, dynamic=[[0, 2, 3]], others=[(other,)])
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_kernel_of_any_size():
     args, other = (numbers(1, 2, 9), numbers(3, 2, 4)), (numbers(1, 2, 8), numbers(3, 2, 2))
-    check(functional.conv1d, *args, dynamic=[[2], [2]], others=[other])
+    check(lambda *args: functional.conv1d(*args, padding="same"), *args, dynamic=[[2], [2]], others=[other])
 
 
 def test_time_first():

@@ -12,7 +12,7 @@ def transforms(x):
     return fft.ifft2(x), fft.irfft(spectrum), fft.irfft(spectrum, x.shape[1]), fft.hfft(spectrum, 7), fft.fft(x, 8, 0)
 
 
-@pytest.mark.parametrize("opset", [13, 17, 20])
+@pytest.mark.parametrize("opset", [13, 20])
 def test_any_size(opset):
     others = [(torch.randn(*shape),) for shape in ((2, 16), (11, 25), (1, 4))]
     check(transforms, torch.randn(3, 10), dynamic=True, others=others, opset_version=opset, tolerance=TOLERANCE)

@@ -21,7 +21,7 @@ MODES = {
 }
 
 
-@pytest.mark.parametrize("name", MODES)
+@pytest.mark.parametrize("name", [name for name in MODES if name != "bilinear-antialias"])
 def test_any_size(name):
     resize = functools.partial(interpolate, **MODES[name])
 

@@ -111,6 +111,7 @@ ARITHMETIC = complex_rows(
     {
         "complex": lambda op, real, imag: Complex(real, imag),
         "polar": _polar,
+        "chalf": _wide,
         "real": lambda op, z: z.real,
         "imag": lambda op, z: z.imag,
         "conj _conj conj_physical _conj_physical": lambda op, z: z.conjugate(),

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx_ir import DataType
+
 from onnxport import Builder, Value, translates
-from onnxport.plugin import static
 from onnxport_torch._ops.axes import per_axis
-from onnxport_torch._ops.promotion import to_result
+from onnxport_torch._ops.promotion import result_dtype, to_result
 
 
 @translates("aten::convolution", "aten::_convolution")
@@ -26,13 +27,15 @@ def convolution(
 ) -> Value:
     count, batched = weight.rank - 2, x.rank == weight.rank
     kernel, dilations, strides = weight.dims[2:], per_axis(dilation, count), per_axis(stride, count)
+    dtype = result_dtype(op) if result_dtype(op).is_floating_point() else DataType.DOUBLE
+    x, extra = op.cast(x if batched else op.Unsqueeze(x, [0]), dtype), per_axis(output_padding, count)
     if isinstance(padding, str):
-        reach = ((size - 1) * gap * (padding == "same") for size, gap in zip(kernel, dilations, strict=True))
-        totals = [static(total, "the kernel") for total in reach]
+        totals = [(size - 1) * gap if padding == "same" else 0 for size, gap in zip(kernel, dilations, strict=True)]
         pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
     else:
-        pads = per_axis(padding, count) * 2
-    x, extra = to_result(op, x if batched else op.Unsqueeze(x, [0])), per_axis(output_padding, count)
+        pads = [*per_axis(padding, count)] * 2
+    if not all(isinstance(amount, int) for amount in pads):
+        x, pads = op.Pad(x, [0, 0, *pads[:count], 0, 0, *pads[count:]]), [0] * len(pads)
     if transposed and any(amount >= step for amount, step in zip(extra, strides, strict=True)):
         # torch allows that up to the dilation, and ONNX Runtime does not. A zero more in the input adds a stride.
         zeros = [amount // step for amount, step in zip(extra, strides, strict=True)]
@@ -41,8 +44,8 @@ def convolution(
     (result,) = op.emit(
         "ConvTranspose" if transposed else "Conv",
         x,
-        to_result(op, weight),
-        None if bias is None else to_result(op, bias),
+        op.cast(weight, dtype),
+        None if bias is None else op.cast(bias, dtype),
         kernel_shape=kernel if all(isinstance(size, int) for size in kernel) else None,
         strides=strides,
         pads=pads,
@@ -50,7 +53,7 @@ def convolution(
         group=groups,
         output_padding=extra if transposed else None,
     )
-    return result if batched else op.Squeeze(result, [0])
+    return to_result(op, result if batched else op.Squeeze(result, [0]))
 
 
 @translates("aten::conv1d", "aten::conv2d", "aten::conv3d")

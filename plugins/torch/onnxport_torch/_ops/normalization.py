@@ -52,6 +52,8 @@ def batch_norm(
     eps: float,
     cudnn_enabled: bool = False,
 ) -> list[Value | None]:
+    if x.rank < 2:  # Only an empty tensor may lack channels.
+        return [x, None, None]
     if training or mean is None or variance is None:
         statistics = _statistics(op, x, [0, *range(2, x.rank)], eps)
         centre, factor = (along(op, statistic, 1, x.rank) for statistic in statistics)
