@@ -285,3 +285,35 @@ def test_other_precisions(dtype):
 )
 def test_arithmetic_on_sizes(model):
     check(model, torch.randn(6), dynamic=[[0]], others=[(torch.randn(10),), (torch.randn(3),)])
+
+
+def test_a_random_model_is_compared_by_its_distribution():
+    assert export(lambda x: x + torch.randn_like(x), torch.randn(30)).report.verified
+
+
+def test_squeezing_a_dynamic_axis():
+    options = {"args": torch.randn(1, 3), "dynamic_shapes": ({0: "batch"},)}
+    assert "squeezes a dynamic axis" in export(lambda x: x.squeeze(), verify=False, **options).report.notes[0]
+    with pytest.raises(onnxport.MismatchError):
+        export(lambda x: x.squeeze(), **options)
+
+
+@pytest.mark.parametrize(
+    ("model", "args", "message"),
+    [
+        (nn.Linear, torch.ones(2), "the class Linear"),
+        (nn.LazyLinear(2), torch.ones(2), "lazy layers"),
+        (nn.Linear(2, 2, device="meta"), torch.ones(2), "meta"),
+        (torch.add, (torch.ones(2), np.ones(2)), "from_numpy"),
+        (torch.relu, torch.eye(2).to_sparse(), "sparse"),
+        (lambda x: None, torch.ones(2), "returns no tensor"),
+    ],
+)
+def test_models_and_inputs_that_cannot_be_used(model, args, message):
+    with pytest.raises(onnxport.InputError, match=message):
+        export(model, args)
+
+
+def test_a_program_captured_in_training_mode():
+    with pytest.raises(onnxport.InputError, match="training mode"):
+        export(torch.export.export(nn.Dropout(), (torch.ones(2),)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import nn
 
 from onnxport import InputError
 from onnxport.plugin import Array
@@ -85,7 +85,6 @@ class FlatModel(nn.Module):
         self.add_module(WRAPPED, model if isinstance(model, nn.Module) else nn.ModuleDict(_modules_of(model)))
         self.training = False
         findings = Findings()
-        fx.proxy._register_stack_trace_anchor(model)  # torch otherwise records only the lines of `forward` methods.
 
         # A closure, because torch.export inspects and restores the attributes of a module.
         def call(tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:

@@ -10,9 +10,8 @@ from typing import Annotated, Any
 import typer
 
 
-def _flag(kind: Any, name: str, text: str, metavar: str | None = None) -> Any:
-    option = typer.Option(name, help=text, metavar=metavar, show_default=False)
-    return field(default=False if kind is bool else None, metadata={"cli": Annotated[kind, option]})
+def _flag(kind: Any, name: str, text: str, metavar: str | None = None) -> dict[str, Any]:
+    return {"cli": Annotated[kind, typer.Option(name, help=text, metavar=metavar, show_default=False)]}
 
 
 @dataclass(frozen=True)
@@ -23,12 +22,18 @@ class TorchOptions:
     dynamic_shapes: Any = None
     dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None
     input_names: Sequence[str] | None = None
-    output_names: Sequence[str] | None = _flag(list[str] | None, "--output-name", "Name the next output.", "NAME")
-    weights: str | Path | None = _flag(
-        Path | None, "--weights", "A safetensors file or state dict for a factory's model."
+    output_names: Sequence[str] | None = field(
+        default=None, metadata=_flag(list[str] | None, "--output-name", "Name the next output. Repeatable.", "NAME")
     )
-    model_class: str | None = _flag(
-        str | None, "--model-class", "The transformers class to load, such as AutoModel.", "NAME"
+    weights: str | Path | None = field(
+        default=None, metadata=_flag(Path | None, "--weights", "Safetensors or a state dict, for a factory.", "FILE")
     )
-    cache: bool = _flag(bool, "--cache", "Give a transformers decoder its key-value cache as inputs and outputs.")
-    allow_pickle: bool = _flag(bool, "--allow-pickle", "Load a .pt2 file that holds pickled objects or compiled code.")
+    model_class: str | None = field(
+        default=None, metadata=_flag(str | None, "--model-class", "A transformers class, such as AutoModel.", "NAME")
+    )
+    cache: bool = field(
+        default=False, metadata=_flag(bool, "--cache", "Give a transformers decoder its key-value cache.")
+    )
+    allow_pickle: bool = field(
+        default=False, metadata=_flag(bool, "--allow-pickle", "Load a .pt2 file that holds pickles or compiled code.")
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -68,7 +69,7 @@ def _in_float64(tensor: torch.Tensor) -> torch.Tensor:
 
 class EagerReference:
     def __init__(self, original: Original) -> None:
-        self._original = original
+        self._original, self._seeds = original, itertools.count()
 
     @property
     def description(self) -> str:
@@ -83,7 +84,9 @@ class EagerReference:
     def _run(self, tensors: Sequence[torch.Tensor], change: Change | None = None) -> list[Array]:
         saved = [weight.detach().clone() for weight in self._original.written]
         try:
-            return run_eagerly(self._original.model, tensors, change)
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(next(self._seeds))  # A random model draws anew on each run.
+                return run_eagerly(self._original.model, tensors, change)
         except MemoryError:
             raise
         except Exception as error:

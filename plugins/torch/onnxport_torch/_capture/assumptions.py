@@ -9,8 +9,10 @@ from typing import Any
 import sympy
 import torch
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from onnxport_torch._capture.axes import Input
+from onnxport_torch._capture.locations import source_line
 
 _LARGEST_SIZE, _GROWTH, _MOST_ELEMENTS, _MOST_PROBES = 1100, 4, 2**22, 8
 
@@ -18,7 +20,7 @@ _LARGEST_SIZE, _GROWTH, _MOST_ELEMENTS, _MOST_PROBES = 1100, 4, 2**22, 8
 class Assumptions:
     def __init__(self, program: ExportedProgram, examples: Sequence[torch.Tensor], inputs: Sequence[Input]) -> None:
         """`examples` are the program's own stand-ins for `inputs`."""
-        self._inputs, self._ranges = inputs, program.range_constraints
+        self._inputs, self._ranges, self._graph = inputs, program.range_constraints, program.graph
         symbolic = [
             (size.node, axis)
             for example, each in zip(examples, inputs, strict=True)
@@ -34,6 +36,13 @@ class Assumptions:
         return bool(condition.free_symbols) and condition.free_symbols <= self._axes.keys()
 
     def notes(self) -> Iterator[str]:
+        for node in self._graph.nodes:
+            if getattr(node.target, "overloadpacket", None) is torch.ops.aten.squeeze:
+                shape = node.args[0].meta["val"].shape
+                axes = tree_leaves(node.args[1:]) or range(len(shape))
+                if any(isinstance(shape[axis], torch.SymInt) for axis in axes if shape):
+                    where = source_line(node) or node.name
+                    yield f"torch squeezes a dynamic axis away where its size is 1, and the file never does ({where})"
         for symbol, axis in self._axes.items():
             if (dimension := axis.plain) is None or (found := self._ranges.get(symbol)) is None:
                 continue

@@ -39,8 +39,8 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     with quiet():
         program = source.program or _trace(flat, inputs, sizes)
         refuse_fixed_axes(_examples(program), inputs)
-        if flat.is_training() and source.program is None:
-            refuse_training(program)
+        if flat.is_training() or source.program is not None:
+            refuse_training(program, in_training_mode=source.program is None)
         try:
             program, written = without_hidden_writes(program, is_ours=source.program is None)
         except Exception as error:

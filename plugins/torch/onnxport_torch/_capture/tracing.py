@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import io
 import linecache
 import logging
@@ -17,7 +18,7 @@ from torch.export import ExportedProgram
 
 from onnxport import InputError, OnnxportError, UnsupportedError
 from onnxport_torch._call import left_as_it_was
-from onnxport_torch._capture.locations import is_users
+from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
 
 _LONGEST_REASON = 300
@@ -49,6 +50,18 @@ def quiet() -> Iterator[None]:
         logging.disable(disabled)
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A capture makes many objects and frees few, so collecting garbage meanwhile only takes time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:
     """Captures `module(*tensors)` with these axes of each tensor free, as far as the module lets them be."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free)
@@ -56,7 +69,13 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
     small = any(tensor.shape[axis] < 2 for tensor, axes in zip(tensors, free, strict=True) for axis in axes)
     # Copies, or torch would take a tensor that is passed twice for one input, and keep to the example's strides.
     copies = tuple(tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors)
-    with left_as_it_was(module), free_sequence_lengths(), shape_config.patch(backed_size_oblivious=small):  # type: ignore[attr-defined]
+    with (
+        left_as_it_was(module),
+        module.register_forward_pre_hook(record_lines),
+        _without_collections(),
+        free_sequence_lengths(),
+        shape_config.patch(backed_size_oblivious=small),
+    ):  # type: ignore[attr-defined]
         return torch.export.export(module, copies, dynamic_shapes=(shapes,) if any(shapes) else None, strict=False)
 
 

@@ -11,7 +11,7 @@ from onnxport_torch._capture.locations import module_path
 from onnxport_torch._capture.mutation import graphs_in, is_op
 
 
-def _trains(node: fx.Node) -> bool:
+def _trains(node: fx.Node, in_training_mode: bool) -> bool:
     if not is_op(node.target):
         return False
     op: torch._ops.OpOverload = node.target  # type: ignore[assignment]
@@ -22,11 +22,14 @@ def _trains(node: fx.Node) -> bool:
         return bool(given["train"] and given.get("p", given.get("dropout", True)))
     if "attention" in op.name() or "rrelu" in op.name():
         return bool(given.get("dropout_p") or given.get("training"))
-    return torch.Tag.nondeterministic_seeded in op.tags
+    return in_training_mode and torch.Tag.nondeterministic_seeded in op.tags
 
 
-def refuse_training(program: ExportedProgram) -> None:
-    nodes = [node for graph in graphs_in(program.graph_module) for node in graph.nodes if _trains(node)]
+def refuse_training(program: ExportedProgram, *, in_training_mode: bool) -> None:
+    """Unless the model is known to be in training mode, only ops that say so count, and not every random one."""
+    nodes = [
+        node for graph in graphs_in(program.graph_module) for node in graph.nodes if _trains(node, in_training_mode)
+    ]
     if nodes:
         layer = module_path(nodes[0]) or nodes[0].name
         more = f" and {len(nodes) - 1} more" * (len(nodes) > 1)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.export import ExportedProgram
@@ -41,6 +42,8 @@ def load(model: Any, inputs: Any, options: TorchOptions) -> Source:
         source = with_described_inputs(source, specs)
     if options.kwargs:
         source.arguments = Arguments(source.arguments.args, {**source.arguments.kwargs, **options.kwargs})
+    if leaves((source.arguments.args, source.arguments.kwargs), (np.ndarray,)):
+        raise InputError("a numpy array among the arguments would be fixed in the file; pass torch.from_numpy(array)")
     if source.program is not None:
         source.arguments = fitted_to(source.program, source.arguments)
     elif is_named and not source.arguments.tensors():
@@ -65,11 +68,14 @@ def _refuse_options(options: TorchOptions, kind: str) -> None:
 def _of_object(model: Any) -> Source:
     if isinstance(model, ExportedProgram):
         return of_program(model)
-    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+    parts = model.modules() if isinstance(model, nn.Module) else [model]
+    if any(isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) for part in parts):
         raise InputError("torch.export cannot capture TorchScript; export the nn.Module that it was made from")
     if isinstance(model, type) or not callable(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
         raise InputError(f"the model is {what}; give an nn.Module, a function or an ExportedProgram")
+    if isinstance(model, nn.Module) and any(map(nn.parameter.is_lazy, model.parameters())):
+        raise InputError("the model has lazy layers without weights; call it once, and then export it")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
     return Source(getattr(model, "_orig_mod", model))  # What torch.compile wraps.
