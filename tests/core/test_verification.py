@@ -307,7 +307,9 @@ def test_equal_scores_may_come_in_any_order_unless_the_sort_is_stable():
 
 def test_a_few_quantised_values_may_be_one_level_off_but_not_many():
     def quantised(offset):
-        model = toy.Model(("y", "quantise", ["x"]), functions={"quantise": lambda x: np.rint(x * 4).astype(np.int8)})
+        model = toy.Model(
+            ("y", "quantise", ["x"]), functions={"quantise": lambda x: np.rint(x * 4).clip(-128, 127).astype("i1")}
+        )
         translator = translates("quantise")(lambda op, x: op.QuantizeLinear(x + offset, 0.25, np.int8(0)))
         return model, {"x": (100, 100)}, None, [translator]
 
