@@ -93,7 +93,8 @@ class FlatModel(nn.Module):
             findings.output_paths = [path for path, _ in results]
             return tuple(result for _, result in results)
 
-        self.call, self.findings = call, lambda: findings
+        self.call = call
+        self.findings: Callable[[], Findings] = lambda: findings
 
     def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
         before, results = self._attributes(), self.call(tensors)

@@ -22,7 +22,7 @@ class Assumptions:
         """`examples` are the program's own stand-ins for `inputs`."""
         self._inputs, self._ranges, self._graph = inputs, program.range_constraints, program.graph
         symbolic = [
-            (size.node, axis)
+            (size.node, axis)  # type: ignore[attr-defined]
             for example, each in zip(examples, inputs, strict=True)
             for index, axis in each.axes.items()
             if isinstance(size := example.shape[index], torch.SymInt)

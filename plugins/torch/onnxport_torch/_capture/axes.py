@@ -108,7 +108,7 @@ def read_dynamic_shapes(inputs: Sequence[Input], given: Any, model: Any, argumen
         shapes = [given[each.example] or None for each in inputs]
     else:
         if isinstance(given, torch.export.AdditionalInputs):
-            given = given.dynamic_shapes(model, arguments.args, dict(arguments.kwargs))
+            given = given.dynamic_shapes(model, arguments.args, dict(arguments.kwargs))  # type: ignore[no-untyped-call]
         named = by_parameter(model, arguments)
         if isinstance(given, Mapping):
             # torch.export wants the arguments that `**kwargs` takes under that parameter's name.

@@ -25,7 +25,7 @@ def adopt_program_axes(
 ) -> None:
     """Frees the axes that a ready-made program has free, under the user's names where there are any."""
     sizes = [
-        (each, index, size.node.expr)
+        (each, index, size.node.expr)  # type: ignore[attr-defined]
         for each, example in zip(inputs, examples, strict=True)
         for index, size in enumerate(example.shape)
         if isinstance(size, torch.SymInt) and _expression(size) is not None

@@ -147,11 +147,11 @@ class Converter:
         if isinstance(example, torch.SymInt) and (dim := self.sizes.find(example)) is not None:
             return dim
         if isinstance(target, torch._ops.HigherOrderOperator):
-            if target.name() in WRAPPERS:
-                body, *operands = args[WRAPPERS[target.name()] :]
+            if target.__name__ in WRAPPERS:
+                body, *operands = args[WRAPPERS[target.__name__] :]
                 return self.run(body, operands)
             args = [self._body(arg) if isinstance(arg, fx.GraphModule) else _plain(arg) for arg in args]
-            return self._node(node, "higher_order", target.name(), args, kwargs, example)
+            return self._node(node, "higher_order", target.__name__, args, kwargs, example)
         if not is_op(target):
             return self._node(node, "python", target.__name__, _plain(list(args)), kwargs, example)
         return self._op(node, args, kwargs)

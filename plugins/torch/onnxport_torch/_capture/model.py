@@ -73,7 +73,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
         fallback=Fallback(),
         flatten_inputs=flatten_inputs(source.model, source.arguments),
         notes=list(dict.fromkeys(notes)),
-        doubtful_sizes=lambda: [*(sizes | each for each in source.probes), *assumptions.counterexamples(sizes)],
+        doubtful_sizes=lambda: [*({**sizes, **each} for each in source.probes), *assumptions.counterexamples(sizes)],
     )
 
 

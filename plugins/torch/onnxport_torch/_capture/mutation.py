@@ -49,7 +49,7 @@ def _parameters(schema: Any) -> list[tuple[str, bool]]:
 
 def _storages(node: fx.Node) -> set[StorageWeakRef]:
     tensors = [leaf for leaf in tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
-    return {StorageWeakRef(tensor.untyped_storage()) for tensor in tensors if tensor.layout == torch.strided}
+    return set(map(StorageWeakRef, (each.untyped_storage() for each in tensors if each.layout == torch.strided)))
 
 
 def _idle_dropouts(graph: fx.Graph) -> list[fx.Node]:

@@ -14,7 +14,7 @@ import torch
 
 NAMESPACE = "onnxport"
 _SETTINGS = "bool has_biases, int num_layers, float dropout, bool train, bool bidirectional, bool batch_first"
-_LIBRARY = torch.library.Library(NAMESPACE, "FRAGMENT")
+_LIBRARY: Any = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def _results(x: torch.Tensor, state: Any, *settings: Any) -> tuple[torch.Tensor, ...]:

@@ -28,7 +28,7 @@ class Sizes:
     """Knows the size that each of torch's symbols stands for, and each expression that is no integer arithmetic."""
 
     def __init__(self, known: dict[Any, Dim] | None = None) -> None:
-        self.known = dict(known or {})
+        self.known: dict[object, Dim] = dict(known or {})
 
     def find(self, size: int | torch.SymInt) -> Dim | None:
         """`size`, if it follows from what is known."""
@@ -43,8 +43,8 @@ class Sizes:
     def _convert(self, expression: Any, *, invent: bool) -> Dim | None:
         if expression.is_Integer:
             return int(expression)
-        if expression in self.known:
-            return self.known[expression]
+        if (known := self.known.get(expression)) is not None:
+            return known
         kind, operands = type(expression).__name__, expression.args
         if kind in ("Pow", "PowByNatural") and operands[1].is_Integer and operands[1] > 0:
             kind, operands = "Mul", [operands[0]] * int(operands[1])

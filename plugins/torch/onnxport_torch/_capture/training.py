@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import fx
 from torch.export import ExportedProgram
@@ -14,7 +16,7 @@ from onnxport_torch._capture.mutation import graphs_in, is_op
 def _trains(node: fx.Node, in_training_mode: bool) -> bool:
     if not is_op(node.target):
         return False
-    op: torch._ops.OpOverload = node.target  # type: ignore[assignment]
+    op: Any = node.target
     given = dict(zip((each.name for each in op._schema.arguments), node.args, strict=False)) | dict(node.kwargs)
     if "running_mean" in given:
         return given["running_mean"] is not None and bool(given.get("training") or given.get("use_input_stats"))
