@@ -278,7 +278,7 @@ def test_other_precisions(dtype):
         lambda x: x * x.shape[0] ** -0.5 + x.shape[0] / 4,
         lambda x: x.new_ones(-(-x.shape[0] // 3), x.shape[0] % 4 + 1),
         lambda x: x.new_ones(torch.sym_max(x.shape[0] - 7, 1), x.numel() ** 2),
-        lambda x: (x.shape[0], x.shape[0] > 6, x.shape[0] / 3, x.sum().item() * 2),
+        lambda x: (x.shape[0], x.shape[0] > 6, x.shape[0] / 3, x.max().item() * 2),
         lambda x: torch.arange((x > 0).sum().item() + 1),
         lambda x: x[x > 0].unsqueeze(0).expand(2, -1).flatten(),
     ],

@@ -144,7 +144,7 @@ def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> E
     except (OnnxportError, MemoryError):
         raise
     except Exception as error:
-        raise _explained(error, lambda: run_eagerly(flat, examples)) from error
+        raise _explained(error, lambda: run_eagerly(flat, examples, torch.clone)) from error
 
 
 def _explained(error: Exception, run: Callable[[], object]) -> OnnxportError:

@@ -47,7 +47,7 @@ def notes_on_assignments(flat: FlatModel, inputs: Sequence[Input]) -> Iterator[s
     """The capture does not show whether a later call reads what was assigned, so the model is called twice."""
     if names := list(map(without_wrapper, flat.findings().assigned)):
         examples = [each.example for each in inputs]
-        first, second = (run_eagerly(flat, examples, calls=calls) for calls in (1, 2))
+        first, second = (run_eagerly(flat, examples, torch.clone, calls=calls) for calls in (1, 2))
         if [each.tobytes() for each in first] != [each.tobytes() for each in second]:
             raise _stateful(names[0])
         shown = ", ".join(names[:3]) + ", ..." * (len(names) > 3)

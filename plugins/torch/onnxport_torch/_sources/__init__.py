@@ -42,7 +42,8 @@ def load(model: Any, inputs: Any, options: TorchOptions) -> Source:
         source = with_described_inputs(source, specs)
     if options.kwargs:
         source.arguments = Arguments(source.arguments.args, {**source.arguments.kwargs, **options.kwargs})
-    if leaves((source.arguments.args, source.arguments.kwargs), (np.ndarray,)):
+    given = leaves((source.arguments.args, source.arguments.kwargs), (torch.Tensor, np.ndarray))
+    if any(isinstance(leaf, np.ndarray) for _, leaf in given):
         raise InputError("a numpy array among the arguments would be fixed in the file; pass torch.from_numpy(array)")
     if source.program is not None:
         source.arguments = fitted_to(source.program, source.arguments)
