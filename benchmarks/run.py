@@ -70,8 +70,12 @@ def torch(folder, peer, speedups):
     import torch
     import torch_export
 
+    subprocess.run([sys.executable, HERE / "torch_export.py", "--repeats", "2"], check=True)
     torch.set_num_threads(1)
-    for name, model, inputs in torch_export.compare_exports(folder):
+    for name, make in torch_export.MODELS.items():
+        model, inputs, free = make()
+        for exporter, file in (("onnxport", "ours.onnx"), ("torch.onnx", "peer.onnx")):
+            torch_export.EXPORTERS[exporter](model, inputs, folder / file, (free,))
         seconds = []
         for _ in range(7):
             started = time.perf_counter()

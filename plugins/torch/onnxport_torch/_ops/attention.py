@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import ml_dtypes
 from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value, translates
@@ -74,6 +75,10 @@ def scaled_dot_product_attention(
     bias = None if mask is None else _as_bias(op, mask, query.dtype)
     if is_causal and (bias is not None or not fused):
         bias, is_causal = _causal_bias(op, query, key) if bias is None else bias + _causal_bias(op, query, key), False
+    if fused and bias is not None and mask is not None and mask.dtype != DataType.BOOL:
+        # ONNX Runtime takes the lowest finite number for minus infinity, and would zero a row that is full of it.
+        floor = float(ml_dtypes.finfo(bias.dtype.numpy()).min) / 2
+        bias = op.Where(bias > -math.inf, op.Max(bias, floor), bias)
     if fused:
         whole = None if bias is None else expand_to(op, bias, [*bias.dims[:-2], query.dims[2], key.dims[2]])
         result = op.Attention(query, key, value, whole, is_causal=int(is_causal), scale=scale)

@@ -36,33 +36,6 @@ def nonzero_static(op: Builder, x: Value, *, size: Dim, fill_value: int = -1) ->
     return op.declare(op.slice(op.Concat(nonzero(op, x), filler, axis=0), 0, None, size), filler.dims)
 
 
-def insertion_points(op: Builder, edges: Value, points: Value, right: bool) -> Value:
-    """A binary search along the last axis of `edges`, as int64."""
-    length = edges.dims[-1]
-    if length == 0 or 0 in points.dims:
-        return op.full(points.dims, 0, DataType.INT64)
-
-    def halve(bounds: list[Value]) -> list[Value]:
-        low, high = bounds
-        middle = (low + high) / 2
-        inside = op.Min(middle, length - 1)
-        edge = op.Gather(edges, inside) if edges.rank == 1 else op.GatherElements(edges, inside, axis=-1)
-        # Phrased as in torch, so that a NaN goes right.
-        goes_left = (edge > points if right else edge >= points) | op.Equal(low, high)
-        return [op.Where(goes_left, low, middle + 1), op.Where(goes_left, middle, high)]
-
-    def step(_index: Value, state: list[Value]) -> Step:
-        return Step([*halve(state[:2]), state[2] / 2], keep_going=state[2] > 1)
-
-    bounds = [op.full(points.dims, bound, DataType.INT64) for bound in (0, length)]
-    if isinstance(length, int):
-        for _ in range(length.bit_length()):
-            bounds = halve(bounds)
-    else:
-        bounds = op.loop(step, [*bounds, op.tensor(length)], condition=op.tensor(length) > 0)
-    return bounds[0]
-
-
 @translates("aten::searchsorted", ignores=["out_int32"])
 def searchsorted(
     op: Builder,
@@ -76,7 +49,7 @@ def searchsorted(
     edges, points = to_common(op, edges, points)
     if sorter is not None:
         edges = op.GatherElements(edges, sorter, axis=-1)
-    return to_result(op, insertion_points(op, edges, points, right or side == "right"))
+    return to_result(op, functions.search_sorted(op, edges, points, right or side == "right"))
 
 
 @translates("aten::bucketize", ignores=["out_int32"])
