@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from onnxport import Builder, UnsupportedError, Value, translates
+from onnxport import Builder, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Dim, maximum, product
 from onnxport_torch._ops.axes import along, expand_to, flat, with_size
 from onnxport_torch._ops.creation import evenly_spaced
 from onnxport_torch._ops.promotion import result_dtype, to_result, widen
 from onnxport_torch._ops.scatter import REDUCTIONS, neutral, reduce_into
-from onnxport_torch._ops.searching import insertion_points, tally
+from onnxport_torch._ops.searching import tally
 
 
 @translates("aten::bincount")
@@ -66,7 +66,7 @@ def histogramdd(
             edges = evenly_spaced(op, first, last, edges + 1, column.dtype)
         edges = widen(op, edges)
         inner = op.slice(edges, 0, 1, -1)
-        cells = cells * (edges.dims[0] - 1) + insertion_points(op, inner, column, right=True)
+        cells = cells * (edges.dims[0] - 1) + functions.search_sorted(op, inner, column, right=True)
         inside = inside & (column >= op.Gather(edges, 0)) & (column <= op.Gather(edges, -1))
         all_edges.append(edges)
     dims = [edges.dims[0] - 1 for edges in all_edges]
@@ -112,7 +112,7 @@ def segment_reduce(
         raise UnsupportedError("it needs lengths or offsets")
     leading, trailing = x.dims[: axis + 1], [1] * (x.rank - axis - 1)
     # What lies before the first bound or after the last one goes to a spare segment at either end.
-    segments = insertion_points(op, bounds, expand_to(op, op.arange(x.dims[axis]), leading), right=True)
+    segments = functions.search_sorted(op, bounds, expand_to(op, op.arange(x.dims[axis]), leading), right=True)
     segments = expand_to(op, op.reshape(segments, [*leading, *trailing]), x.dims)
     name = {"max": "amax", "min": "amin", "mean": "sum"}.get(reduce, reduce)
     start = neutral(REDUCTIONS[name], x.dtype) if initial is None else initial
