@@ -11,7 +11,9 @@ from xml.etree import ElementTree
 import pytest
 
 import onnxport
-from onnxport._batch.plan import plan
+from onnxport._batch.journal import Journal
+from onnxport._batch.outcome import Outcome
+from onnxport._batch.plan import Task, plan
 
 DIGITS = Path(__file__).parent.parent / "examples" / "digits"
 COMMAND = [sys.executable, "-m", "onnxport", "batch"]
@@ -133,6 +135,26 @@ def test_a_model_that_hangs_times_out(tmp_path):
     assert models["m000"]["status"] == "timed out"
 
 
+def test_an_old_success_does_not_outlive_a_failure(tmp_path):
+    arguments = [store(tmp_path / "mx", 1), "-o", tmp_path / "out", "--input", "data:1,1,8,8", "--no-verify"]
+    assert batch(*arguments)[0] == 0
+    assert batch(*arguments, "--force", "--timeout", "0.1")[1]["m000"]["status"] == "timed out"
+    assert not batch(*arguments)[1]["m000"]["unchanged"]
+
+
+def test_a_model_whose_data_changed_while_it_ran_is_not_skipped(tmp_path):
+    model, data, journal = tmp_path / "model.json", tmp_path / "data.npz", Journal(tmp_path)
+    task = Task("model", model.name, str(tmp_path), str(tmp_path / "model.onnx"), {"data": data.name})
+    outcome = Outcome("model", "verified", files=[str(model)])
+    model.touch()
+    time.sleep(0.05)
+    data.touch()
+    journal.remember(task, outcome, started_ns=model.stat().st_ctime_ns)
+    assert journal.recall(task) is None
+    journal.remember(task, outcome, started_ns=data.stat().st_ctime_ns)
+    assert journal.recall(task).unchanged
+
+
 def test_a_folder_is_searched_to_any_depth(tmp_path):
     store(store(tmp_path / "a", 2) / "b", 1)
     (tmp_path / "a" / "m001-symbol.json").unlink()
@@ -149,6 +171,8 @@ def test_a_folder_is_searched_to_any_depth(tmp_path):
         ("[model]\nsource = 'a'", r"one \[\[model\]\] table for each"),
         ("[[model]]\nname = 'a'", "model 1 .* has no source"),
         ("[[model]]\nsource = 'a'\nname = '../a'", "stays in the output folder"),
+        ("[[model]]\nsource = 'a'\npath = 'a.onnx'", "has the key 'path'"),
+        ("[[model]]\nsource = 'a'\n[[model]]\nsource = 'b'\nname = './a'", "two models would be written"),
         ("[[model]]\nsource = 'x/a'\n[[model]]\nsource = 'y/A'", "two models would be written to 'a.onnx'"),
     ],
 )

@@ -1,6 +1,7 @@
 """The commands that all frameworks share, run on the example checkpoint against real MXNet."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -83,6 +84,10 @@ def test_opset_and_half_precision():
     [
         ([*EXPORT[:3], "-o", DIGITS / "digits-symbol.json", *EXPORT[5:]], "is one of the inputs"),
         ([*EXPORT, "--report", DIGITS / "digits-symbol.json"], "is not a report"),
+        ([*EXPORT, "-o", "both.json", "--report", "both.json"], "both the model and the report"),
+        ([*EXPORT, "-o", "mod\udce8le.onnx"], "the path is not UTF-8"),
+        ([*EXPORT, "--reproducer", DIGITS / "train.py"], "is not a folder"),
+        (["diff", DIGITS, DIGITS, "--option-a", "epoch=last"], "the option 'epoch' is 'last'"),
         ([*EXPORT, "--report", "report.pdf"], "must end in .html or .json"),
         ([*EXPORT[:5], "--input", "data:1,3,8,8"], "conv1"),
         ([*EXPORT, "--expected", DIGITS / "digits-symbol.json"], "not a whole .npz"),
@@ -95,6 +100,22 @@ def test_bad_input_gets_one_line(arguments, message):
     result = run(*arguments, "--json", code=2)
     assert len(result.stderr.splitlines()) == 1 and message in result.stderr and not written()
     assert message in json.loads(result.stdout)["reason"]
+
+
+def test_a_plugin_file_is_not_written_over():
+    Path("wrong.py").write_text(WRONG)
+    assert "is one of the inputs" in run(*EXPORT, "-o", "wrong.py", "--plugin", "wrong.py", code=2).stderr
+
+
+def test_a_closed_pipe_or_a_plain_terminal_does_not_change_the_exit_code():
+    command, ascii_only = [sys.executable, "-m", "onnxport", "plugins", "new"], {"PYTHONIOENCODING": "ascii"}
+    shown = subprocess.check_output([*command, "one", "--folder", "mod\u00e8le"], env=os.environ | ascii_only)
+    assert rb"mod\xe8le" in shown
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*command, "two"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_listings():

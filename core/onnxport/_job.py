@@ -8,6 +8,7 @@ import functools
 import importlib.metadata
 import logging
 import math
+import os
 import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,9 +21,10 @@ from onnxport import __version__
 from onnxport._capture import Capture
 from onnxport._contracts import Reference, Runtime
 from onnxport._errors import InputError, MismatchError, NotVerifiedError, OnnxportError, PluginError
-from onnxport._files import StrPath
+from onnxport._files import StrPath, check_target
 from onnxport._inputs import Dynamic
 from onnxport._memory import paused_garbage_collection
+from onnxport._option_types import as_list, check_types, several
 from onnxport._plugins import Plugins, framework_options
 from onnxport._report import Report
 from onnxport._translate.driver import translate
@@ -30,8 +32,9 @@ from onnxport._translate.facts import Facts
 from onnxport._translate.schemas import DEFAULT_OPSET
 from onnxport._verify.comparison import Standard
 from onnxport._verify.data import is_unnamed, read_data
-from onnxport._verify.diagnosis import Detective, Origin
+from onnxport._verify.diagnosis import Detective, Origin, check_reproducer
 from onnxport._verify.observations import Observation, Prober
+from onnxport._verify.onnx_file import Alignment
 from onnxport._verify.recording import Recording
 from onnxport._verify.verifier import Verifier
 
@@ -51,6 +54,7 @@ class VerifyOptions:
     per_layer: bool = False
 
     def __post_init__(self) -> None:
+        check_types(VerifyOptions, vars(self))
         for name, number in (("rtol", self.rtol), ("atol", self.atol), ("seed", self.seed)):
             if number is not None and not 0 <= number < math.inf:
                 raise InputError(f"{name} is {number}; give a finite number that is not negative")
@@ -61,7 +65,7 @@ class VerifyOptions:
 def _is_small_and_precise(graph: ir.Graph) -> bool:
     """Whether further probes are cheap, and large inputs will not overflow."""
     weights = [value.const_value for value in graph.initializers.values() if value.const_value is not None]
-    dtypes = {each.dtype for each in (*graph.inputs, *weights)}
+    dtypes = {value.dtype for value in graph.inputs} | {weight.dtype for weight in weights}
     return sum(weight.nbytes for weight in weights) < _SMALL_MODEL_BYTES and ir.DataType.FLOAT16 not in dtypes
 
 
@@ -77,20 +81,20 @@ class Job:
         self.recording = None if self.options.expected is None else Recording.load(Path(self.options.expected))
         self.report = Report(self.recording.framework if self.recording else "")
         self.reference: Reference | None = None
+        self._untried: str | None = None
         self._precision: str | None = None
 
     @functools.cached_property
     def runtimes(self) -> list[Runtime]:
-        known = {runtime.name: runtime for _, runtime in self.plugins.provided("onnxport_runtimes")}
-        names = [self.options.runtimes] if isinstance(self.options.runtimes, str) else self.options.runtimes
+        known: dict[str, Any] = {runtime.name: runtime for _, runtime in self.plugins.provided("onnxport_runtimes")}
         chosen = []
-        for text in dict.fromkeys(names or [""]):
+        for text in dict.fromkeys(several(self.options.runtimes) or [""]):
             name, _, device = text.partition(":")
             if name not in known:
                 raise InputError(f"there is no runtime '{name}'; choose from: {', '.join(known)}")
             if device and not hasattr(known[name], "on"):
                 raise InputError(f"the runtime '{name}' has no choice of device; leave out ':{device}'")
-            chosen.append(getattr(known[name], "on")(device) if device else known[name])  # noqa: B009
+            chosen.append(known[name].on(device) if device else known[name])
         return chosen
 
     @paused_garbage_collection()
@@ -134,10 +138,15 @@ class Job:
         specs = {name: array.shape if array.dtype.name == "float64" else array for name, array in self.data[0].items()}
         return list(specs.values()) if is_unnamed(self.data[0]) else specs
 
-    def input_files(self, capture: Capture | None) -> list[StrPath]:
-        data = self.options.data if isinstance(self.options.data, list) else [self.options.data]
-        given = [each for each in (*data, self.options.expected) if isinstance(each, str | Path)]
-        return [*given, *(capture.files if capture else ())]
+    def check_outputs(self, capture: Capture | None, target: StrPath | None, read: Iterable[StrPath] = ()) -> None:
+        """Raises if `target` or the reproducer would replace a file that the job reads, or each other."""
+        given = (*as_list(self.options.data), self.options.expected)
+        files = [*read, *self.plugins.files, *(capture.files if capture else ())]
+        files += [each for each in given if isinstance(each, str | os.PathLike)]
+        if target is not None:
+            check_target(Path(target), files)
+        if self.options.reproducer is not None:
+            check_reproducer(Path(self.options.reproducer), [*files, *as_list(target)])
 
     @contextlib.contextmanager
     def started_reference(self, capture: Capture) -> Iterator[None]:
@@ -167,8 +176,7 @@ class Job:
         self, capture: Capture, inputs: Sequence[ir.Value], dynamic: Mapping[str, Dynamic], facts: Facts
     ) -> Iterator[Observation]:
         if self.recording:
-            self.report.reference = f"a recording of {self.recording.reference}"
-            yield from self.recording.observations
+            yield from self.recorded(inputs, self.recording.fitting(inputs))
             return
         report, reference = self.report, self.require_reference()
         prober = Prober(reference, inputs, dynamic, facts, capture.example, self.data, self.options.seed, report.notes)
@@ -178,29 +186,55 @@ class Job:
             report.reference = reference.description
             yield observation
 
+    def widened_observations(
+        self, capture: Capture, facts: Facts, alignment: Alignment, *, asked: bool
+    ) -> Iterator[Observation]:
+        """Probes that also vary each dimension that a file declares dynamic."""
+        inputs, dynamic = alignment.widened(capture.graph.inputs, capture.dynamic, asked=asked)
+        facts.follow({name: each.example for name, each in dynamic.items() if name not in capture.dynamic})
+        return self.observations(capture, inputs, dynamic, facts)
+
+    def recorded(self, inputs: Sequence[ir.Value], probes: Sequence[Observation]) -> Iterator[Observation]:
+        """`probes` of the recording. If they all pass but leave a dimension of `inputs` untried, nothing is proven."""
+        assert self.recording is not None
+        self.report.reference = self.recording.description
+        self._untried = self.recording.unvaried(inputs, probes)
+        yield from probes
+
     def standard(self, precision: str | None = None) -> Standard:
         self._precision = precision
         return Standard(self.options.rtol, self.options.atol, precision)
+
+    def note_versions(self) -> None:
+        self.report.versions = {"onnxport": __version__, "python": platform.python_version()}
+        self.report.versions |= {name: importlib.metadata.version(name) for name in ("numpy", "onnx", "onnx-ir")}
+
+    @contextlib.contextmanager
+    def optional(self, failure: str) -> Iterator[None]:
+        """The verdict stands, whatever happens to its explanation."""
+        try:
+            yield
+        except Exception as error:
+            self.report.notes.append(f"{failure}: {error if isinstance(error, OnnxportError) else repr(error)}")
 
     def verify(
         self, verifier: Verifier, path: Path, observations: Iterable[Observation], origin: Origin | None = None
     ) -> None:
         """Raises unless the file at `path` is verified."""
         report = self.report
-        report.versions = {"onnxport": __version__, "python": platform.python_version()}
-        report.versions |= {name: importlib.metadata.version(name) for name in ("numpy", "onnx", "onnx-ir")}
+        self.note_versions()
         checks = [check for _, check in self.plugins.provided("onnxport_checks")]
         failure = verifier.run(path, checks, self.runtimes, observations, report)
         if failure:
             reproducer = None if self.options.reproducer is None else Path(self.options.reproducer)
-            try:
+            with self.optional("the first bad layer could not be found"):
                 Detective(verifier, failure, origin, reproducer).diagnose(report)
-            except Exception as error:  # The mismatch stands, whatever happens to its explanation.
-                reason = error if isinstance(error, OnnxportError) else repr(error)
-                report.notes.append(f"the first bad layer could not be found: {reason}")
         elif self.options.per_layer and verifier.first_observation:
-            probe = verifier.layer_probe(verifier.first_observation, self.runtimes[0])
-            report.layers = [each.for_report() for each in probe.measurements()] if probe else []
+            with self.optional("the errors by layer could not be measured"):
+                probe = verifier.layer_probe(verifier.first_observation, self.runtimes[0])
+                report.layers = [each.for_report() for each in probe.measurements()] if probe else []
+        if report.verified and self._untried:
+            report.status, report.reason = "not verified", self._untried
         if report.status == "mismatch":
             raise MismatchError(str(report), report)
         if report.status == "not verified":

@@ -12,9 +12,10 @@ from typing import Any
 from onnxport._build import BuildOptions, build, chosen_passes
 from onnxport._capture import output_names
 from onnxport._errors import InputError, MismatchError
-from onnxport._files import StrPath, check_target
+from onnxport._files import StrPath
 from onnxport._job import Job
 from onnxport._optimise.legalise import PRECISION
+from onnxport._option_types import check_types, several
 from onnxport._program import Program
 from onnxport._report import ProbeResult, Report, Route
 from onnxport._serialise import saving
@@ -51,13 +52,12 @@ def export(
     those of verification: `data`, `rtol`, `atol`, `seed`, `runtimes`, `expected`, `reproducer` and `per_layer`.
     Raises `MismatchError` if the outputs differ, and `NotVerifiedError` if they could not be compared.
     """
-    job, settings = Job(plugins, options), BuildOptions(opset, optimize, fp16, allow_domains)
+    check_types(export, locals())
+    job, settings = Job(plugins, options), BuildOptions(opset, optimize, fp16, several(allow_domains))
     report, runtime = job.report, job.runtimes[0]
-    if path is not None:
-        check_target(Path(path))
+    job.check_outputs(None, path)
     capture = job.capture(model, inputs, framework)
-    if path is not None:
-        check_target(Path(path), job.input_files(capture))
+    job.check_outputs(capture, path)
 
     with job.started_reference(capture) if verify else contextlib.nullcontext():
         logger.info("Translating")
@@ -102,6 +102,7 @@ def verify(
     `model` may be None if `expected` names a recording. `fp16` says that the file was converted to float16 on purpose.
     """
     job, loaded = Job(plugins, options), load_model(Path(path))
+    job.check_outputs(None, None, [path])
     report, graph = job.report, loaded.graph
     report.path, report.opset = str(path), loaded.opset_imports.get("")
     report.inputs, report.outputs = describe(real_inputs(graph)), describe(graph.outputs)
@@ -113,12 +114,14 @@ def verify(
             report.status = "mismatch"
             report.reason = f"the file has {len(report.inputs)} inputs, but the source takes: {', '.join(input_names)}"
             raise MismatchError(str(report), report)
+        report.notes += alignment.notes
         return alignment
 
     if recording := job.recording:
-        report.reference = f"a recording of {recording.reference}"
+        report.reference = recording.description
         alignment = align(list(recording.observations[0].inputs), list(recording.output_names))
-        job.verify(Verifier(loaded, standard, adapt=alignment.take_over(graph)), Path(path), recording.observations)
+        verifier = Verifier(loaded, standard, adapt=alignment.take_over(graph))
+        job.verify(verifier, Path(path), job.recorded(list(alignment.inputs.values()), recording.observations))
         return report
     if model is None:
         raise InputError("there is nothing to compare the file with; give the source model, or a recording")
@@ -126,11 +129,9 @@ def verify(
     capture = job.capture(model, inputs, framework, declared_specs(graph))
     with job.started_reference(capture):
         alignment = align([str(value.name) for value in capture.graph.inputs], output_names(capture))
-        probed, dynamic = alignment.widened(capture.graph.inputs, capture.dynamic, asked=inputs is not None)
-        facts = job.facts(capture)
-        facts.follow({name: each.example for name, each in dynamic.items() if name not in capture.dynamic})
+        observations = job.widened_observations(capture, job.facts(capture), alignment, asked=inputs is not None)
         verifier = Verifier(loaded, standard, capture.graph, job.reference, alignment.take_over(graph))
-        job.verify(verifier, Path(path), job.observations(capture, probed, dynamic, facts))
+        job.verify(verifier, Path(path), observations)
     return report
 
 
@@ -146,10 +147,11 @@ def record(
     """Saves probes with the original model's outputs and rounding noise, for `expected=` where it cannot run."""
     job = Job(plugins, options)
     capture = job.capture(model, inputs, framework)
-    check_target(Path(path), job.input_files(capture))
+    job.check_outputs(capture, path)
     names, observations = output_names(capture), []
     with job.started_reference(capture):
         for observation in job.observations(capture, capture.graph.inputs, capture.dynamic, job.facts(capture)):
+            observation.find_unrepeatable()
             observation.measure_noise(NOISE_RUNS[1])
             observation.shake(SHAKEN_RUNS)
             observations.append(observation)

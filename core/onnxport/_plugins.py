@@ -17,6 +17,7 @@ import pluggy
 from onnxport import _hookspecs
 from onnxport._contracts import Framework
 from onnxport._errors import InputError, PluginError
+from onnxport._option_types import check_types, several
 from onnxport._translate.registry import Entry, Registry
 from onnxport._translator import Translator, translators_in
 from onnxport._user_code import run_file
@@ -40,6 +41,7 @@ class Plugins:
         self.hook = self.manager.hook
         self.origins: dict[str, str] = {}
         self.broken: dict[str, str] = {}
+        self.files: list[Path] = []
         self._loose_translators: list[Entry] = []
         for entry_point, origin in _installed(tuple(sys.path)):
             name = entry_point.name
@@ -48,7 +50,7 @@ class Plugins:
                 self.origins[name] = origin
             except Exception as error:
                 self._report_broken(name, error)
-        for plugin in extra:
+        for plugin in several(extra):
             self._add(plugin)
 
     def _register(self, plugin: object, name: str) -> None:
@@ -69,6 +71,7 @@ class Plugins:
 
     def _add(self, plugin: object) -> None:
         if isinstance(plugin, str | os.PathLike):
+            self.files.append(Path(plugin))
             name, plugin = Path(plugin).name, run_file(Path(plugin), PluginError)
         else:
             name = getattr(plugin, "__name__", type(plugin).__name__)
@@ -108,9 +111,8 @@ class Plugins:
         if name is not None:
             raise InputError(f"no plugin provides the framework '{name}'; there are: {known}")
         # A plain function says nothing of its framework, but its example inputs do.
-        examples = (
-            inputs.values() if isinstance(inputs, Mapping) else inputs if isinstance(inputs, list | tuple) else [inputs]
-        )
+        inputs = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
+        examples = inputs if isinstance(inputs, list | tuple) else [inputs]
         for clue in (model, *(each for each in examples if callable(model) and not isinstance(each, str))):
             if len(claims := [framework for framework in frameworks.values() if framework.recognises(clue)]) == 1:
                 return claims[0]
@@ -131,4 +133,5 @@ def framework_options(framework: Framework, given: Mapping[str, Any]) -> Any:
     known = [field.name for field in dataclasses.fields(framework.options)]
     if unknown := sorted(given.keys() - known):
         raise InputError(f"unknown option '{unknown[0]}'; the options of {framework.name} are: {', '.join(known)}")
+    check_types(framework.options, given)
     return framework.options(**given)

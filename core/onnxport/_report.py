@@ -6,7 +6,7 @@ import dataclasses
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from onnxport._errors import InputError
 
@@ -168,7 +168,9 @@ class Report:
             ]
             report.layers = [LayerError(**layer) for layer in stored["layers"]]
             report.diagnosis = stored["diagnosis"] and Diagnosis(**stored["diagnosis"])
-        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            if report.status not in get_args(Status):
+                raise KeyError(report.status)
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"this is not a report of onnxport ({error!r})") from None
         return report
 

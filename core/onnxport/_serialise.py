@@ -32,6 +32,11 @@ def _field_header(number: int, length: int) -> bytes:
     return bytes([*header, length])
 
 
+def _is_streamed(tensor: ir.TensorProtocol) -> bool:
+    """Protobuf would keep a loaded model's references to its data file, which is not beside the new one."""
+    return tensor.nbytes >= _STREAMED_FROM_BYTES or isinstance(tensor, ir.ExternalTensor)
+
+
 def _write_data(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
     if tensor.dtype.bitwidth < 8:
         file.write(tensor.tobytes())
@@ -47,7 +52,7 @@ class ModelWriter:
         self._weights = {
             name: value.const_value
             for name, value in everything.items()
-            if value.const_value is not None and value.const_value.nbytes >= _STREAMED_FROM_BYTES
+            if value.const_value is not None and _is_streamed(value.const_value)
         }
         try:
             for name in self._weights:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -35,7 +36,9 @@ def summary(report: Report) -> Text:
 
 def headline(report: Report) -> str:
     if report.status == "verified":
-        return f"Verified against {report.reference}" + (", but weakly" if report.weak_outputs else "")
+        return printable(f"Verified against {report.reference}") + (", but weakly" if report.weak_outputs else "")
+    if report.status == "mismatch" and not report.probes:
+        return "Mismatch: the file failed before its outputs could be compared"
     if report.status == "mismatch":
         return printable(f"Mismatch: the outputs differ from those of {report.reference or 'the source model'}")
     return printable(f"Model not verified: {report.reason or 'verification was turned off'}")
@@ -86,7 +89,7 @@ def _agreement_rows(report: Report) -> Iterator[tuple[str, str]]:
     if report.max_error is not None:
         used = max(output.tolerance_used or 0 for output in results)
         yield "max error", f"{report.max_error:.2g} (at most {used:.0%} of the tolerance)"
-    yield from _first_few("ties", list({f"'{each.name}': {each.ties}": 0 for each in results if each.ties}))
+    yield from _first_few("ties", list(dict.fromkeys(f"'{each.name}': {each.ties}" for each in results if each.ties)))
     weak = [f"'{name}' {reason}; give real inputs with --data" for name, reason in report.weak_outputs.items()]
     yield from _first_few("weak", weak)
 
@@ -112,4 +115,4 @@ def _diagnosis_rows(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
     yield "cause", stage + (f" by the plugin '{diagnosis.plugin}'" if diagnosis.stage == "translation" else "")
     yield "evidence", diagnosis.detail
     if diagnosis.reproducer:
-        yield "reproduce", f"onnxport replay {diagnosis.reproducer}"
+        yield "reproduce", f"onnxport replay {shlex.quote(diagnosis.reproducer)}"

@@ -9,6 +9,7 @@ import onnxport
 from onnxport import translates
 from onnxport._pipeline import replay
 from onnxport._verify import layers
+from onnxport._verify.comparison import Standard, compare
 from onnxport._verify.runtimes import OnnxRuntime
 from onnxport.plugin import Check, Pass
 from onnxport.testing import assert_parity
@@ -315,3 +316,44 @@ def test_a_few_quantised_values_may_be_one_level_off_but_not_many():
 
     assert export(*quantised(2e-4)).report.probes[0].outputs[0].ties
     mismatch(*quantised(0.02))
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected"),
+    [
+        (np.float32([5, -1e9, -1e9]), np.float32([0, -1e9, -1e9])),
+        (np.float64([np.nan, 1.6e308]), np.float64([1.7e308, 1.6e308])),
+    ],
+)
+def test_huge_values_do_not_swell_the_tolerance(actual, expected):
+    assert compare("y", actual, expected, Standard()).problem
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"opset": "18"}, "the option 'opset' is '18'; give a whole number"),
+        ({"verify": "false"}, "give true or false"),
+        ({"rtol": "1e-3"}, "give a number"),
+        ({"seed": 1.5}, "give a whole number"),
+        ({"expected": 5}, "give text"),
+        ({"runtimes": [1]}, "give a list of texts"),
+        ({"data": {"x": "pixels"}}, "not an array of numbers"),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(options, message):
+    with pytest.raises(onnxport.InputError, match=message):
+        export(**options)
+
+
+def test_a_reproducer_replaces_only_an_earlier_one(tmp_path):
+    wrong, folder = planted("tanh", lambda op, x: x), tmp_path / "new" / "bad one"
+    for _ in range(2):
+        assert f"onnxport replay '{folder}'" in str(mismatch(extra=wrong, reproducer=folder))
+    with pytest.raises(onnxport.InputError, match="a reproducer would replace"):
+        export(path=tmp_path / "model.onnx", extra=wrong, reproducer=tmp_path)
+    export(path=tmp_path / "model.onnx")
+    with pytest.raises(onnxport.InputError, match="a reproducer would replace"):
+        export(extra=wrong, reproducer=tmp_path)
+    with pytest.raises(onnxport.InputError, match="a reproducer would replace"):
+        onnxport.verify(NETWORK, folder / "model.onnx", plugins=[toy], reproducer=folder)

@@ -23,7 +23,8 @@ def _texts(value: object) -> Iterable[str]:
     return [each for item in value for each in _texts(item)] if isinstance(value, list) else [str(value)]
 
 
-def _fingerprint(task: Task, files: Iterable[str]) -> str:
+def _sources(task: Task, files: Iterable[str]) -> set[Path]:
+    """The paths that the outcome depends on. Not all of them exist."""
     read = {Path(file) for file in files}
     # A sibling of the same name, such as a later epoch, may change which files are meant.
     stems = {(path.parent, re.split(r"[-.][^-]*$", path.name)[0]) for path in read}
@@ -34,12 +35,21 @@ def _fingerprint(task: Task, files: Iterable[str]) -> str:
         if path.suffix in {each.suffix for each in read}
     }
     named = {Path(task.folder, text) for value in task.options.values() for text in _texts(value)}
-    stats = []
-    for path in sorted({*read, *siblings, *named, Path(task.output), Path(f"{task.output}.data")}):
+    return {*read, *siblings, *named}
+
+
+def _stamps(paths: Iterable[Path]) -> dict[str, tuple[int, int, int]]:
+    stamps = {}
+    for path in sorted(paths):
         with contextlib.suppress(OSError, ValueError):
             if path.is_file():
                 stat = path.stat()
-                stats.append([str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
+                stamps[str(path)] = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return stamps
+
+
+def _fingerprint(task: Task, files: Iterable[str]) -> str:
+    stats = _stamps({*_sources(task, files), Path(task.output), Path(f"{task.output}.data")})
     described = json.dumps([__version__, dataclasses.asdict(task), stats], sort_keys=True, default=str)
     return hashlib.sha256(described.encode()).hexdigest()
 
@@ -59,15 +69,16 @@ class Journal:
                 return dataclasses.replace(outcome, unchanged=True)
         return None
 
+    def forget(self, task: Task) -> None:
+        """Comes before each attempt, so that an old success does not outlive a later failure."""
+        self._entry(task).unlink(missing_ok=True)
+
     def remember(self, task: Task, outcome: Outcome, started_ns: int) -> None:
         """Failures are tried again, and so is a model that has no files, or whose files changed while it ran."""
-        with contextlib.suppress(FileNotFoundError):
-            if (
-                outcome.exit_code
-                or not outcome.files
-                or any(Path(file).stat().st_ctime_ns > started_ns for file in outcome.files)
-            ):
-                return
+        if outcome.exit_code or not outcome.files:
+            return
+        stamps = _stamps(_sources(task, outcome.files))
+        if stamps.keys() >= set(outcome.files) and all(changed <= started_ns for *_, changed in stamps.values()):
             entry = {"format": FORMAT_VERSION, "fingerprint": _fingerprint(task, outcome.files)}
             with replacing(self._entry(task)) as staged:
                 staged.write_text(json.dumps(entry | {"outcome": dataclasses.asdict(outcome)}))

@@ -76,10 +76,13 @@ def _from_manifest(path: Path) -> list[Task]:
         source = options.pop("source", None)
         if not isinstance(source, str):
             raise InputError(f"model {number} of '{path}' has no source; add source = \"...\"")
+        if reserved := sorted(options.keys() & {"model", "path"}):
+            raise InputError(f"model {number} of '{path}' has the key '{reserved[0]}'; use source and name")
         name = str(options.pop("name", None) or Path(source.rpartition(".py:")[2]).name.replace(":", "."))
-        if not Path(name).parts or Path(name).anchor or ".." in Path(name).parts:
+        relative = Path(name)
+        if not relative.parts or relative.anchor or ".." in relative.parts or "\0" in name:
             raise InputError(
                 f"model {number} of '{path}' has the name '{name}'; give one that stays in the output folder"
             )
-        tasks.append(Task(name, source, str(path.parent), "", options))
+        tasks.append(Task(relative.as_posix(), source, str(path.parent), "", options))
     return tasks

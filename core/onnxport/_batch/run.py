@@ -61,11 +61,12 @@ def run_batch(
     jobs = jobs or cores
     with lock:
         outcomes = {task.name: known for task in tasks if not force and (known := journal.recall(task))}
+        pending = [task for task in tasks if task.name not in outcomes]
         with _executor(jobs, scheduler) as executor:
+            for task in pending:
+                journal.forget(task)
             threads = None if scheduler else max(cores // jobs, 1)
-            futures = {
-                executor.submit(run_task, task, timeout, threads): task for task in tasks if task.name not in outcomes
-            }
+            futures = {executor.submit(run_task, task, timeout, threads): task for task in pending}
             logger.info("%d of %d models done", len(outcomes), len(tasks))
             for future in concurrent.futures.as_completed(futures):
                 task = futures[future]

@@ -13,7 +13,7 @@ from pathlib import Path
 import onnxport
 from onnxport._batch.outcome import Outcome
 from onnxport._batch.plan import Task
-from onnxport._errors import INTERNAL_ERROR
+from onnxport._errors import INTERNAL_ERROR, InputError
 
 _STATUSES = {1: "mismatch", 2: "bad input", 3: "unsupported", 4: "not verified"}
 
@@ -34,6 +34,8 @@ def _export(task: Task) -> Outcome:
             message,
             report=report and json.loads(report.to_json()),
         )
+    except OSError as error:
+        return Outcome(task.name, _STATUSES[InputError.exit_code], InputError.exit_code, str(error))
     except Exception as error:
         return Outcome(task.name, "crashed", INTERNAL_ERROR, repr(error))
     done, files = program.report, [str(Path(file).absolute()) for file in program._source_files]

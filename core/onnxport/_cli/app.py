@@ -1,5 +1,7 @@
 """Puts the commands together."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -47,4 +49,6 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As on stderr: not every terminal can show every name.
     build_app()(prog_name="onnxport")

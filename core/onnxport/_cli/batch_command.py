@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from onnxport._cli import options as flags
-from onnxport._cli.terminal import working
+from onnxport._cli.terminal import say, working
 
 
 def batch(
@@ -33,5 +33,5 @@ def batch(
         files = [str(file.absolute()) for file in plugin] if plugin else None
         tasks = plan(source, out, flags.given(inputs=inputs, opset=opset, verify=verify, plugins=files))
         outcomes = run_batch(tasks, out, jobs=jobs, timeout=timeout, scheduler=scheduler, force=force)
-    print(to_json(outcomes) if as_json else to_table(outcomes))
+    say(to_json(outcomes) if as_json else to_table(outcomes))
     raise typer.Exit(min((each.exit_code for each in outcomes if each.exit_code), default=0))

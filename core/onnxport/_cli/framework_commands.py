@@ -10,9 +10,10 @@ import onnxport
 from onnxport._cli import model_commands
 from onnxport._cli import options as flags
 from onnxport._cli.options import given
-from onnxport._cli.terminal import console, run_and_report, working
+from onnxport._cli.terminal import run_and_report, say, working
 from onnxport._contracts import Framework
 from onnxport._plugins import Plugins
+from onnxport._summary import printable
 
 
 def framework_app(framework: Framework) -> typer.Typer:
@@ -53,9 +54,11 @@ def framework_app(framework: Framework) -> typer.Typer:
         )
         options |= given(rtol=rtol, atol=atol, seed=seed, runtimes=runtime, **own)
         options |= given(framework=framework.name)
-        run_and_report(
-            lambda **more: onnxport.export(source, inputs, out, **options, **more).report, report, as_json=as_json
-        )
+
+        def run(**more: Any) -> "onnxport.Report":
+            return onnxport.export(source, inputs, out, **options, **more).report
+
+        run_and_report(run, report, as_json=as_json, out=out)
 
     @app.command()
     @own_flags
@@ -99,7 +102,7 @@ def framework_app(framework: Framework) -> typer.Typer:
         with working():
             options = given(plugins=plugin, data=data, seed=seed, **own)
             onnxport.record(source, inputs, out, framework=framework.name, **options)
-        console().print(f"Recorded to {out}")
+        say(printable(f"Recorded to {out}"))
 
     @app.command()
     @own_flags
@@ -128,6 +131,6 @@ def framework_app(framework: Framework) -> typer.Typer:
             f"{row['op']:<{width}}  {row['plugin']}" + f"  refused: {row['refused']}" * bool(row["refused"])
             for row in rows
         )
-        print(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
+        say(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
 
     return app

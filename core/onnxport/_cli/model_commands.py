@@ -11,7 +11,7 @@ import typer
 import onnxport
 from onnxport._cli import options as flags
 from onnxport._cli.options import given
-from onnxport._cli.terminal import console, run_and_report, working
+from onnxport._cli.terminal import run_and_report, say, working
 from onnxport._errors import InputError, MismatchError
 from onnxport._summary import printable
 
@@ -58,7 +58,7 @@ def show_inspection(
         subject = load_subject(source, inputs, plugins or (), {**given(framework=framework), **options}, partial=True)
         inspection = inspect_model(subject)
         text = inspection.to_json() if as_json else graph_text(subject.model) if graph else str(inspection)
-    print(printable(text))
+    say(printable(text))
 
 
 @app.command()
@@ -90,10 +90,7 @@ def diff(
 
         options = _options(option_a, "--option-a"), _options(option_b, "--option-b")
         difference = diff_models(first, second, inputs, plugin or (), *options)
-    if as_json:
-        print(json.dumps({"format": 1, **vars(difference)}, indent=2))
-    else:
-        console().print(printable(str(difference)))
+    say(json.dumps({"format": 1, **vars(difference)}, indent=2) if as_json else printable(str(difference)))
     raise typer.Exit(MismatchError.exit_code if difference.kind else 0)
 
 

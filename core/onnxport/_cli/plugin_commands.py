@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from onnxport._cli import options as flags
-from onnxport._cli.terminal import working
+from onnxport._cli.terminal import say, working
 from onnxport._contracts import Component
 from onnxport._errors import OnnxportError
 from onnxport._plugins import Plugins
@@ -56,7 +56,7 @@ def list_plugins(context: typer.Context, plugin: flags.PluginFiles = None, as_js
     for row in rows:
         lines.append(f"{row['name']} is broken: {row['broken']}" if row["broken"] else f"{row['name']} ({row['from']})")
         lines += [*(f"  {thing}" for thing in row["provides"]), *(f"  overrides {op}" for op in row["overrides"])]
-    print(json.dumps(rows, indent=2) if as_json else printable("\n".join(lines)))
+    say(json.dumps(rows, indent=2) if as_json else printable("\n".join(lines)))
 
 
 @app.command()
@@ -70,7 +70,7 @@ def new(
         from onnxport._scaffold import write_package
 
         written = write_package(name, kind, folder, taken=Plugins().origins)
-    print(printable(f"Wrote {written}. In it, run: pip install -e '.[test]' && pytest"))
+    say(printable(f"Wrote {written}. In it, run: pip install -e '.[test]' && pytest"))
 
 
 def doctor(as_json: flags.AsJson = False) -> None:
@@ -83,6 +83,6 @@ def doctor(as_json: flags.AsJson = False) -> None:
             Component(f"plugin {name}", None, f"it is broken: {why}") for name, why in plugins.broken.items()
         ]
     if as_json:
-        print(json.dumps(list(map(dataclasses.asdict, components)), indent=2))
+        say(json.dumps(list(map(dataclasses.asdict, components)), indent=2))
     for each in () if as_json else components:
-        print(printable(f"{'ok' if each.found else 'missing':<9}{each.name:<24}{each.found or each.remedy}"))
+        say(printable(f"{'ok' if each.found else 'missing':<9}{each.name:<24}{each.found or each.remedy}"))

@@ -37,6 +37,20 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
 
 
+def say(result: str | Text) -> None:
+    """Prints a result. A reader that has left, as `head` does, does not change the exit code."""
+    if isinstance(result, Text):
+        with (styling := console()).capture() as styled:
+            styling.print(result, end="")
+        result = styled.get()
+    try:
+        print(result, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more when it exits.
+        if not isinstance(error, BrokenPipeError):
+            _fail(f"cannot print the result: {error.strerror}", InputError.exit_code, as_json=False)
+
+
 class _Messages(logging.Handler):
     """Shows warnings as lines, and steps in a spinner."""
 
@@ -68,24 +82,19 @@ def _progress() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def show(report: Report, *, as_json: bool) -> None:
-    if as_json:
-        print(report.to_json())
-    else:
-        console().print(summary(report))
-    if report.status == "not verified" and not report.path:
+def _show(report: Report, *, as_json: bool, exporting: bool) -> None:
+    say(report.to_json() if as_json else summary(report))
+    if report.status == "not verified" and exporting:
         console(stderr=True).print("Nothing was written. Compare with a recording (--expected), or use --no-verify.")
 
 
-def run_and_report(produce: Callable[..., Report], files: Sequence[Path] | None, *, as_json: bool) -> None:
-    """Runs a verifying command. The report is shown, and written to `files`, whatever its verdict."""
+def run_and_report(
+    produce: Callable[..., Report], files: Sequence[Path] | None, *, as_json: bool, out: Path | None = None
+) -> None:
+    """Runs a verifying command that may export to `out`. The report is shown, and written to `files`, in any case."""
     with working(as_json=as_json):
         for file in files or ():
-            if file.suffix.lower() not in (".html", ".json"):
-                raise InputError(f"the report '{file}' must end in .html or .json")
-            check_target(file)
-            if file.suffix.lower() == ".json" and file.exists():
-                _refuse_to_replace_other_json(file)
+            _check_report_target(file, out)
         pages = [file for file in files or () if file.suffix.lower() == ".html"]
         try:
             report, code = produce(**({"per_layer": True} if pages else {})), 0
@@ -96,12 +105,19 @@ def run_and_report(produce: Callable[..., Report], files: Sequence[Path] | None,
         for file in files or ():
             with replacing(file) as staged:
                 staged.write_text(report.to_html() if file in pages else report.to_json(), encoding="utf-8")
-    show(report, as_json=as_json)
+    _show(report, as_json=as_json, exporting=out is not None)
     raise typer.Exit(code)
 
 
-def _refuse_to_replace_other_json(file: Path) -> None:
-    """Models and configurations are JSON too."""
+def _check_report_target(file: Path, out: Path | None) -> None:
+    if file.suffix.lower() not in (".html", ".json"):
+        raise InputError(f"the report '{file}' must end in .html or .json")
+    check_target(file)
+    if out is not None and file.resolve() == out.resolve():
+        raise InputError(f"'{file}' is given for both the model and the report; write them to different paths")
+    if file.suffix.lower() == ".html" or not file.exists() or not file.stat().st_size:
+        return
+    # Models and configurations are JSON too.
     try:
         Report.from_json(file.read_bytes())
     except InputError:
@@ -123,11 +139,8 @@ def working(*, as_json: bool = False, interrupted: str = "interrupted; nothing w
     except MemoryError:
         _fail("out of memory; check the input shapes, or use a larger machine", InputError.exit_code, as_json)
     except OSError as error:
-        _fail(
-            f"{error.strerror or error}" + (f": '{error.filename}'" if error.filename else ""),
-            InputError.exit_code,
-            as_json,
-        )
+        where = f": '{error.filename}'" if error.filename else ""
+        _fail(f"{error.strerror or error}{where}", InputError.exit_code, as_json)
     except Exception as error:
         _fail(f"a bug in onnxport: {error!r}; set ONNXPORT_DEBUG=1 for the traceback", INTERNAL_ERROR, as_json)
     finally:
@@ -140,6 +153,6 @@ def _fail(message: str, code: int, as_json: bool, unsupported: object = ()) -> N
         console(stderr=True).print_exception()
     if as_json:
         failure = {"format": FORMAT_VERSION, "status": "error", "exit_code": code, "reason": message}
-        print(json.dumps(failure | {"unsupported": unsupported}, indent=2))
+        say(json.dumps(failure | {"unsupported": unsupported}, indent=2))
     console(stderr=True).print(Text.assemble(("error: ", "bold red"), printable(message)))
     raise typer.Exit(code) from None

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from onnxport._build import BuildOptions
 from onnxport._inspect.subject import load_subject
@@ -21,6 +22,9 @@ from onnxport._translate import schemas
 from onnxport._translate.driver import SOURCE_LAYER, SOURCE_OP
 from onnxport._translate.value import SMALL_CONSTANT
 from onnxport._verify.onnx_file import declared_specs, describe, is_onnx_file, load_model, real_inputs
+
+# The opset in which an op changed its meaning but not its form.
+_REDEFINED_IN = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13}
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,8 @@ class _Numbering:
             value: self._tensor(value.const_value) for value in graph.initializers.values() if value.const_value
         }
         for node in graph:
-            if (
-                constant := ir.convenience.get_const_tensor(node.outputs[0]) if node.op_type == "Constant" else None
-            ) is not None:
+            constant = ir.convenience.get_const_tensor(node.outputs[0]) if node.op_type == "Constant" else None
+            if constant is not None:
                 self.of[node.outputs[0]] = self._tensor(constant)
             elif node.op_type == "Identity":
                 self.of[node.outputs[0]] = self.of[node.inputs[0]]
@@ -79,7 +82,8 @@ class _Numbering:
                 attributes = sorted(
                     (each.name, self._attribute(each, opset, depth)) for each in _set_attributes(node, opset)
                 )
-                key = (node.domain, node.op_type, tuple(attributes), tuple(self.of[value] for value in node.inputs))
+                op = (node.domain, node.op_type, opset < _REDEFINED_IN.get(node.op_type, 0))
+                key = (op, tuple(attributes), tuple(self.of[value] for value in node.inputs))
                 self.of |= {value: self._number((key, index)) for index, value in enumerate(node.outputs)}
         return tuple(self.of[value] for value in graph.outputs)
 
@@ -166,5 +170,8 @@ def diff_models(
         load_subject(source, inputs, plugins, options, implied=file and declared_specs(file.graph), settings=settings)
         for source, options in ((first, first_options), (second, second_options))
     ]
+    for subject in subjects:
+        if subject.model.functions:  # Functions of the same name may differ inside.
+            InlinePass()(subject.model)
     lacks_weights = any(subject.capture and subject.capture.weight_shape for subject in subjects)
     return diff_graphs(subjects[0].model, subjects[1].model, with_weights=not lacks_weights)

@@ -15,7 +15,7 @@ from onnxport._capture import Capture
 from onnxport._job import Job
 from onnxport._translate.driver import Translation, translate
 from onnxport._translate.schemas import DEFAULT_OPSET
-from onnxport._verify.onnx_file import is_onnx_file, load_model
+from onnxport._verify.onnx_file import is_onnx_file, load_sound_model
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def load_subject(
 ) -> Subject:
     """Translates layer by layer, or builds a whole export if there are `settings`."""
     if is_onnx_file(source):
-        return Subject(ShapeInferencePass(strict_mode=False, check_type=False)(load_model(Path(source))).model)
+        return Subject(ShapeInferencePass(strict_mode=False, check_type=False)(load_sound_model(Path(source))).model)
     job = Job(plugins, {name: value for name, value in options.items() if name != "framework"})
     capture = job.capture(source, inputs, options.get("framework"), implied, structure_only=True)
     if settings:

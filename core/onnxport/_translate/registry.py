@@ -33,7 +33,11 @@ class Registry:
                 self._add(op.removeprefix(f"{framework}::"), entry)
 
     def _add(self, op: str, entry: Entry) -> None:
-        if (earlier := self.entries.get(op)) and earlier.rank and earlier.translator.function is not entry.translator.function:
+        if (
+            (earlier := self.entries.get(op))
+            and earlier.rank
+            and earlier.translator.function is not entry.translator.function
+        ):
             if earlier.rank == entry.rank:
                 remedy = (
                     "remove one" if entry.translator.override else "to replace one, pass override=True to @translates"

@@ -61,7 +61,10 @@ def _subsample(values: Array) -> Array:
 
 def typical_size(values: Array) -> float:
     """The median of the distinct magnitudes, so that a fill value such as -1e9 counts once."""
-    magnitudes = np.unique(np.abs(_subsample(values[np.isfinite(values) & (values != 0)])))
+    sample = _subsample(values[np.isfinite(values) & (values != 0)])
+    magnitudes = np.unique(np.abs(sample))
+    if magnitudes.size == 1 and sample.size > 1 and not values.all():
+        return min(float(magnitudes[0]), 1)  # A mask: its fill value says nothing of how exact its zeros are.
     return float(magnitudes[(len(magnitudes) - 1) // 2]) if magnitudes.size else 0.0
 
 
@@ -101,7 +104,9 @@ def compare(name: str, actual: Array, expected: Array, standard: Standard, noise
     others = [_flat(each) for each in (*noise.reference, *noise.shaken) if each.shape == expected.shape]
     if is_float(expected.dtype):
         error = _distance(got, want)
-        tolerance, measured, jump = _tolerance(got, want, expected, standard, noise)
+        with np.errstate(over="ignore"):
+            tolerance, measured, jump = _tolerance(got, want, expected, standard, noise)
+        tolerance = np.minimum(tolerance, np.finfo(np.float64).max)  # An infinite one would excuse a NaN.
     else:
         # float64 cannot tell large integers apart.
         error = np.where((actual != expected).ravel(), np.maximum(np.abs(got - want), 1), 0)

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import os
-import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxport._errors import InputError
 from onnxport._inputs import Dynamic
+from onnxport._option_types import as_list
 from onnxport._translate.sizes import Size, dims_of, evaluate, symbols
 from onnxport._translate.value import Array
 from onnxport._verify.draws import Inputs, is_float
 
 # What numpy calls the arrays that were saved without a name.
 _UNNAMED = "arr_{}"
+# zipfile raises RuntimeError for a password or an unknown compression, and numpy's header parser the last two.
+_DAMAGE = (ValueError, EOFError, MemoryError, RuntimeError, BadZipFile, zlib.error, SyntaxError, TokenError)
 
 
 def read_arrays(path: Path) -> Inputs:
@@ -30,7 +34,7 @@ def read_arrays(path: Path) -> Inputs:
             arrays = {_UNNAMED.format(0): stored} if isinstance(stored, np.ndarray) else dict(stored)
     except OSError as error:
         raise InputError(f"cannot read '{path}': {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, SyntaxError, zipfile.BadZipFile, zlib.error):
+    except _DAMAGE:
         arrays = {}
     if not arrays or not all(isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in arrays.values()):
         raise InputError(f"'{path}' is not a whole .npz or .npy file of numbers; write it with numpy.savez")
@@ -40,7 +44,7 @@ def read_arrays(path: Path) -> Inputs:
 def read_data(data: Any) -> list[Inputs]:
     """Sets of inputs from a file, a mapping from names, a tuple of arrays, one array, or a list of any of these."""
     sets = []
-    for each in data if isinstance(data, list) else [] if data is None else [data]:
+    for each in as_list(data):
         if isinstance(each, str | os.PathLike):
             sets.append(read_arrays(Path(each)))
         elif isinstance(each, Mapping):
@@ -65,6 +69,8 @@ def fit_data(data: Mapping[str, Array], inputs: Sequence[ir.Value]) -> Inputs:
     fitted = {}
     for name, value in zip(names, inputs, strict=True):
         assert value.dtype is not None
+        if data[name].dtype.kind in "OSU":
+            raise InputError(f"the data for '{name}' is not an array of numbers")
         with np.errstate(invalid="ignore"):
             fitted[name] = data[name].astype(value.dtype.numpy())
         if not is_float(fitted[name].dtype) and not np.array_equal(fitted[name], data[name]):

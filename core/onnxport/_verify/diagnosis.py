@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,8 @@ import onnx_ir as ir
 
 from onnxport._capture import arguments_of
 from onnxport._contracts import Pass, Runtime
-from onnxport._files import writing
+from onnxport._errors import InputError
+from onnxport._files import StrPath, writing
 from onnxport._report import Diagnosis, Report, Stage
 from onnxport._serialise import saving
 from onnxport._verify.comparison import compare
@@ -26,8 +27,27 @@ from onnxport._verify.verifier import Failure, Verifier
 logger = logging.getLogger("onnxport")
 
 REPRODUCER_MODEL, REPRODUCER_RECORDING = "model.onnx", "expected.npz"
+_LAYER_LABEL = "layer "
 # A layer that barely misses its tolerance is not the cause if a later one misses by this much more.
 _DWARFED = 30
+
+
+def check_reproducer(folder: Path, used: Iterable[StrPath]) -> None:
+    """Raises if a reproducer in `folder` would replace one of the `used` paths, or anything but an earlier one."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"'{folder}' is not a folder; give --reproducer a folder of its own")
+    model, recording = folder / REPRODUCER_MODEL, folder / REPRODUCER_RECORDING
+    taken = {Path(path).resolve() for path in used}
+    for file in (folder, model, recording):
+        if file.resolve() in taken or (file != folder and file.exists() and not _is_reproducer(folder)):
+            raise InputError(f"a reproducer would replace '{file}'; give --reproducer a folder of its own")
+
+
+def _is_reproducer(folder: Path) -> bool:
+    try:
+        return Recording.load(folder / REPRODUCER_RECORDING).observations[0].label.startswith(_LAYER_LABEL)
+    except InputError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -112,11 +132,11 @@ class Detective:
             detail += f"; {second.description} gets it right"
         if self.reproducer:
             with writing(self.reproducer):
-                self.reproducer.mkdir(exist_ok=True)
+                self.reproducer.mkdir(parents=True, exist_ok=True)
             for output in part.model.graph.outputs:
                 output.dtype = ir.DataType.from_numpy(expected.dtype) if output.dtype is None else output.dtype
                 output.shape = ir.Shape([None] * expected.ndim)
-            observation = Observation(f"layer '{culprit.layer.name}'", feeds, {}, [expected])
+            observation = Observation(f"{_LAYER_LABEL}'{culprit.layer.name}'", feeds, {}, [expected])
             recording = Recording(framework, probe.reference.description, [culprit.name], [observation])
             with saving(part.model, self.reproducer / REPRODUCER_MODEL):
                 recording.save(self.reproducer / REPRODUCER_RECORDING)

@@ -15,6 +15,10 @@ _VALUES_WANTED, _MOST_RUNS = 20_000, 200
 _CRITICAL = math.sqrt(-math.log(1e-9 / 2) / 2)
 
 
+def runs_needed(output: Array) -> int:
+    return min(max(_VALUES_WANTED // max(output.size, 1), 2), _MOST_RUNS)
+
+
 def compare_distributions(
     name: str, draw_actual: Callable[[], Array], draw_expected: Callable[[], Array]
 ) -> OutputResult:
@@ -26,7 +30,7 @@ def compare_distributions(
     weak = "is random, so only its dtype, shape and distribution were compared"
     if first.size == 0:
         return OutputResult(name, weak=weak)
-    runs = min(max(_VALUES_WANTED // first.size, 2), _MOST_RUNS)
+    runs = runs_needed(first)
     actual, expected = (
         np.sort(np.concatenate([draw().astype(np.float64).ravel() for _ in range(runs)]))
         for draw in (draw_actual, draw_expected)

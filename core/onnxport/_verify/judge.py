@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnxport._contracts import Session
-from onnxport._errors import UnsupportedError
+from onnxport._errors import NotVerifiedError, UnsupportedError
 from onnxport._report import OutputResult, ProbeResult
 from onnxport._translate.value import Array
-from onnxport._verify.comparison import Noise, Standard, compare
-from onnxport._verify.distribution import compare_distributions
+from onnxport._verify.comparison import Noise, Standard, compare, relative_error
+from onnxport._verify.distribution import compare_distributions, runs_needed
 from onnxport._verify.draws import nudge
 from onnxport._verify.layers import one_line
 from onnxport._verify.observations import Observation
@@ -32,7 +35,7 @@ class Judge:
     names: Sequence[str]
     standard: Standard
     random: Collection[int] = ()
-    """The positions of the outputs that depend on random draws."""
+    """The positions of the ONNX model's outputs that depend on random draws."""
 
     def __call__(
         self, session: Session, runtime: str, observation: Observation, past_ties: PastTies | None = None
@@ -40,19 +43,24 @@ class Judge:
         probe = ProbeResult(observation.label, runtime, observation.sizes)
         try:
             actual = session(observation.inputs)
-        except UnsupportedError:
+        except (UnsupportedError, NotVerifiedError, MemoryError):
             raise
         except Exception as error:
             return dataclasses.replace(probe, problem=f"it does not run: {one_line(error)}")
         if len(actual) != len(observation.outputs):
             problem = f"it has {len(actual)} outputs, expected {len(observation.outputs)}"
             return dataclasses.replace(probe, problem=problem)
+        for name, output in zip(self.names, actual, strict=True):
+            if not isinstance(output, np.ndarray | np.generic):
+                return dataclasses.replace(probe, problem=f"its output '{name}' is not a tensor")
         return dataclasses.replace(probe, outputs=self._results(session, observation, actual, past_ties))
 
     def _results(
         self, session: Session, observation: Observation, actual: Sequence[Array], past_ties: PastTies | None
     ) -> list[OutputResult]:
         own: list[list[Array]] = []
+        # The file's word is not enough, or any draw that a fault brought in would excuse all its values.
+        random = [index for index in self.random if observation.is_random(index)]
 
         def noise(index: int) -> Noise:
             runs = (observation.noisy, own, observation.shaken)
@@ -62,16 +70,22 @@ class Judge:
             return compare(self.names[index], actual[index], observation.outputs[index], self.standard, noise(index))
 
         def failing() -> list[int]:
-            return [index for index, result in enumerate(results) if result.problem and index not in self.random]
+            return [index for index, result in enumerate(results) if result.problem and index not in random]
 
         def judge_again() -> None:
             for index in failing():
                 results[index] = judged(index)
 
         results = [
-            self._by_distribution(session, observation, index) if index in self.random else judged(index)
+            self._by_distribution(session, observation, index) if index in random else judged(index)
             for index in range(len(actual))
         ]
+        # Chance in the reference must not be measured as rounding noise, which would then excuse anything.
+        if failing():
+            observation.find_unrepeatable()
+        for index in sorted(set(observation.unrepeatable or ()) - set(random)):
+            random.append(index)
+            results[index] = self._against_chance(session, observation, index, actual[index])
         if self.standard.is_fixed:
             return results
         for runs in NOISE_RUNS:
@@ -80,7 +94,8 @@ class Judge:
                 break
             logger.info("Measuring rounding noise")
             observation.measure_noise(runs)
-            own += [session(nudge(observation.inputs, 2 * seed)) for seed in range(len(own), min(runs, 3))]
+            with contextlib.suppress(Exception):  # If the model fails on a nudged input, it gets no allowance for it.
+                own += [session(nudge(observation.inputs, 2 * seed)) for seed in range(len(own), min(runs, 3))]
             judge_again()
         if failing() and self.standard.decides:
             logger.info("Looking for near-ties")
@@ -92,6 +107,12 @@ class Judge:
                 observation.shake(SHAKEN_RUNS)
                 judge_again()
         return results
+
+    def _against_chance(self, session: Session, observation: Observation, index: int, actual: Array) -> OutputResult:
+        reruns = (session(observation.inputs)[index] for _ in range(runs_needed(actual)))
+        if any(relative_error(rerun, actual) != 0 for rerun in reruns):
+            return self._by_distribution(session, observation, index)
+        return OutputResult(self.names[index], "it is the same on every run, but the original's is not")
 
     def _by_distribution(self, session: Session, observation: Observation, index: int) -> OutputResult:
         reference, inputs = observation.reference, observation.inputs

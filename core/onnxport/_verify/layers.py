@@ -141,8 +141,9 @@ class LayerProbe:
             for half in (names[: len(names) // 2], names[len(names) // 2 :]):
                 yield from self._measure(Part(self.model, half, self.matched), half, values)
             return
-        results = {name: compare(name, output, values[name], self.standard) for name, output in zip(names, outputs)}  # noqa: B905
-        errors = {name: relative_error(output, values[name]) for name, output in zip(names, outputs, strict=True)}
+        actual = dict(zip(names, outputs, strict=True))
+        results = {name: compare(name, actual[name], values[name], self.standard) for name in names}
+        errors = {name: relative_error(actual[name], values[name]) for name in names}
         if suspects := [name for name in names if results[name].problem and errors[name] is not None]:
             # A layer that amplifies an ulp in its input, as a normalisation of near-equal values does, is not at fault.
             part = Part(self.model, suspects, self.matched)

@@ -15,7 +15,9 @@ from onnxport._errors import InputError, RejectedInputError
 from onnxport._inputs import Dynamic
 from onnxport._translate.facts import Facts
 from onnxport._translate.value import Array
+from onnxport._verify.comparison import relative_error
 from onnxport._verify.data import fit_data, sizes_of
+from onnxport._verify.distribution import runs_needed
 from onnxport._verify.draws import DISTRIBUTIONS, Drawer, Inputs, nudge
 from onnxport._verify.sizes import SizePlanner, Sizes
 
@@ -23,6 +25,13 @@ logger = logging.getLogger("onnxport")
 
 _STARTS_TRIED = 9
 _SHAKE_ULPS = 64
+# An output that moved less than this, relative to its values, moved by rounding and not by chance.
+_ROUNDING_ONLY = 1e-3
+
+
+def _differ_by_chance(first: Array, second: Array) -> bool:
+    error = relative_error(first, second)
+    return error is None or error > _ROUNDING_ONLY
 
 
 @dataclass
@@ -36,6 +45,13 @@ class Observation:
     noisy: list[list[Array]] = field(default_factory=list)
     shaken: list[list[Array]] = field(default_factory=list)
     reference: Reference | None = None
+    unrepeatable: list[int] | None = None
+    """The positions of the outputs that changed when nothing else did, once that has been tried."""
+
+    def find_unrepeatable(self) -> None:
+        if self.unrepeatable is None and self.reference is not None:
+            pairs = enumerate(zip(self.reference.run(self.inputs), self.outputs, strict=True))
+            self.unrepeatable = [index for index, pair in pairs if _differ_by_chance(*pair)]
 
     def measure_noise(self, runs: int) -> None:
         if self.reference is None:
@@ -49,10 +65,19 @@ class Observation:
                 self.noisy.append(run_nudged(inputs, seed) if run_nudged else self.reference.run(inputs))
 
     def shake(self, runs: int) -> None:
+        if self.reference is None:
+            return
         with contextlib.suppress(RejectedInputError):
-            for seed in range(len(self.shaken), runs if self.reference else 0):
-                assert self.reference is not None
+            for seed in range(len(self.shaken), runs):
                 self.shaken.append(self.reference.run(nudge(self.inputs, seed, _SHAKE_ULPS)))
+
+    def is_random(self, index: int) -> bool:
+        """Whether the reference's output at `index` changes from run to run."""
+        output = self.outputs[index]
+        if self.reference is None:
+            return any(_differ_by_chance(run[index], output) for run in self.noisy)
+        reruns = (self.reference.run(self.inputs)[index] for _ in range(runs_needed(output)))
+        return any(relative_error(rerun, output) != 0 for rerun in reruns)
 
 
 @dataclass
@@ -88,6 +113,9 @@ class Prober:
                 accepted.append(sizes)
                 yield observation
 
+        def unvaried(name: str) -> bool:
+            return len({sizes[name] for sizes in accepted}) == 1
+
         for label, inputs in given:
             accepted.append(sizes_of(inputs, self.inputs, self.dynamic))
             yield self._observe(label, inputs, accepted[-1])
@@ -111,12 +139,9 @@ class Prober:
         self.notes += planner.restrictions()
         for name, dimension in planner.dimensions.items():
             for wanted in (start[name] + 1, start[name] * 2, start[name] + 32, start[name] // 2):
-                if all(each[name] == start[name] for each in accepted) and (
-                    moved := planner.moved(start, name, wanted)
-                ):
+                if unvaried(name) and (moved := planner.moved(start, name, wanted)):
                     yield from attempt(moved, "normal")
-            unmoved = all(each[name] == start[name] for each in accepted)
-            if rejection and unmoved and planner.moved(start, name, start[name] + 1):
+            if rejection and unvaried(name) and planner.moved(start, name, start[name] + 1):
                 fixed = f"the model itself accepts '{name}' only at {start[name]} ({rejection})"
                 if not dimension.optional:
                     raise InputError(f"{fixed}; give that size in place of '{name}'")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,11 +28,71 @@ def load_model(path: Path) -> ir.Model:
         model = ir.load(path, format="protobuf")
     except OSError as error:
         raise InputError(f"cannot read '{path}': {error.strerror or error}") from None
-    except (DecodeError, ir.serde.SerdeError, ValueError):
+    except (DecodeError, ir.serde.SerdeError, ValueError, TypeError):
         model = None
-    if model is None or not model.graph.outputs or not model.opset_imports:
+    if model is None or not model.graph.outputs or not model.opset_imports or _is_garbled(model.graph):
         raise InputError(f"'{path}' is not an ONNX model, or is cut short; check the path and the download")
+    for tensor in _tensors(model.graph):
+        if isinstance(tensor, ir.ExternalTensor):
+            _check_external(tensor, path)
     return model
+
+
+def load_sound_model(path: Path) -> ir.Model:
+    """For the commands that follow a graph's edges without asking ONNX's checker first."""
+    model = load_model(path)
+    graph = model.graph
+    for value in (*(value for node in graph.all_nodes() for value in node.inputs), *graph.outputs):
+        if value is not None and not (value.producer() or value.is_graph_input() or value.is_initializer()):
+            raise InputError(f"'{path}' is damaged: nothing computes its value '{value.name}'; export it again")
+    try:
+        graph.sort()
+    except ValueError:
+        raise InputError(f"'{path}' is damaged: its graph has a cycle; export it again") from None
+    return model
+
+
+def _is_garbled(graph: ir.Graph) -> bool:
+    """Protobuf accepts what ONNX cannot: names that are not text, and tensors or attributes without a type."""
+    nodes = list(graph.all_nodes())
+    attributes = [attribute for node in nodes for attribute in node.attributes.values()]
+    values = [*graph.inputs, *graph.outputs, *(value for node in nodes for value in node.outputs)]
+    names = [each.name for group in (nodes, attributes, values) for each in group] + [node.op_type for node in nodes]
+    return (
+        any(isinstance(name, bytes) for name in names)
+        or any(attribute.type is ir.AttributeType.UNDEFINED for attribute in attributes)
+        or any(tensor.dtype is ir.DataType.UNDEFINED for tensor in _tensors(graph) if tensor is not None)
+    )
+
+
+def _tensors(graph: ir.Graph) -> Iterator[ir.TensorProtocol | None]:
+    yield from (value.const_value for each in (graph, *graph.subgraphs()) for value in each.initializers.values())
+    attributes = (attribute for node in graph.all_nodes() for attribute in node.attributes.values())
+    yield from (attribute.value for attribute in attributes if attribute.type is ir.AttributeType.TENSOR)
+
+
+def _check_external(tensor: ir.ExternalTensor, path: Path) -> None:
+    where = f"'{path}' keeps weights in '{tensor.location}'"
+    data = Path(os.path.realpath(path.parent / tensor.location))
+    if not data.is_relative_to(path.parent.resolve()):
+        raise InputError(f"{where}, which is outside its folder; save the model with its data beside it")
+    if not data.is_file():
+        raise InputError(f"{where}, which is missing; copy that file beside it")
+    if data.stat().st_size < (tensor.offset or 0) + (tensor.length or 0):
+        raise InputError(f"{where}, which is cut short; copy that file again")
+
+
+def is_fixed(dim: object) -> bool:
+    """Some exporters write -1 for a dynamic size."""
+    return isinstance(dim, int) and dim >= 0
+
+
+def has_shape(value: ir.Value, array: Array) -> bool:
+    """Whether `array` has the rank and the fixed sizes that `value` declares."""
+    if value.shape is None:
+        return True
+    pairs = zip(value.shape, array.shape, strict=False)
+    return len(value.shape) == array.ndim and all(dim == size for dim, size in pairs if is_fixed(dim))
 
 
 def real_inputs(graph: ir.Graph) -> list[ir.Value]:
@@ -44,7 +104,7 @@ def describe(values: Sequence[ir.Value]) -> list[TensorInfo]:
     return [
         TensorInfo(
             str(value.name),
-            "?" if value.dtype is None else value.dtype.numpy().name,
+            value.dtype.numpy().name if value.dtype else "?",
             None if value.shape is None else [dim if isinstance(dim, int) else dim.value for dim in value.shape],
         )
         for value in values
@@ -65,7 +125,7 @@ def declared_specs(graph: ir.Graph) -> list[InputSpec]:
 def _free(value: ir.Value, axis: int) -> Dynamic | None:
     assert value.shape is not None
     dim = value.shape[axis]
-    if isinstance(dim, int) and dim >= 0:
+    if is_fixed(dim):
         return None
     name = None if isinstance(dim, int) else dim.value
     return Dynamic(name or (f"{value.name}_dim{axis}" if axis else "batch"), optional=True)
@@ -77,7 +137,8 @@ class Alignment:
 
     inputs: Mapping[str, ir.Value]
     """The file's input for each of the source's input names. A file may drop inputs that nothing uses."""
-    order: Sequence[int]
+    order: Sequence[int] = ()
+    notes: Sequence[str] = ()
 
     @classmethod
     def of(cls, graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str]) -> Alignment | None:
@@ -89,7 +150,9 @@ class Alignment:
         else:
             return None
         names = [str(value.name) for value in graph.outputs]
-        return cls(inputs, list(map(names.index, output_names)) if sorted(names) == sorted(output_names) else [])
+        order = list(map(names.index, output_names)) if sorted(names) == sorted(output_names) else []
+        notes = _by_position("inputs", [str(value.name) for value in inputs.values()], list(inputs))
+        return cls(inputs, order, notes + ([] if order else _by_position("outputs", names, output_names)))
 
     def take_over(self, graph: ir.Graph) -> Callable[[Session], Session]:
         """Gives the loaded graph the source's input names and output order, and returns what does so for a session."""
@@ -117,13 +180,28 @@ class Alignment:
         for value in inputs:
             assert value.shape is not None
             dims, theirs = list(dims_of(value.shape)), self.inputs.get(str(value.name))
-            for axis, dim in enumerate(dims if theirs and theirs.shape and len(theirs.shape) == len(dims) else ()):
-                assert theirs is not None and theirs.shape is not None
-                free = _free(theirs, axis)
-                if free and isinstance(dim, int):
-                    known = dynamic.setdefault(free.name, dataclasses.replace(free, example=dim))
-                    dims[axis] = Size.named(free.name) if known.example == dim else dim
-                elif not free and not isinstance(dim, int) and not asked:
-                    dims[axis] = dims_of(theirs.shape)[axis]
+            if theirs is not None and theirs.shape is not None and len(theirs.shape) == len(dims):
+                for axis, (dim, declared) in enumerate(zip(tuple(dims), theirs.shape, strict=True)):
+                    free = _free(theirs, axis)
+                    if free and isinstance(dim, int):
+                        dims[axis] = _freed(free, dim, f"{value.name}_dim{axis}", dynamic)
+                    elif isinstance(declared, int) and not free and not isinstance(dim, int) and not asked:
+                        dims[axis] = declared
             merged.append(ir.Value(name=value.name, type=value.type, shape=ir.Shape(dims)))
         return merged, dynamic
+
+
+def _freed(free: Dynamic, size: int, own_name: str, dynamic: dict[str, Dynamic]) -> Size:
+    """Enters in `dynamic` an axis that was fixed at `size`. Axes share a name only if they had the same size."""
+    known = dynamic.setdefault(free.name, dataclasses.replace(free, example=size))
+    if known.example not in (size, None):
+        known = dynamic.setdefault(own_name, Dynamic(own_name, size, optional=True))
+    return Size.named(known.name)
+
+
+def _by_position(kind: str, file_names: Sequence[str], names: Sequence[str]) -> list[str]:
+    """A note, where a pairing by position could be another than the user expects."""
+    if len(names) < 2 or len(file_names) != len(names) or list(file_names) == list(names):
+        return []
+    pairs = ", ".join(f"'{theirs}' is '{ours}'" for theirs, ours in zip(file_names, names, strict=True))
+    return [f"the {kind} pair up by position: the file's {pairs}"]

@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxport._errors import InputError
 from onnxport._files import replacing
 from onnxport._translate.value import Array
 from onnxport._verify.data import read_arrays
 from onnxport._verify.observations import Observation
+from onnxport._verify.onnx_file import describe, has_shape, is_fixed
 
 FORMAT_VERSION = 1
 _KIND = "onnxport recording"
@@ -32,6 +34,44 @@ class Recording:
     observations: list[Observation]
     shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     """Of the inputs, with a name for each dynamic dimension."""
+
+    @property
+    def description(self) -> str:
+        return f"a recording of {self.reference}"
+
+    def fitting(self, inputs: Sequence[ir.Value]) -> list[Observation]:
+        """The probes that a model with these inputs takes. Raises if there are none."""
+
+        def fits(observation: Observation) -> bool:
+            arrays = observation.inputs
+            return arrays.keys() == {value.name for value in inputs} and all(
+                _takes(value, arrays[str(value.name)]) for value in inputs
+            )
+
+        if found := list(filter(fits, self.observations)):
+            return found
+        first = self.observations[0].inputs
+        recorded = "; ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in first.items())
+        raise InputError(
+            f"the recording has the inputs {recorded}, but the model takes {'; '.join(map(str, describe(inputs)))}; "
+            "give the same --input for both"
+        )
+
+    def unvaried(self, inputs: Sequence[ir.Value], probes: Sequence[Observation]) -> str | None:
+        """What is missing, if one of `inputs` is dynamic along an axis that was recorded at a single size."""
+        for value in inputs:
+            name = str(value.name)
+            for axis, dim in enumerate(value.shape or ()):
+                sizes = {probe.inputs[name].shape[axis : axis + 1] for probe in probes}
+                # Where a dimension was recorded as dynamic and never varies, the original model fixes it.
+                fixed_by_model = len({probe.inputs[name].shape[axis : axis + 1] for probe in self.observations}) == 1
+                was_dynamic = any(isinstance(each, str) for each in self.shapes.get(name, ())[axis : axis + 1])
+                if not is_fixed(dim) and len(sizes) == 1 and not (was_dynamic and fixed_by_model):
+                    return (
+                        f"axis {axis} of '{name}' is dynamic, but the recording tries it at one size only; "
+                        "record again with a name for that dimension, or fix its size"
+                    )
+        return None
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {}
@@ -54,6 +94,7 @@ class Recording:
                 "outputs": store(each.outputs),
                 "noisy": list(map(store, each.noisy)),
                 "shaken": list(map(store, each.shaken)),
+                "unrepeatable": each.unrepeatable or [],
             }
             for each in self.observations
         ]
@@ -73,22 +114,29 @@ class Recording:
             header = json.loads(arrays["header"].tobytes())
             if header["kind"] == _KIND and header["format"] > FORMAT_VERSION:
                 raise InputError(f"'{path}' has format {header['format']}; upgrade onnxport to read it")
+            names = list(map(str, header["output_names"]))
             observations = [
                 Observation(
                     str(probe["label"]),
                     dict(zip(probe["inputs"], fetch(probe["inputs"].values()), strict=True)),
-                    dict(probe["sizes"]),
+                    {name: int(size) for name, size in probe["sizes"].items()},
                     fetch(probe["outputs"]),
                     list(map(fetch, probe["noisy"])),
                     list(map(fetch, probe["shaken"])),
+                    unrepeatable=[index for index in range(len(names)) if index in probe.get("unrepeatable", ())],
                 )
                 for probe in header["probes"]
             ]
-            if not observations:
-                raise KeyError("probes")
-            names = list(map(str, header["output_names"]))
-            return cls(str(header["framework"]), str(header["reference"]), names, observations, dict(header["shapes"]))
+            runs = [run for each in observations for run in (each.outputs, *each.noisy, *each.shaken)]
+            if {len(run) for run in runs} != {len(names)} or len({frozenset(each.inputs) for each in observations}) > 1:
+                raise ValueError("the probes do not belong together")
+            shapes = {name: list(dims) for name, dims in header["shapes"].items()}
+            return cls(str(header["framework"]), str(header["reference"]), names, observations, shapes)
         except InputError:
             raise
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
             raise InputError(f"'{path}' is not a recording; make one with the command 'record'") from None
+
+
+def _takes(value: ir.Value, array: Array) -> bool:
+    return value.dtype is not None and value.dtype.numpy() == array.dtype and has_shape(value, array)

@@ -18,6 +18,8 @@ from onnxport._translate.value import Array
 
 _FATAL_ONLY = 4
 _CPU = "CPUExecutionProvider"
+# How ONNX Runtime says that a file needs what it lacks.
+_GAPS = ("NOT_IMPLEMENTED", "is not a registered function/op", "Unsupported model IR version", "official support for")
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,12 @@ class OnnxRuntime:
         # Idle threads would otherwise spin while the reference runs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever the file's name ends in.
         try:
             session = onnxruntime.InferenceSession(path, options, providers=[self.provider], enable_fallback=0)
         except Exception as error:
-            if "NOT_IMPLEMENTED" in str(error) or "is not a registered function/op" in str(error):
-                raise UnsupportedError(str(error).rpartition(" : ")[2]) from None
+            if any(gap in str(error) for gap in _GAPS):
+                raise UnsupportedError(str(error).rpartition(" : ")[2].strip()) from None
             raise
         loaded = _OnnxRuntimeSession(session)
         if self.provider != _CPU and _short(self.provider) not in loaded.devices:
@@ -109,7 +112,7 @@ class ReferenceEvaluator:
         import onnx.reference
 
         try:
-            evaluator = onnx.reference.ReferenceEvaluator(onnx.load(path))
+            evaluator = onnx.reference.ReferenceEvaluator(onnx.load(path, format="protobuf"))
         except NotImplementedError as error:
             raise UnsupportedError(str(error).splitlines()[0]) from None
 

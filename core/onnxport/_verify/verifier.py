@@ -12,13 +12,14 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxport._contracts import Check, Reference, Runtime, Session
-from onnxport._errors import OnnxportError, UnsupportedError
+from onnxport._errors import InputError, OnnxportError, UnsupportedError
 from onnxport._report import OutputResult, ProbeResult, Report
 from onnxport._verify import traits
 from onnxport._verify.comparison import Noise, Standard
 from onnxport._verify.judge import Judge
 from onnxport._verify.layers import LayerProbe, one_line
 from onnxport._verify.observations import Observation
+from onnxport._verify.onnx_file import has_shape
 from onnxport._verify.ties import compare_past_ties
 
 logger = logging.getLogger("onnxport")
@@ -64,6 +65,14 @@ class Verifier:
         logger.info("Running %s", runtime.description)
         return self.judge(self.adapt(session), runtime.description, observation, past_ties)
 
+    def _misdeclared(self, observation: Observation) -> list[str]:
+        """ONNX Runtime overlooks a wrong declaration, but other readers of the file rely on it."""
+        return [
+            f"the output '{value.name}' does not always have the shape that the file declares, {value.shape}"
+            for value, output in zip(self.model.graph.outputs, observation.outputs, strict=False)
+            if not has_shape(value, output)
+        ]
+
     def run(
         self,
         path: Path,
@@ -73,6 +82,8 @@ class Verifier:
         report: Report,
     ) -> Failure | None:
         """Sets the report's status. Returns the first probe that failed, if one did."""
+        if any("\udc80" <= char <= "\udcff" for char in str(path)):
+            raise InputError(f"ONNX's tools cannot open '{path}', since the path is not UTF-8; use another path")
         report.status = "mismatch"
         for check in checks:
             logger.info("Running %s", check.name)
@@ -113,6 +124,7 @@ class Verifier:
                         failure = failure or Failure(observation, runtimes[index])
             if not sessions:
                 break
+            report.notes += [note for note in self._misdeclared(observation) if note not in report.notes]
         report.probes += lacking
         if failure is None:
             report.status = "not verified" if lacking else "verified"

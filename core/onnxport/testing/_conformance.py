@@ -133,7 +133,7 @@ class RuntimeConformance:
             a, b = np.random.default_rng(0).standard_normal((2, rows, 2), np.float32)
             difference, less = session({"a": a, "b": b})
             np.testing.assert_equal([difference, less], [a - b, a < b])
-            assert (difference.dtype, less.dtype) == (np.float32, np.bool_)
+            assert (difference.dtype.name, less.dtype.name) == ("float32", "bool")
 
     def test_it_computes_in_full_precision_and_keeps_earlier_results(self, tmp_path: Path) -> None:
         graph = "g (float[8, 64] a, float[64, 8] b) => (float[8, 8] y) { y = MatMul(a, b) }"

@@ -1,0 +1,72 @@
+"""An ONNX file in the role of a source model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxport._capture import Capture
+from onnxport._contracts import Runtime
+from onnxport._errors import InputError, RejectedInputError
+from onnxport._inputs import InputSpec, dynamic_dimensions
+from onnxport._translate.facts import Facts, IndexRange, origins
+from onnxport._translate.value import Array
+from onnxport._verify.layers import one_line
+from onnxport._verify.onnx_file import declared_specs, real_inputs
+from onnxport._verify.surgery import Part
+
+
+def capture_file(path: Path, graph: ir.Graph, given: Sequence[InputSpec]) -> Capture:
+    """Gives the inputs of `graph` the shapes that the user describes, or else those that it declares."""
+    declared, specs = real_inputs(graph), given or declared_specs(graph)
+    if len(specs) != len(declared):
+        raise InputError(f"'{path}' has {len(declared)} inputs; describe each with --input")
+    for value in (*declared, *graph.outputs):
+        if not isinstance(value.type, ir.TensorType | None) or value.dtype == ir.DataType.STRING:
+            raise InputError(f"'{value.name}' of '{path}' is not a tensor of numbers, and only those can be compared")
+    by_name = {spec.name: spec for spec in specs}
+    if by_name.keys() == {value.name for value in declared}:
+        specs = [by_name[value.name] for value in declared]
+    example = {}
+    for value, spec in zip(declared, specs, strict=True):
+        value.shape = spec.shape
+        if spec.example is not None:
+            example[str(value.name)] = spec.example
+    graph.inputs.clear()
+    graph.inputs.extend(declared)
+    return Capture("onnx", graph, dynamic=dynamic_dimensions(specs), example=example)
+
+
+def table_ranges(graph: ir.Graph) -> Facts:
+    facts = Facts()
+    for node in graph:
+        table, indices = (*node.inputs, None, None)[:2]
+        if node.op_type == "Gather" and table and indices and table.const_value is not None:
+            rows = table.const_value.shape.numpy()[node.attributes.get_int("axis", 0)]
+            facts.index_ranges += [IndexRange(str(origin.name), 0, rows - 1) for origin in origins(indices)]
+    return facts
+
+
+class OnnxReference:
+    def __init__(self, path: Path, model: ir.Model, runtime: Runtime) -> None:
+        self.description = f"{path.name} in {runtime.description}"
+        self._model, self._runtime = model, runtime
+        try:
+            self._session = runtime.load(path)
+        except Exception as error:
+            raise InputError(f"{runtime.description} cannot load '{path}': {one_line(error)}") from None
+
+    def run(self, inputs: Mapping[str, Array]) -> list[Array]:
+        try:
+            return self._session(inputs)
+        except Exception as error:
+            raise RejectedInputError(one_line(error)) from None
+
+    def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        part = Part(self._model, names)
+        return dict(zip(names, part.run(self._runtime, part.feeds(inputs))[0], strict=True))
+
+    def close(self) -> None:
+        pass
