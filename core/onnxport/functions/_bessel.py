@@ -26,7 +26,7 @@ def _amplitude(order: float, direction: complex, imaginary: bool = False) -> Fit
     def sample(inverse: Array) -> Array:
         power = order - 0.5
         values = integral(lambda t: np.exp(-t) * t**power * (1 + direction * inverse * t / 2) ** power)
-        return np.asarray(values.imag if imaginary else values.real) / math.gamma(order + 0.5)
+        return np.asarray((values.imag if imaginary else values.real) / math.gamma(order + 0.5))
 
     return Fit.of(sample, 0, 1 / _NEAR)
 

@@ -33,7 +33,8 @@ class Fit:
     @staticmethod
     def of(function: Callable[[Array], Array], low: float, high: float) -> Fit:
         centre, radius = (low + high) / 2, (high - low) / 2
-        series = chebyshev.chebinterpolate(lambda t: function(t * radius + centre), _DEGREE)
+        points = chebyshev.chebpts1(2 * _DEGREE)
+        series = chebyshev.chebfit(points, function(points * radius + centre), _DEGREE)
         return Fit(chebyshev.cheb2poly(chebyshev.chebtrim(series, _NEGLIGIBLE))[::-1].tolist(), centre, radius)
 
     def __call__(self, op: Builder, x: Value) -> Value:

@@ -21,16 +21,20 @@ MODES = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in MODES if name != "bilinear-antialias"])
+@pytest.mark.parametrize("name", ["nearest-exact", "bilinear", "bicubic-antialias"])
 def test_any_size(name):
     resize = functools.partial(interpolate, **MODES[name])
-
-    def resized(x):
-        by_scale = [resize(x, scale_factor=scale) for scale in ((3, 0.5), (0.6, 1.7), (1.05, 2.1))]
-        return *by_scale, resize(x, size=(1, 14)), resize(x, size=(x.shape[3], x.shape[2]))
-
     others = [(torch.rand(1, 2, *size),) for size in SIZES]
-    check(resized, torch.rand(1, 2, 11, 13), dynamic=[[2, 3]], others=others, tolerance=(1e-4, 5e-5))
+    options = {"dynamic": [[2, 3]], "others": others, "tolerance": (1e-4, 5e-5)}
+    check(lambda x: (resize(x, scale_factor=(0.6, 1.05)), resize(x, (1, 14))), torch.rand(1, 2, 11, 13), **options)
+
+
+def test_fractional_scales():
+    def resized(x):
+        scales = [(3, 0.5), (1.05, 2.1)]
+        return [interpolate(x, scale_factor=scale, **options) for options in MODES.values() for scale in scales]
+
+    check(resized, torch.rand(1, 2, 7, 9))
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])

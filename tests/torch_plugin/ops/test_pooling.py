@@ -26,8 +26,12 @@ def test_ceil_mode(opset):
     check_any_size(pool, opset_version=opset)
 
 
-def test_divisor_and_norm():
+def test_divisor_and_integers():
     check_any_size(lambda x: (functional.avg_pool2d(x, 3, 2, 1, True, True, 5), functional.avg_pool2d(x.long(), 3, 2)))
+
+
+def test_norm():
+    check_any_size(lambda x: functional.lp_pool2d(x, 2, 3, 2, ceil_mode=True))
 
 
 def test_adaptive():

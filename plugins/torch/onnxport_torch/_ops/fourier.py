@@ -162,7 +162,7 @@ def complex_to_real(op: Builder, x: Complex, dims: Sequence[int], normalization:
 
 
 def _centred_window(op: Builder, window: Signal | None, length: int, size: int) -> Any:
-    window = widen(op, [1.0] * length) if window is None else window
+    window = op.full([length], 1, result_dtype(op)) if window is None else window
     before = (size - length) // 2
     return _parts(window, lambda part: pad(op, widen(op, part), [before, size - length - before]))
 

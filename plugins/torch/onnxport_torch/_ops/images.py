@@ -71,7 +71,8 @@ def unfold(
     kernel, pads = per_axis(kernel_size, 2), per_axis(padding, 2)
     if any(pads):
         x = op.Pad(x, [*[0] * (x.rank - 2), *pads] * 2)
-    first, counts = x.rank - 2, []
+    first = x.rank - 2
+    counts: list[Dim] = []
     for side, gap, step in zip(kernel, per_axis(dilation, 2), per_axis(stride, 2), strict=True):
         axis = first + 2 * len(counts)
         counts.append((x.dims[axis] - (side - 1) * gap - 1) // step + 1)
