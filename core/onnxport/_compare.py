@@ -17,10 +17,11 @@ from onnxport._job import Job
 from onnxport._option_types import several
 from onnxport._report import Report
 from onnxport._translate.facts import Facts
+from onnxport._verify.alignment import Alignment, declared_specs
 from onnxport._verify.divergence import find_divergence
 from onnxport._verify.judge import Judge
 from onnxport._verify.observations import Observation
-from onnxport._verify.onnx_file import Alignment, declared_specs, describe, is_onnx_file, load_sound_model
+from onnxport._verify.onnx_file import describe, is_onnx_file, load_sound_model
 from onnxport._verify.onnx_source import OnnxReference, capture_file, table_ranges
 from onnxport._verify.pairing import Pairing, Renamed
 
@@ -82,8 +83,9 @@ def _judge(one: _Side, other: _Side, pairing: Pairing, observations: Iterable[Ob
             report.status, report.reason = "mismatch", result.problems[0]
             if not result.problem:
                 with job.optional("the place where the models part could not be found"):
-                    graphs = one.capture.graph, other.capture.graph
-                    report.diagnosis = find_divergence(observation.inputs, graphs[0], ours, graphs[1], theirs)
+                    report.diagnosis = find_divergence(
+                        observation.inputs, one.capture.graph, ours, other.capture.graph, theirs
+                    )
             raise MismatchError(str(report), report)
     report.status = "verified"
     return report

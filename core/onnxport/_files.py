@@ -15,6 +15,8 @@ STAGING_PREFIX = ".onnxport-"
 
 
 def check_target(path: Path, inputs: Iterable[StrPath] = ()) -> None:
+    with writing(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        path.stat()  # Fails on a name that is too long, a loop of links, or a folder that may not be entered.
     if path.is_dir():
         raise InputError(f"'{path}' is a folder; give the path of the file to write")
     if not path.parent.is_dir():

@@ -13,6 +13,10 @@ from onnxport._summary import headline, printable, rows
 _WIDTH, _HEIGHT, _LEFT, _MARGIN = 900, 280, 56, 24
 # The plot's logarithmic axis. Exact layers sit at the bottom, and those with other shapes or NaNs at the top.
 _LOWEST, _HIGHEST = -9, 1
+_LEGEND = (
+    "Relative to the size of the values. A dot is the error that a layer makes by itself, on the reference's inputs; "
+    "the line includes what it inherits."
+)
 
 
 def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
@@ -90,8 +94,7 @@ def page(report: Report) -> str:
         _add(facts, "dd", value)
     if report.layers:
         _add(body, "h2", "Error by layer")
-        _add(body, "p", "Relative to the size of the values. A dot is the error that a layer makes by itself, on the "
-             "reference's inputs; the line includes what it inherits.")  # fmt: skip
+        _add(body, "p", _LEGEND)
         _plot(body, report.layers)
         details = _add(body, "details")
         _add(details, "summary", f"All {len(report.layers)} layers")

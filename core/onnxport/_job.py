@@ -30,11 +30,11 @@ from onnxport._report import Report
 from onnxport._translate.driver import translate
 from onnxport._translate.facts import Facts
 from onnxport._translate.schemas import DEFAULT_OPSET
+from onnxport._verify.alignment import Alignment
 from onnxport._verify.comparison import Standard
 from onnxport._verify.data import is_unnamed, read_data
 from onnxport._verify.diagnosis import Detective, Origin, check_reproducer
 from onnxport._verify.observations import Observation, Prober
-from onnxport._verify.onnx_file import Alignment
 from onnxport._verify.recording import Recording
 from onnxport._verify.verifier import Verifier
 

@@ -20,10 +20,11 @@ from onnxport._program import Program
 from onnxport._report import ProbeResult, Report, Route
 from onnxport._serialise import saving
 from onnxport._translate.schemas import DEFAULT_OPSET
+from onnxport._verify.alignment import Alignment, declared_specs
 from onnxport._verify.comparison import compare
 from onnxport._verify.diagnosis import REPRODUCER_MODEL, REPRODUCER_RECORDING, Origin
 from onnxport._verify.judge import NOISE_RUNS, SHAKEN_RUNS
-from onnxport._verify.onnx_file import Alignment, declared_specs, describe, load_model, real_inputs
+from onnxport._verify.onnx_file import describe, load_model, real_inputs
 from onnxport._verify.recording import Recording
 from onnxport._verify.sizes import SizePlanner
 from onnxport._verify.verifier import Verifier

@@ -70,6 +70,8 @@ class Plugins:
         logger.warning("the plugin '%s' is broken and was skipped: %s", name, self.broken[name])
 
     def _add(self, plugin: object) -> None:
+        if isinstance(plugin, int | float | dict):
+            raise InputError(f"{plugin!r} is not a plugin; give the path of a Python file")
         if isinstance(plugin, str | os.PathLike):
             self.files.append(Path(plugin))
             name, plugin = Path(plugin).name, run_file(Path(plugin), PluginError)

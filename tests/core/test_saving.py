@@ -52,6 +52,13 @@ def test_an_unusable_target_is_named(target, tmp_path):
         program(1).save(tmp_path / target)
 
 
+@pytest.mark.parametrize("name", ["loop", "long" * 100])
+def test_a_path_that_the_system_refuses_is_named(name, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(onnxport.InputError, match="cannot write"):
+        program(1).save(tmp_path / name)
+
+
 def test_a_program_takes_each_input_once():
     with pytest.raises(onnxport.InputError, match="takes 1 inputs, each once: x"):
         program(1)(X, x=X)

@@ -338,12 +338,14 @@ def test_huge_values_do_not_swell_the_tolerance(actual, expected):
         ({"seed": 1.5}, "give a whole number"),
         ({"expected": 5}, "give text"),
         ({"runtimes": [1]}, "give a list of texts"),
+        ({"plugins": [5]}, "5 is not a plugin"),
+        ({"data": {"x": [[1], [1, 2]]}}, "not an array of numbers"),
         ({"data": {"x": "pixels"}}, "not an array of numbers"),
     ],
 )
 def test_an_option_of_the_wrong_type_is_named(options, message):
     with pytest.raises(onnxport.InputError, match=message):
-        export(**options)
+        onnxport.export(NETWORK, BATCHED, **{"plugins": [toy], **options})
 
 
 def test_a_reproducer_replaces_only_an_earlier_one(tmp_path):

@@ -21,7 +21,8 @@ from onnxport._inspect.subject import load_subject
 from onnxport._translate import schemas
 from onnxport._translate.driver import SOURCE_LAYER, SOURCE_OP
 from onnxport._translate.value import SMALL_CONSTANT
-from onnxport._verify.onnx_file import declared_specs, describe, is_onnx_file, load_model, real_inputs
+from onnxport._verify.alignment import declared_specs
+from onnxport._verify.onnx_file import describe, is_onnx_file, load_model, real_inputs
 
 # The opset in which an op changed its meaning but not its form.
 _REDEFINED_IN = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13}

@@ -100,7 +100,7 @@ class Emitter:
             ruled = RULES[op_type](self, *inputs, **attributes)
         inferred = self._infer(signature, inputs, converted, outputs)
         results = self._append(op_type, inputs, converted, outputs)
-        for result, (type_, dims), rule_dims in zip(results, inferred, itertools.chain(ruled, itertools.repeat(None))):  # noqa: B905
+        for result, (type_, dims), rule_dims in itertools.zip_longest(results, inferred, ruled[: len(results)]):
             result.type = type_
             if dims is not None and rule_dims is not None:
                 pairs = zip(dims, rule_dims, strict=True)

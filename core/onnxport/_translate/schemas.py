@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -78,5 +79,6 @@ def signature(op_type: str, opset: int) -> Signature | None:
         tuple(Slot(formal.type_str, tensor_dtypes(formal.types)) for formal in formals)
         for formals in (schema.inputs, schema.outputs)
     )
-    attribute_types = {name: ir.AttributeType(formal.type.value) for name, formal in schema.attributes.items()}
+    formals: dict[str, Any] = schema.attributes  # ONNX's stubs leave out the enum's `value`.
+    attribute_types = {name: ir.AttributeType(formal.type.value) for name, formal in formals.items()}
     return Signature(schema, inputs, outputs, attribute_types)

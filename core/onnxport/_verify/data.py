@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import zlib
 from collections.abc import Mapping, Sequence
@@ -41,6 +42,13 @@ def read_arrays(path: Path) -> Inputs:
     return arrays
 
 
+def _as_array(given: Any) -> Array:
+    with contextlib.suppress(ValueError):  # Rows of unequal length.
+        if (array := np.asarray(given)).dtype.kind not in "OSU":
+            return array
+    raise InputError(f"the data holds a {type(given).__name__} that is not an array of numbers")
+
+
 def read_data(data: Any) -> list[Inputs]:
     """Sets of inputs from a file, a mapping from names, a tuple of arrays, one array, or a list of any of these."""
     sets = []
@@ -48,10 +56,10 @@ def read_data(data: Any) -> list[Inputs]:
         if isinstance(each, str | os.PathLike):
             sets.append(read_arrays(Path(each)))
         elif isinstance(each, Mapping):
-            sets.append({str(name): np.asarray(array) for name, array in each.items()})
+            sets.append({str(name): _as_array(array) for name, array in each.items()})
         else:
             arrays = each if isinstance(each, tuple) else (each,)
-            sets.append({_UNNAMED.format(index): np.asarray(array) for index, array in enumerate(arrays)})
+            sets.append({_UNNAMED.format(index): _as_array(array) for index, array in enumerate(arrays)})
     return sets
 
 
@@ -69,8 +77,6 @@ def fit_data(data: Mapping[str, Array], inputs: Sequence[ir.Value]) -> Inputs:
     fitted = {}
     for name, value in zip(names, inputs, strict=True):
         assert value.dtype is not None
-        if data[name].dtype.kind in "OSU":
-            raise InputError(f"the data for '{name}' is not an array of numbers")
         with np.errstate(invalid="ignore"):
             fitted[name] = data[name].astype(value.dtype.numpy())
         if not is_float(fitted[name].dtype) and not np.array_equal(fitted[name], data[name]):

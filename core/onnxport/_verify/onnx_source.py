@@ -13,8 +13,9 @@ from onnxport._errors import InputError, RejectedInputError
 from onnxport._inputs import InputSpec, dynamic_dimensions
 from onnxport._translate.facts import Facts, IndexRange, origins
 from onnxport._translate.value import Array
+from onnxport._verify.alignment import declared_specs
 from onnxport._verify.layers import one_line
-from onnxport._verify.onnx_file import declared_specs, real_inputs
+from onnxport._verify.onnx_file import real_inputs
 from onnxport._verify.surgery import Part
 
 

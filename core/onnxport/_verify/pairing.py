@@ -35,9 +35,9 @@ def _pair(
     choices = f"A has {', '.join(ours)} and B has {', '.join(theirs)}"
     if not (given.keys() <= set(ours) and set(given.values()) <= set(theirs)):
         raise InputError(f"--map-{kind} names an {kind} that does not exist: {choices}")
-    left, right = [name for name in ours if name not in given], [name for name in theirs if name not in given.values()]
     if not complete:
         return dict(given)
+    left, right = [name for name in ours if name not in given], [name for name in theirs if name not in given.values()]
     if len(left) != len(right):
         raise InputError(f"the {kind}s do not pair up: {choices}; pair them with --map-{kind}")
     return {**given, **dict(zip(left, left if set(left) == set(right) else right, strict=True))}
