@@ -97,7 +97,8 @@ def linspace(op: Builder, start: Scalar, end: Scalar, steps: Dim) -> Value:
 
 @translates("aten::logspace", ignores=DTYPE)
 def logspace(op: Builder, start: Scalar, end: Scalar, steps: Dim, base: float = 10.0) -> Value:
-    exponents = evenly_spaced(op, start, end, steps, DataType.DOUBLE)
+    dtype = result_dtype(op)
+    exponents = evenly_spaced(op, start, end, steps, DataType.DOUBLE if dtype.is_floating_point() else dtype)
     return to_result(op, op.Pow(op.tensor(base, DataType.DOUBLE), exponents))
 
 
