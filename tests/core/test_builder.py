@@ -32,7 +32,8 @@ def flip_if_tall(op, x):
 
 def doubled(op, x):
     graph = ir.from_onnx_text(
-        '<ir_version: 9, opset_import: ["": 20]> g (float[a, b] x) => (float[a, b] y) <float two = {2}> {y = Mul(x, two)}'
+        '<ir_version: 9, opset_import: ["": 20]>'
+        "g (float[a, b] x) => (float[a, b] y) <float two = {2}> {y = Mul(x, two)}"
     ).graph
     return op.embed(graph, op.embed(graph, [x]))[0]
 
@@ -46,7 +47,11 @@ CASES = {
     "strided slice": (lambda op, x: op.slice(x, 1, None, None, 2), lambda x: x[:, ::2], "[n,(m + 1)//2]"),
     "reverse": (lambda op, x: op.slice(x, 0, step=-1), lambda x: x[::-1], "[n,m]"),
     "slice by size": (lambda op, x: op.slice(x, 1, 0, x.dims[0]), lambda x: x[:, : len(x)], "[n,min(m, n)]"),
-    "pad": (lambda op, x: op.Pad(x, [0, 1, x.dims[1], 2]), lambda x: np.pad(x, [(0, x.shape[1]), (1, 2)]), "[m + n,m + 3]"),
+    "pad": (
+        lambda op, x: op.Pad(x, [0, 1, x.dims[1], 2]),
+        lambda x: np.pad(x, [(0, x.shape[1]), (1, 2)]),
+        "[m + n,m + 3]",
+    ),
     "floor of a negative": (
         lambda op, x: x + (x.dims[0] - x.dims[1]) // 2 + maximum(x.dims[0], 2),
         lambda x: x + (x.shape[0] - x.shape[1]) // 2 + max(x.shape[0], 2),
