@@ -14,7 +14,7 @@ def of_square(x):
     positive = x @ x.mT + torch.eye(x.shape[-1])
     return (
         *(linalg.inv(x), linalg.solve(x[0], x), linalg.solve(x, x[0, 0]), linalg.det(x), linalg.slogdet(x)),
-        *(linalg.cholesky(positive, upper=True), linalg.eigvalsh(x, "U"), linalg.matrix_exp(x * 3)),
+        *(linalg.cholesky(positive, upper=True), linalg.eigvalsh(x, "U"), linalg.matrix_exp(x.double() * 3)),
     )
 
 

@@ -205,6 +205,8 @@ def householder_apply(op: Builder, packed: Value, scales: Value, other: Value, l
 
 @translates("aten::linalg_matrix_exp", "aten::matrix_exp")
 def matrix_exp(op: Builder, matrix: Value) -> Value:
+    if matrix.dtype != DataType.DOUBLE:
+        raise UnsupportedError("below float64, torch's own result is too inexact to match; call .double() first")
     return functions.matrix_exp(op, matrix)
 
 
