@@ -29,7 +29,8 @@ class Fallback:
 
     def __call__(self, node: ir.Node, opset: int) -> Iterator[Translator]:
         call = node.meta.get(CALL)
-        if call is None:
+        # An op taken by itself has lost the memory around its input, which these read.
+        if call is None or node.op_type.lstrip("_").startswith(("as_strided", "reshape_alias", "resize")):
             return
         # Some of torch's decompositions lead back to the op that they start from.
         if call.op not in self._decomposing and decomposition_of(call.op) is not None:
