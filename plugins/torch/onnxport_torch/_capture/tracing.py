@@ -75,7 +75,7 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
         _without_collections(),
         free_sequence_lengths(),
         # Where opt_einsum is installed, its search for the best order would fix every size.
-        torch.backends.opt_einsum.flags(enabled=False),  # type: ignore[no-untyped-call]
+        torch.backends.opt_einsum.flags(enabled=False),
         shape_config.patch(backed_size_oblivious=small),  # type: ignore[attr-defined]
     ):
         return torch.export.export(module, copies, dynamic_shapes=(shapes,) if any(shapes) else None, strict=False)
