@@ -7,8 +7,9 @@ import math
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from onnxport._printable import printable
 from onnxport._report import LayerError, Report
-from onnxport._summary import headline, printable, rows
+from onnxport._summary import headline, rows
 
 _WIDTH, _HEIGHT, _LEFT, _MARGIN = 900, 280, 56, 24
 # The plot's logarithmic axis. Exact layers sit at the bottom, and those with other shapes or NaNs at the top.

@@ -1,10 +1,15 @@
-"""Defers a module's heavy names to their first use, so that the command line starts without numpy or onnx."""
+"""Defers heavy imports to their first use, so that the command line starts without numpy or onnx."""
 
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
+
+# A third of a small export's time goes to importing these, for arithmetic on sizes that we do ourselves.
+_UNUSED_BY_US = ("sympy", "onnx_ir._symbolic_shapes")
 
 
 def lazy_names(module: str, names_by_home: Mapping[str, str]) -> Callable[[str], Any]:
@@ -14,6 +19,32 @@ def lazy_names(module: str, names_by_home: Mapping[str, str]) -> Callable[[str],
     def load(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module '{module}' has no attribute '{name}'")
+        import_onnx_ir()
         return getattr(importlib.import_module(homes[name]), name)
 
     return load
+
+
+class _Deferred(ModuleType):
+    """Imports the module of its name when first asked for anything. `importlib`'s LazyLoader does so on `import`."""
+
+    def withdraw(self) -> None:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+
+    def __getattr__(self, name: str) -> Any:
+        self.withdraw()
+        return getattr(importlib.import_module(self.__name__), name)
+
+
+def import_onnx_ir() -> None:
+    """Imports onnx_ir, and leaves sympy until it needs that. No other importer of sympy is affected."""
+    if "onnx_ir" in sys.modules:
+        return
+    deferred = {name: _Deferred(name) for name in _UNUSED_BY_US if name not in sys.modules}
+    sys.modules.update(deferred)
+    try:
+        importlib.import_module("onnx_ir")
+    finally:
+        for module in deferred.values():
+            module.withdraw()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from onnxport._printable import printable
 from onnxport._report import Diagnosis, Report
 
 _STYLES = {"verified": "bold green", "mismatch": "bold red", "not verified": "bold yellow", "skipped": "bold yellow"}
@@ -20,11 +21,6 @@ _STAGES = {
     "second model": "the second model",
     "unknown": "not found",
 }
-
-
-def printable(text: str) -> str:
-    """Names come from model files, and must not drive the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
 def summary(report: Report) -> Text:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from onnxport._summary import printable
+from onnxport._printable import printable
 
 FORMAT_VERSION = 1
 

@@ -1,16 +1,27 @@
 """Puts the commands together."""
 
+import atexit
+import gc
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from onnxport import __version__
 from onnxport._cli import model_commands, plugin_commands
 from onnxport._cli.batch_command import batch
 from onnxport._cli.framework_commands import framework_app
 from onnxport._plugins import Plugins
+
+
+class _PlainHelp(TyperGroup):
+    """Importing what draws the boxes would double the time of the first thing that a newcomer runs."""
+
+    def format_help(self, *arguments: Any, **options: Any) -> None:
+        self.rich_markup_mode = None
+        super().format_help(*arguments, **options)
 
 
 def _print_version(asked: bool) -> None:
@@ -35,11 +46,12 @@ def build_app() -> typer.Typer:
         callback=_root,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        cls=_PlainHelp,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     plugins = Plugins()
     for name, framework in sorted(plugins.frameworks().items()):
-        app.add_typer(framework_app(framework), name=name, rich_help_panel="Frameworks")
+        app.add_typer(framework_app(framework), name=name)
     app.command()(batch)
     app.add_typer(model_commands.app)
     app.command()(plugin_commands.doctor)
@@ -49,6 +61,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # Nearly all that imports and graphs allocate stays alive, so frequent collections, and the one at exit, are waste.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # As on stderr: not every terminal can show every name.
     build_app()(prog_name="onnxport")

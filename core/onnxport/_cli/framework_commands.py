@@ -13,7 +13,7 @@ from onnxport._cli.options import given
 from onnxport._cli.terminal import run_and_report, say, working
 from onnxport._contracts import Framework
 from onnxport._plugins import Plugins
-from onnxport._summary import printable
+from onnxport._printable import printable
 
 
 def framework_app(framework: Framework) -> typer.Typer:

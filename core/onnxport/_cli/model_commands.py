@@ -13,7 +13,7 @@ from onnxport._cli import options as flags
 from onnxport._cli.options import given
 from onnxport._cli.terminal import run_and_report, say, working
 from onnxport._errors import InputError, MismatchError
-from onnxport._summary import printable
+from onnxport._printable import printable
 
 app = typer.Typer()
 

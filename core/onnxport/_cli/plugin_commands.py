@@ -14,7 +14,7 @@ from onnxport._cli.terminal import say, working
 from onnxport._contracts import Component
 from onnxport._errors import OnnxportError
 from onnxport._plugins import Plugins
-from onnxport._summary import printable
+from onnxport._printable import printable
 
 app = typer.Typer()
 

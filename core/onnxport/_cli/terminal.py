@@ -1,4 +1,4 @@
-"""Progress, results and errors on the terminal."""
+"""Progress, results and errors on the terminal. `--help` needs neither rich nor reports, so they are imported late."""
 
 from __future__ import annotations
 
@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
-from rich.console import Console
-from rich.text import Text
 
 from onnxport._errors import (
     INTERNAL_ERROR,
@@ -26,20 +24,25 @@ from onnxport._errors import (
     UnsupportedError,
 )
 from onnxport._files import check_target, replacing
-from onnxport._report import FORMAT_VERSION, Report
-from onnxport._summary import printable, summary
+from onnxport._printable import printable
 
 if TYPE_CHECKING:
+    from rich.console import Console
     from rich.status import Status
+    from rich.text import Text
+
+    from onnxport._report import Report
 
 
 def console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
     return Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
 
 
 def say(result: str | Text) -> None:
     """Prints a result. A reader that has left, as `head` does, does not change the exit code."""
-    if isinstance(result, Text):
+    if not isinstance(result, str):
         with (styling := console()).capture() as styled:
             styling.print(result, end="")
         result = styled.get()
@@ -59,7 +62,7 @@ class _Messages(logging.Handler):
         self._errors, self._status = errors, status
 
     def emit(self, record: logging.LogRecord) -> None:
-        message = Text(printable(record.getMessage()))
+        message = self._errors.render_str(printable(record.getMessage()))
         if record.levelno >= logging.WARNING:
             self._errors.print(message, style="yellow")
         elif self._status:
@@ -83,6 +86,8 @@ def _progress() -> Iterator[None]:
 
 
 def _show(report: Report, *, as_json: bool, exporting: bool) -> None:
+    from onnxport._summary import summary
+
     say(report.to_json() if as_json else summary(report))
     if report.status == "not verified" and exporting:
         console(stderr=True).print("Nothing was written. Compare with a recording (--expected), or use --no-verify.")
@@ -117,6 +122,8 @@ def _check_report_target(file: Path, out: Path | None) -> None:
         raise InputError(f"'{file}' is given for both the model and the report; write them to different paths")
     if file.suffix.lower() == ".html" or not file.exists() or not file.stat().st_size:
         return
+    from onnxport._report import Report
+
     # Models and configurations are JSON too.
     try:
         Report.from_json(file.read_bytes())
@@ -149,6 +156,10 @@ def working(*, as_json: bool = False, interrupted: str = "interrupted; nothing w
 
 
 def _fail(message: str, code: int, as_json: bool, unsupported: object = ()) -> None:
+    from rich.text import Text
+
+    from onnxport._report import FORMAT_VERSION
+
     if os.environ.get("ONNXPORT_DEBUG"):
         console(stderr=True).print_exception()
     if as_json:
