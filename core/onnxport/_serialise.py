@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -21,6 +22,8 @@ PROTOBUF_LIMIT = 2**31 - 1
 _STREAMED_FROM_BYTES = 1024
 # Lets runtimes map each external weight straight from the file.
 _PAGE = 4096
+_PIECE_BYTES, _PENDING_BYTES, _COLUMNS = 4 << 20, 16 << 20, 16
+Buffer = bytes | memoryview
 
 
 def _field_header(number: int, length: int) -> bytes:
@@ -37,11 +40,42 @@ def _is_streamed(tensor: ir.TensorProtocol) -> bool:
     return tensor.nbytes >= _STREAMED_FROM_BYTES or isinstance(tensor, ir.ExternalTensor)
 
 
-def _write_data(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
+def _pieces(tensor: ir.TensorProtocol) -> Iterator[Buffer]:
+    """The bytes of `tensor`. One that is only a view, such as a transposed weight, is never copied whole."""
     if tensor.dtype.bitwidth < 8:
-        file.write(tensor.tobytes())
-    else:
-        file.write(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data)
+        yield tensor.tobytes()
+        return
+    array = tensor.numpy()
+    if array.flags.c_contiguous:
+        yield array.reshape(-1).view(np.uint8).data
+        return
+    rows = max(1, _PIECE_BYTES // array[:1].nbytes)
+    for start in range(0, len(array), rows):
+        part = array[start : start + rows]
+        piece = np.empty(part.shape, part.dtype)
+        # A few columns at a time stay in the cache, which halves the time of a transposition.
+        width = _COLUMNS if part.ndim == 2 and rows >= _COLUMNS else part.shape[-1]
+        for column in range(0, part.shape[-1], width):
+            piece[..., column : column + width] = part[..., column : column + width]
+        yield piece.reshape(-1).view(np.uint8).data
+
+
+@contextlib.contextmanager
+def _writing_behind(path: Path) -> Iterator[Callable[[Buffer], None]]:
+    """A function that appends to the file in another thread, so that the next weight is computed meanwhile."""
+    pending: deque[tuple[Future[int], int]] = deque()
+
+    def wait(allowed_bytes: int) -> None:
+        while pending and sum(size for _, size in pending) >= allowed_bytes:
+            pending.popleft()[0].result()
+
+    def write(buffer: Buffer) -> None:
+        pending.append((thread.submit(file.write, buffer), max(len(buffer), _PIECE_BYTES // 8)))
+        wait(_PENDING_BYTES)
+
+    with path.open("wb") as file, ThreadPoolExecutor(1) as thread:
+        yield write
+        wait(0)
 
 
 class ModelWriter:
@@ -83,18 +117,22 @@ class ModelWriter:
                 _field_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(header) + weight.nbytes) + header
             )
         length = len(graph) + sum(len(headers[name]) + weight.nbytes for name, weight in self._weights.items())
-        with path.open("wb") as file:
-            file.write(shell.SerializeToString() + _field_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + graph)
+        with _writing_behind(path) as write:
+            write(shell.SerializeToString() + _field_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + graph)
             for name, weight in self._weights.items():
-                file.write(headers[name])
-                _write_data(weight, file)
+                write(headers[name])
+                for piece in _pieces(weight):
+                    write(piece)
 
     def write_weights(self, path: Path) -> None:
-        with path.open("wb") as file:
+        end = 0
+        with _writing_behind(path) as write:
             for name, weight in self._weights.items():
-                file.write(bytes(-file.tell() % _PAGE))
-                self._offsets[name] = file.tell()
-                _write_data(weight, file)
+                write(padding := bytes(-end % _PAGE))
+                self._offsets[name] = end + len(padding)
+                end = self._offsets[name] + weight.nbytes
+                for piece in _pieces(weight):
+                    write(piece)
 
     def write_graph(self, path: Path, data_name: str) -> None:
         model = onnx.ModelProto()

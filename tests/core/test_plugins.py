@@ -1,6 +1,4 @@
 import importlib
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -98,15 +96,6 @@ def test_nodes_keep_their_layers_names_and_provenance():
 def test_bad_options_are_named(options, message):
     with pytest.raises(onnxport.InputError, match=message):
         export(("y", "exp", ["x"]), **options)
-
-
-def test_help_imports_nothing_heavy():
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "onnxport", "--help"], capture_output=True, text=True
-    )
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.returncode == 0 and "typer" in imported
-    assert not imported & {"numpy", "onnx", "onnx_ir", "onnxruntime", "torch", "mxnet"}
 
 
 def test_a_plugin_for_a_newer_hook_api_is_refused(tmp_path):

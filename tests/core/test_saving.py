@@ -62,3 +62,28 @@ def test_a_path_that_the_system_refuses_is_named(name, tmp_path):
 def test_a_program_takes_each_input_once():
     with pytest.raises(onnxport.InputError, match="takes 1 inputs, each once: x"):
         program(1)(X, x=X)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_views_are_written_in_pieces_as_their_values(external, tmp_path, monkeypatch):
+    monkeypatch.setattr(_serialise, "_PIECE_BYTES", 8000)
+    base = np.random.default_rng(0).standard_normal((70, 50, 3)).astype("f")
+    views = [base[..., 0].T, base.transpose(2, 0, 1), base.ravel()[::-2], np.broadcast_to(base[0, 0], (999, 3)), base]
+    values = [ir.val(f"w{index}", const_value=ir.Tensor(view)) for index, view in enumerate(views)]
+    model = ir.Model(ir.Graph([], values, nodes=[], initializers=values, opset_imports={"": 20}), ir_version=9)
+    with _serialise.saving(model, tmp_path / "m.onnx", external):
+        pass
+    for stored, view in zip(onnx.load(tmp_path / "m.onnx").graph.initializer, views, strict=True):
+        np.testing.assert_array_equal(onnx.numpy_helper.to_array(stored), view, strict=True)
+
+
+def test_a_full_disk_is_named_and_leaves_nothing(tmp_path):
+    resource, exported = pytest.importorskip("resource"), program(1)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        with pytest.raises(onnxport.InputError, match="cannot write"):
+            exported.save(tmp_path / "m.onnx")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())

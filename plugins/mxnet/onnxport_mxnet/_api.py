@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -12,14 +13,14 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-import onnxport_mxnet._capture  # noqa: F401
 from onnxport import InputError, export
 from onnxport.plugin import Dynamic, InputSpec, input_specs
 from onnxport_mxnet._plugin import FRAMEWORK, all_translators
 
 OnnxPath = TypeVar("OnnxPath", bound=str | os.PathLike[str])
 
-# With the imports above, this loads all that an export needs, so that a process which forks per model does it once.
+# This loads all that an export needs, so that a process which forks per model does it once.
+importlib.import_module("onnxport_mxnet._capture")
 all_translators()
 
 
