@@ -12,7 +12,7 @@ from onnxport._errors import InputError
 
 FORMAT_VERSION = 1
 Status = Literal["verified", "mismatch", "not verified", "skipped"]
-Stage = Literal["capture", "translation", "pass", "runtime", "file", "second model", "unknown"]
+Stage = Literal["original", "capture", "translation", "pass", "runtime", "file", "second model", "unknown"]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from onnxport._report import Diagnosis, Report
 _STYLES = {"verified": "bold green", "mismatch": "bold red", "not verified": "bold yellow", "skipped": "bold yellow"}
 _MOST_ROWS = 8
 _STAGES = {
+    "original": "the original model, which is not repeatable",
     "capture": "the capture of the source model",
     "translation": "the translation",
     "runtime": "the runtime",

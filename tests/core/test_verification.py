@@ -241,6 +241,7 @@ def test_the_users_data_is_probed(save, tmp_path):
     [
         ({"y": np.ones((2, 8))}, "no array for the input 'x'; it has: y"),
         ({"x": np.ones((2, 7))}, r"has the shape \(2, 7\), but the input is \[batch, 8\]"),
+        ({"x": np.full((2, 8), np.nan)}, "the data for 'x' is all NaN"),
         (__file__, "not a whole .npz or .npy file"),
         ("absent.npz", "cannot read 'absent.npz'"),
     ],

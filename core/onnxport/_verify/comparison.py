@@ -23,6 +23,9 @@ _JUMPS = {"float64": 1e-4, "float32": 1e-2, "float16": 0.25, "bfloat16": 0.5}
 # The most, relative to the values, that the ONNX model's own unsteadiness may add to its tolerance.
 _OWN_NOISE_CAP = 2.0**-12
 _SAMPLE = 1 << 16
+_HALF_A_STEP = 0.5
+# Floats are taken for indices if the odds against their all being whole by chance are at least 2 to this power.
+_EVIDENCE_BITS = 12
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,9 @@ def compare(name: str, actual: Array, expected: Array, standard: Standard, noise
         with np.errstate(over="ignore"):
             tolerance, measured, jump = _tolerance(got, want, expected, standard, noise)
         tolerance = np.minimum(tolerance, np.finfo(np.float64).max)  # An infinite one would excuse a NaN.
+        if not standard.is_fixed and tolerance.max() > _HALF_A_STEP:
+            counts = _holds_counts(want.reshape(-1, expected.shape[-1] if expected.ndim else 1), expected.dtype).ravel()
+            tolerance, jump = (np.where(counts, np.minimum(each, _HALF_A_STEP), each) for each in (tolerance, jump))
     else:
         # float64 cannot tell large integers apart.
         error = np.where((actual != expected).ravel(), np.maximum(np.abs(got - want), 1), 0)
@@ -170,6 +176,26 @@ def _tolerance(
     if own is not None:
         tolerance += np.minimum(own * _MARGINS[precision], _OWN_NOISE_CAP * size)
     return tolerance, None if measured is None else float(measured.max()), jump
+
+
+def _holds_counts(table: Array, dtype: np.dtype[np.generic]) -> Array:
+    """Which elements are indices or counts held as floats, by themselves or as a column beside scores."""
+    bits = ml_dtypes.finfo(dtype).nmant + 1
+    whole_columns = (table == np.rint(table)).all(axis=0)
+
+    def evidence(values: Array) -> int:
+        """The number of bits after the point, all zero, in the distinct values."""
+        distinct = np.unique(np.abs(_subsample(values.ravel())))
+        return int(np.maximum(bits - np.frexp(distinct[np.isfinite(distinct) & (distinct > 1)])[1], 0).sum())
+
+    if whole_columns.all():
+        columns = whole_columns & (evidence(table) >= _EVIDENCE_BITS)
+    else:
+        columns, needed = np.zeros_like(whole_columns), _EVIDENCE_BITS + 2 * np.log2(table.shape[1])
+        for column in np.flatnonzero(whole_columns & table.any(axis=0)):
+            columns[column] = evidence(table[:, column]) >= needed
+    counts: Array = columns & (np.abs(table) < 2.0**bits)
+    return counts
 
 
 def _pooled(moves: Array, magnitude: Array) -> Array:

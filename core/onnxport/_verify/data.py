@@ -81,7 +81,18 @@ def fit_data(data: Mapping[str, Array], inputs: Sequence[ir.Value]) -> Inputs:
             fitted[name] = data[name].astype(value.dtype.numpy())
         if not is_float(fitted[name].dtype) and not np.array_equal(fitted[name], data[name]):
             raise InputError(f"the data for '{name}' has values that its dtype, {fitted[name].dtype}, cannot hold")
+    floats = {name: array for name, array in fitted.items() if is_float(array.dtype) and array.size > 1}
+    if floats and all(np.isnan(array).all() for array in floats.values()):
+        raise InputError(f"the data for '{next(iter(floats))}' is all NaN, which tests nothing; check how it was made")
     return fitted
+
+
+def notes_on_nans(inputs: Mapping[str, Array]) -> list[str]:
+    return [
+        f"the input '{name}' holds NaN, which ops such as relu and max pass on in one runtime and drop in another"
+        for name, array in inputs.items()
+        if is_float(array.dtype) and np.isnan(array).any()
+    ]
 
 
 def sizes_of(data: Mapping[str, Array], inputs: Sequence[ir.Value], dynamic: Mapping[str, Dynamic]) -> dict[str, int]:

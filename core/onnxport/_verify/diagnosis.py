@@ -22,6 +22,7 @@ from onnxport._verify.layers import LayerProbe, Measurement
 from onnxport._verify.observations import Observation
 from onnxport._verify.recording import Recording
 from onnxport._verify.runtimes import OnnxRuntime, ReferenceEvaluator
+from onnxport._verify.self_disagreement import first_disagreement
 from onnxport._verify.verifier import Failure, Verifier
 
 logger = logging.getLogger("onnxport")
@@ -69,6 +70,9 @@ class Detective:
     def diagnose(self, report: Report) -> None:
         if self.verifier.reference is None:
             return
+        if set(self.failure.observation.unrepeatable or ()).difference(self.verifier.judge.random):
+            report.diagnosis = _of_original(self._unsteady_layer())
+            return
         verifier, guilty_pass = self._simplest_failing()
         probe = verifier.layer_probe(self.failure.observation, self.failure.runtime)
         assert probe is not None
@@ -81,10 +85,16 @@ class Detective:
             found = self._without_culprit(probe, len(measurements))
         else:
             found = self._of_layer(probe, culprit, report.framework)
-        if guilty_pass and found.stage != "runtime":
+        if guilty_pass and found.stage not in ("runtime", "original"):
             detail = f"the model is right before this pass and wrong after it; {found.detail}"
             found = dataclasses.replace(found, stage="pass", pass_name=guilty_pass.name, detail=detail)
         report.diagnosis = found
+
+    def _unsteady_layer(self) -> ir.Node | None:
+        source, observation = self.verifier.source, self.failure.observation
+        reference = observation.reference or self.verifier.reference
+        assert source is not None and reference is not None
+        return first_disagreement(source, observation.inputs, reference, reference)
 
     def _fails(self, verifier: Verifier, runtime: Runtime) -> bool:
         with tempfile.TemporaryDirectory() as folder, saving(verifier.model, Path(folder, "model.onnx")) as path:
@@ -159,6 +169,8 @@ class Detective:
         traced = probe.reference.trace(observation.inputs, names)
         for name, output in zip(names, observation.outputs, strict=False):
             if name in traced and compare(name, traced[name], output, self.verifier.standard).problem:
+                if not self.verifier.judge.random and (layer := self._unsteady_layer()):
+                    return _of_original(layer)
                 detail = "the captured graph itself differs from the model here; a branch or a size was frozen"
                 return Diagnosis("capture", detail)
         if isinstance(probe.runtime, OnnxRuntime) and not self._fails(self.verifier, OnnxRuntime(optimise=False)):
@@ -169,6 +181,16 @@ class Detective:
         if self.verifier.standard.is_fixed:
             return Diagnosis("unknown", f"{agreeing}; the given tolerance may be below the model's rounding noise")
         return Diagnosis("unknown", agreeing)
+
+
+def _of_original(layer: ir.Node | None) -> Diagnosis:
+    detail = (
+        f"on the same inputs it differs from itself from run to run{', first at this layer' * bool(layer)}, and the "
+        "file does not; either it draws random numbers that the file lacks, or its framework leaves values unset"
+    )
+    if layer is None:
+        return Diagnosis("original", detail)
+    return Diagnosis("original", detail, layer.name, layer.op_type, _attributes(layer), location=layer.doc_string)
 
 
 def _attributes(layer: ir.Node) -> dict[str, str]:

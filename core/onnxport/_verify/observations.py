@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from onnxport._contracts import Reference
-from onnxport._errors import InputError, RejectedInputError
+from onnxport._errors import InputError, NotVerifiedError, RejectedInputError
 from onnxport._inputs import Dynamic
 from onnxport._translate.facts import Facts
 from onnxport._translate.value import Array
@@ -29,7 +29,7 @@ _SHAKE_ULPS = 64
 _ROUNDING_ONLY = 1e-3
 
 
-def _differ_by_chance(first: Array, second: Array) -> bool:
+def differ_by_chance(first: Array, second: Array) -> bool:
     error = relative_error(first, second)
     return error is None or error > _ROUNDING_ONLY
 
@@ -47,11 +47,21 @@ class Observation:
     reference: Reference | None = None
     unrepeatable: list[int] | None = None
     """The positions of the outputs that changed when nothing else did, once that has been tried."""
+    is_second_opinion: bool = False
+
+    def according_to(self, second: Reference) -> Observation | None:
+        """The same probe with other kernels of the framework, if they take it."""
+        logger.info("Running %s", second.description)
+        try:
+            outputs = second.run(self.inputs)
+        except (RejectedInputError, NotVerifiedError):
+            return None
+        return Observation(self.label, self.inputs, self.sizes, outputs, reference=second, is_second_opinion=True)
 
     def find_unrepeatable(self) -> None:
         if self.unrepeatable is None and self.reference is not None:
             pairs = enumerate(zip(self.reference.run(self.inputs), self.outputs, strict=True))
-            self.unrepeatable = [index for index, pair in pairs if _differ_by_chance(*pair)]
+            self.unrepeatable = [index for index, pair in pairs if differ_by_chance(*pair)]
 
     def measure_noise(self, runs: int) -> None:
         if self.reference is None:
@@ -75,7 +85,7 @@ class Observation:
         """Whether the reference's output at `index` changes from run to run."""
         output = self.outputs[index]
         if self.reference is None:
-            return any(_differ_by_chance(run[index], output) for run in self.noisy)
+            return any(differ_by_chance(run[index], output) for run in self.noisy)
         reruns = (self.reference.run(self.inputs)[index] for _ in range(runs_needed(output)))
         return any(relative_error(rerun, output) != 0 for rerun in reruns)
 

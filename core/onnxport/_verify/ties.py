@@ -106,11 +106,36 @@ def compare_past_ties(probe: LayerProbe, standard: Standard, noise: Sequence[Noi
         if name in values and _is_left_open(probe, name, nodes, actual[name], values):
             actual[name] = values[name]
 
-    inner = dataclasses.replace(standard, floor_factor=_FLOOR_FACTOR)
-    if unsettled := [name for name in cuts if compare(name, actual[name], values[name], inner).problem]:
-        traces = [probe.trace(unsettled, nudge(observation.inputs, 2 * seed)) for seed in range(_NOISE_RUNS)]
-        for name in unsettled:
-            if compare(name, actual[name], values[name], inner, Noise([each[name] for each in traces])).problem:
-                return None
+    if _first_differing(probe, standard, {name: actual[name] for name in cuts}, values):
+        return None
     results = results_of(actual)
     return None if any(result.problem for result in results) else results
+
+
+def differing_scores(probe: LayerProbe) -> ir.Node | None:
+    """The layer whose scores are wrong, if any, though a decision follows that may hide it."""
+    graph = probe.model.graph
+    cuts = _upstream([node for node in graph if decides(node)], probe.matched)[1]
+    values = probe.trace(cuts)
+    cuts = [name for name in dict.fromkeys(cuts) if name in values and name in probe.matched]
+    if not cuts:
+        return None
+    try:
+        part = Part(probe.model, cuts, cuts)
+        actual = dict(zip(cuts, part.run(probe.runtime, part.feeds(values))[0], strict=True))
+    except Exception:
+        return None
+    name = _first_differing(probe, probe.standard, actual, values)
+    return probe.matched[name].producer() if name else None
+
+
+def _first_differing(
+    probe: LayerProbe, standard: Standard, actual: Mapping[str, Array], values: Mapping[str, Array]
+) -> str | None:
+    inner = dataclasses.replace(standard, floor_factor=_FLOOR_FACTOR)
+    if unsettled := [name for name in actual if compare(name, actual[name], values[name], inner).problem]:
+        traces = [probe.trace(unsettled, nudge(probe.observation.inputs, 2 * seed)) for seed in range(_NOISE_RUNS)]
+        for name in unsettled:
+            if compare(name, actual[name], values[name], inner, Noise([each[name] for each in traces])).problem:
+                return name
+    return None

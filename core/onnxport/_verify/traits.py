@@ -12,6 +12,7 @@ _DECIDING = frozenset(
 _RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 )
+_SHAPE_ONLY = frozenset({"Shape", "Size", "EyeLike"})
 
 
 def with_bodies(node: ir.Node) -> list[ir.Node]:
@@ -45,5 +46,14 @@ def random_values(graph: ir.Graph) -> set[ir.Value]:
     for node in graph:
         inner = with_bodies(node)
         if any(each.op_type in _RANDOM or (found and not found.isdisjoint(each.inputs)) for each in inner):
+            found.update(node.outputs)
+    return found
+
+
+def values_from_inputs(graph: ir.Graph) -> set[ir.Value]:
+    """The values that depend on what the inputs hold, and not only on their shapes."""
+    found = {value for value in graph.inputs if not value.is_initializer()}
+    for node in graph:
+        if any(each.op_type not in _SHAPE_ONLY and not found.isdisjoint(each.inputs) for each in with_bodies(node)):
             found.update(node.outputs)
     return found
