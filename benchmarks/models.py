@@ -31,3 +31,19 @@ def find_models(sources, *, dynamic_batch=True):
                 for name, array in given.items()
             }
             yield Model(recorded.parent.name, "mxnet", str(recorded.parent), inputs)
+
+
+def in_half_precision(model):
+    """A transformers model after `.half()`. Images and sounds of free size get a quarter along each axis, since torch's
+    float16 convolutions are very slow on a CPU."""
+    from onnxport_torch._options import TorchOptions
+    from onnxport_torch._sources.pretrained import load_pretrained
+
+    source = load_pretrained(model.source, TorchOptions())
+    kwargs, axes = dict(source.arguments.kwargs), dict(zip(source.input_names, source.shapes, strict=True))
+    for name, free in axes.items():
+        if kwargs[name].is_floating_point():
+            sizes = enumerate(kwargs[name].shape)
+            part = tuple(slice(size // 4 if axis and axis in free else size) for axis, size in sizes)
+            kwargs[name] = kwargs[name][part].half()
+    return Model(model.name, "torch", source.model.half(), (), {"kwargs": kwargs, "dynamic_axes": axes})

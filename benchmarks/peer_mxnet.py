@@ -1,10 +1,13 @@
-"""The MXNet side of run.py. It runs in an environment where MXNet's own exporter does."""
+"""The MXNet side of the benchmarks. It runs in an environment where MXNet's own exporter does."""
 
+import contextlib
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import mxnet as mx
+import numpy as np
 
 SHAPE = (1, 3, 224, 224)
 
@@ -26,6 +29,18 @@ def export(prefix, target):
     mx.onnx.export_model(f"{prefix}-symbol.json", f"{prefix}-0000.params", [SHAPE], "float32", target)
 
 
+def export_all(target, *folders):
+    """Writes TARGET/NAME.onnx for each checkpoint that the exporter takes, at the inputs in its io.npz."""
+    for folder in map(Path, folders):
+        inputs = [array for key, array in np.load(folder / "io.npz").items() if key.startswith("in.")]
+        symbol = mx.sym.load(str(next(folder.glob("*-symbol.json"))))
+        saved = (item for file in folder.glob("*.params") for item in mx.nd.load(str(file)).items())
+        weights = {key.split(":", 1)[-1]: array for key, array in saved}
+        shapes, dtypes = [array.shape for array in inputs], [array.dtype for array in inputs]
+        with contextlib.suppress(Exception):
+            mx.onnx.export_model(symbol, weights, shapes, dtypes, f"{target}/{folder.name}.onnx")
+
+
 def latency(prefix):
     network = mx.gluon.SymbolBlock.imports(f"{prefix}-symbol.json", ["data"], f"{prefix}-0000.params")
     network.hybridize(static_alloc=True, static_shape=True)
@@ -38,4 +53,4 @@ def latency(prefix):
 
 
 if __name__ == "__main__":
-    {"create": create, "export": export, "latency": latency}[sys.argv[1]](*sys.argv[2:])
+    {"create": create, "export": export, "export_all": export_all, "latency": latency}[sys.argv[1]](*sys.argv[2:])
