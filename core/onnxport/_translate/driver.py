@@ -49,6 +49,8 @@ def translate(
 
 
 class _Driver:
+    verb = "exported"
+
     def __init__(self, capture: Capture, registry: Registry, op: Builder) -> None:
         self.capture, self.registry, self.op = capture, registry, op
         self.refusals: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
@@ -110,7 +112,7 @@ class _Driver:
     def raise_refusals(self) -> None:
         if ops := self.unsupported():
             count = len({op.op for op in ops})
-            lines = [f"{count} op{'s' * (count > 1)} cannot be exported:", *(f"  {op}" for op in ops)]
+            lines = [f"{count} op{'s' * (count > 1)} cannot be {self.verb}:", *(f"  {op}" for op in ops)]
             raise UnsupportedError("\n".join(lines), ops)
 
     def environment(self, graph: ir.Graph, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
@@ -195,7 +197,7 @@ class _Driver:
             try:
                 with self.attempt(), _blaming(node, name, entry.plugin):
                     self.op.source = node
-                    returned = entry.translator.function(self.op, *args, **self.keywords(entry.translator, kwargs))
+                    returned = self.call(entry, args, self.keywords(entry.translator, kwargs))
                     env.update(self.bind(node, returned))
             except UnsupportedError as refusal:
                 reasons.append(str(refusal))
@@ -203,6 +205,17 @@ class _Driver:
                 self.routes[name, entry.translator.route, entry.plugin] += 1
                 return entry.plugin
         raise UnsupportedError(reasons[0] if reasons else _NO_TRANSLATOR)
+
+    def call(self, entry: Entry, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        try:
+            return entry.translator.function(self.op, *inputs, **keywords)
+        except TypeError:
+            try:
+                entry.translator.signature.bind(self.op, *inputs, **keywords)
+            except TypeError as misfit:
+                if entry.plugin == self.capture.framework:  # It knows its own ops, so the model is at fault.
+                    raise InputError(f"it cannot take {len(inputs)} inputs ({misfit})") from None
+            raise
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
