@@ -1,5 +1,6 @@
 """Checkpoints for the tests of reading and capturing."""
 
+import io
 import struct
 from pathlib import Path
 
@@ -12,6 +13,15 @@ from tests.mxnet_plugin.symbols import symbol_json
 FIXTURES = Path(__file__).with_name("fixtures")
 DIGITS = Path(__file__).parents[2] / "examples" / "digits"
 DIGITS_SYMBOL, DIGITS_PARAMS = DIGITS / "digits-symbol.json", DIGITS / "digits-0020.params"
+
+
+def fixture(name):
+    return (FIXTURES / f"{name}.params").read_bytes()
+
+
+def written_by(save, *args, **arrays):
+    save(file := io.BytesIO(), *args, **arrays)
+    return file.getvalue()
 
 
 def old_params(arrays, encoding="legacy"):

@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies
 from onnx_ir import DataType
 
 from onnxport import InputError, UnsupportedError
-from onnxport_mxnet._attributes import parse_attribute
+from onnxport_mxnet._attributes import Count, Shape, parse_attribute
 
 Ints = tuple[int, ...]
 
@@ -55,6 +55,8 @@ VALUES = [
     ("6", DataType, DataType.INT64),
     ("<class 'numpy.bool_'>", DataType, DataType.BOOL),
     ("None", DataType | None, None),
+    ("(0, -1, 65536)", Shape | None, (0, -1, 65536)),
+    ("None", Count | None, None),
     ("auto", DataType | Literal["auto"], "auto"),
 ]
 
@@ -69,7 +71,7 @@ def test_value(text, annotation, expected):
     [
         *((text, int) for text in ("1.5", "", "None", "1_0", "inf", "(1, 2)", "1 2", "__import__('os')", "9" * 5000)),
         *((text, Ints) for text in ("(1, 2", "(1, 2]", "(1,,2)", "(1, None)", "(1 2)", "(" * 9999)),
-        ("9" * 400, float),
+        ("1e30", int),
         ("2", bool),
         ("(1, 2, 3)", tuple[int, int]),
         ("float33", DataType),

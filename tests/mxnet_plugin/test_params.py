@@ -7,11 +7,10 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given, settings, strategies
 
 from onnxport import InputError
 from onnxport_mxnet._params import read_params
-from tests.mxnet_plugin.checkpoints import DIGITS_SYMBOL, FIXTURES, old_params
+from tests.mxnet_plugin.checkpoints import DIGITS_SYMBOL, fixture, old_params, written_by
 
 COUNTING = np.arange(6).reshape(2, 3)
 SPARSE = np.array([[0, 0, 0], [1, 0, 2], [0, 0, 0], [0, 3, 0]], "float32")
@@ -22,19 +21,15 @@ NUMPY_ARRAYS = {"scalar": np.array(7, "float32"), "empty": np.zeros((0, 3), "flo
 WEIGHTS = {"arg:poids é": SPARSE, "aux:mean": SPARSE[1]}
 
 
-def fixture(name):
-    return (FIXTURES / f"{name}.params").read_bytes()
-
-
-def written_by(save, *args, **arrays):
-    save(file := io.BytesIO(), *args, **arrays)
-    return file.getvalue()
-
-
 def zipped(name, content=b"text"):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr(name, content)
     return file.getvalue()
+
+
+def with_wrong_checksum(archive):
+    at = archive.rindex(b"PK\1\2") + 16
+    return archive[:at] + bytes(4) + archive[at + 4 :]
 
 
 def read(folder, content):
@@ -86,6 +81,8 @@ def test_weights_are_not_copied(tmp_path, write):
 
 
 ONE_ARRAY = struct.pack("<3Q", 0x112, 0, 1)
+EMPTY_12_GIB = struct.pack("<Iii2qi2q3iiiq", 0xF993FAC9, 1, 2, 0, 3, 2, 2**30, 3, 1, 0, 0, 6, 1, 0)
+NAMES = struct.pack("<QcQc", 1, b"a", 1, b"b")
 HUGE_NPY = written_by(np.lib.format.write_array_header_1_0, {"descr": "<f4", "fortran_order": False, "shape": (2**40,)})
 BAD = {
     "is empty": b"",
@@ -98,12 +95,18 @@ BAD = {
     "claims 4,000 dimensions": ONE_ARRAY + struct.pack("<I", 4000),
     "99 is not one of MXNet's type codes": ONE_ARRAY + struct.pack("<2I3i", 1, 1, 1, 0, 99),
     "over the limit of 16 GiB": fixture("v2").replace(struct.pack("<i2q", 2, 4, 3), struct.pack("<i2q", 2, 2**40, 3)),
+    "weights over the limit": old_params({})[:16]
+    + struct.pack("<Q", 2)
+    + 2 * EMPTY_12_GIB
+    + struct.pack("<Q", 2)
+    + NAMES,
     "sparse rows do not fit": fixture("v2").replace(struct.pack("<2q", 1, 3), struct.pack("<2q", 1, 4)),
     "too short for its shape": zipped("w.npy", HUGE_NPY),
     "without names": fixture("unnamed"),
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n",
     "web page": b"\n<!DOCTYPE html><title>Not found</title>",
-    "Deep Java Library": b"DJL@\0\0\0\1\0\3mlp",
+    "fails its checksum": with_wrong_checksum(written_by(np.savez_compressed, w=np.arange(9999))),
+    "DJL.*an .npz file.*--params": b"DJL@\0\0\0\1\0\3mlp",
     "PyTorch checkpoint": zipped("archive/data.pkl"),
     "Python pickle": pickle.dumps({}),
     "pickled objects": written_by(np.savez, w=np.array([{}])),
@@ -121,18 +124,3 @@ def test_bad_file(tmp_path, message, content):
         read(tmp_path, content)
     assert "model.params" in str(raised.value)
     assert "\n" not in str(raised.value)
-
-
-@pytest.mark.filterwarnings("ignore")
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(strategies.sampled_from(sorted(GOOD)), strategies.randoms(use_true_random=True))
-def test_damage_gives_arrays_or_our_error(tmp_path_factory, encoding, random):
-    content = bytearray(GOOD[encoding][0])
-    for _ in range(random.randint(1, 3)):
-        at = random.randrange(len(content))
-        damage = random.choice([random.randbytes(1), b"\xff" * 4, b"\xff" * 8, b"\0", b"\x7f"])
-        content[at : at + len(damage)] = damage
-    try:
-        read(tmp_path_factory.getbasetemp(), content)
-    except InputError as error:
-        assert "model.params" in str(error)

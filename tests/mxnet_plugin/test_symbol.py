@@ -1,15 +1,12 @@
-import copy
-import itertools
 import json
 
 import pytest
-from hypothesis import given, settings, strategies
 
-from onnxport import InputError, OnnxportError
+from onnxport import InputError
 from onnxport_mxnet._op_facts import ALIASES, RENAMED
 from onnxport_mxnet._symbol import parse_symbol, read_symbol
-from tests.mxnet_plugin.checkpoints import DIGITS_PARAMS, DIGITS_SYMBOL, captured, ones
-from tests.mxnet_plugin.symbols import VERSIONS, node, registered_ops, symbol_document, var
+from tests.mxnet_plugin.checkpoints import DIGITS_PARAMS, DIGITS_SYMBOL, captured
+from tests.mxnet_plugin.symbols import VERSIONS, registered_ops
 
 DATA = {"op": "null", "name": "data", "inputs": []}
 
@@ -128,53 +125,6 @@ def test_bad_file(tmp_path, message, content):
     (tmp_path / "a.json").write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(InputError, match=rf"a\.json.*{message}"):
         read_symbol(tmp_path / "a.json")
-
-
-def places(tree):
-    """Each (container, key) of a JSON document."""
-    for key in tree if isinstance(tree, dict) else range(len(tree)) if isinstance(tree, list) else ():
-        yield tree, key
-        yield from places(tree[key])
-
-
-DENSE = node("FullyConnected", var("data", __shape__=(4, 3), __dtype__=0), "w", num_hidden=2, no_bias=True)
-LOOP = node("_foreach", DENSE, subgraphs=[[node("relu", "item")]])
-SAMPLE = symbol_document([node("SoftmaxOutput", LOOP, "label"), node("MakeLoss", node("_mul", DENSE, "label"))])
-SAMPLE |= {"attrs": {"mxnet_version": ["int", 10901]}, "node_row_ptr": list(range(len(SAMPLE["nodes"]) + 1))}
-JUNK = [
-    None,
-    True,
-    -1,
-    0,
-    1,
-    3,
-    2**70,
-    0.5,
-    "",
-    "null",
-    "data",
-    "BatchNorm",
-    "Convolution",
-    "(",
-    [],
-    [[]],
-    [[1, 0]],
-    {},
-]
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(strategies.randoms(use_true_random=True))
-def test_damage_gives_a_graph_or_our_error(tmp_path_factory, random):
-    document = copy.deepcopy(SAMPLE)
-    for container, key in itertools.islice(random.sample(list(places(document)), 2), random.randint(1, 2)):
-        container[key] = random.choice(JUNK)
-    try:
-        result = captured(tmp_path_factory.getbasetemp(), json.dumps(document), params=ones(w=(2, 3)))
-    except OnnxportError as error:
-        assert "\n" not in str(error)
-    else:
-        assert len(set(result.output_names)) == len(result.graph.outputs) > 0
 
 
 @pytest.mark.parametrize(

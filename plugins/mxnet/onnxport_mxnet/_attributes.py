@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import types
 import typing
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
 
+import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxport import InputError, UnsupportedError
+from onnxport.plugin import arguments_of
 from onnxport_mxnet._dtypes import DTYPES_BY_CODE, DTYPES_BY_NAME
+from onnxport_mxnet._limits import MAX_COUNT, MAX_ELEMENTS, MAX_RANK
+
+Parsed = TypeVar("Parsed")
 
 _MAX_NESTING = 8
+_MAX_LENGTH = 2**20
 _TOKEN = re.compile(r"[()\[\],]|[^()\[\],\s]+")
-_INTEGER = re.compile(r"[-+]?[0-9]{1,400}L?")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,20}L?")
 _FLOAT = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
 _CLOSERS = {"(": ")", "[": "]"}
@@ -30,14 +38,50 @@ _DESCRIPTIONS = {
 }
 
 
+@dataclass(frozen=True)
+class AtMost:
+    """In an annotation, limits an integer, or the product of a tuple with one size for each axis."""
+
+    limit: int
+
+    def check(self, value: object) -> None:
+        sizes = value if isinstance(value, tuple) else (value,)
+        if len(sizes) > MAX_RANK:
+            raise InputError(f"it has {len(sizes):,} axes, and the limit is {MAX_RANK}")
+        if (total := math.prod(abs(size) for size in sizes if size)) > self.limit:
+            amount = f"{value} makes {total:,}, which" if isinstance(value, tuple) else f"{value:,}"
+            raise InputError(f"{amount} is over the limit of {self.limit:,}")
+
+
+Axes = tuple[int, ...]
+Shape = Annotated[tuple[int, ...], AtMost(MAX_ELEMENTS)]
+Length = Annotated[int, AtMost(MAX_ELEMENTS)]
+Count = Annotated[int, AtMost(MAX_COUNT)]
+
+
 class _MisfitError(Exception):
     """The value is not of the type that was tried."""
 
 
 def parse_attribute(text: str, annotation: Any) -> Any:
     """The value of type `annotation` that MXNet reads in `text`."""
+    value = _parse(text, annotation)
+    for part in (annotation, *typing.get_args(annotation)):
+        if isinstance(limit := getattr(part, "__metadata__", [None])[0], AtMost):
+            limit.check(value)
+    return value
+
+
+def attribute_of(node: ir.Node, name: str, default: Parsed, annotation: Any = None) -> Parsed:
+    """An attribute of a node that has no translator at work on it. Its type is that of `default` unless given."""
+    text = arguments_of(node)[1].get(name)
+    parsed: Parsed | None = None if text is None else parse_attribute(text, (annotation or type(default)) | None)
+    return default if parsed is None else parsed
+
+
+def _parse(text: str, annotation: Any) -> Any:
     options = _options(annotation)
-    value = _literal(text)
+    value = _literal(text) if len(text) <= _MAX_LENGTH else text
     # An exact fit wins, so that `int | tuple[int, ...]` keeps 3 apart from (3,).
     for exact in (True, False):
         for option in options:
@@ -54,7 +98,7 @@ def _options(annotation: Any) -> tuple[Any, ...]:
     if origin in (typing.Union, types.UnionType):
         options = [option for argument in arguments for option in _options(argument)]
         return tuple(sorted(options, key=lambda option: option is str))
-    if origin is typing.Annotated:
+    if origin is Annotated:
         return _options(arguments[0])
     return (types.NoneType if annotation is None else annotation,)
 
@@ -114,9 +158,9 @@ def _convert(value: object, annotation: Any, exact: bool) -> object:
     if isinstance(value, tuple) and len(value) == 1 and annotation in (int, float):
         value = value[0]
     if isinstance(value, int | float):
-        if annotation is float and not (isinstance(value, int) and value.bit_length() > 1023):
+        if annotation is float:
             return float(value)
-        if annotation is int and (isinstance(value, int) or value.is_integer()):
+        if annotation is int and abs(value) < 2**64 and float(value).is_integer():
             return int(value)
         if annotation is bool and value in (0, 1):
             return bool(value)

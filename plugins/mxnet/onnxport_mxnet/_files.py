@@ -12,16 +12,17 @@ from onnxport import InputError
 PARAMS_MAGIC = b"\x12\x01\0\0\0\0\0\0"
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 
-_UNPACK = "unpack it first"
 _SIGNATURES = [
     (rb"version https://git-lfs", "is a Git LFS pointer, not the file itself; run `git lfs pull` to get it"),
     (rb"(\.\./)*(\.git|)/annex/objects/", "is a git-annex pointer, not the file itself; run `git annex get`"),
     (rb"(?i)\s*<(!doctype|html|\?xml|head)", "is a web page, probably from a failed download; download it again"),
     (
         rb"DJL@|.{4,6}NDAR",
-        "was saved by the Deep Java Library (DJL) in its own format; use the .params file that MXNet saved",
+        "was saved by the Deep Java Library (DJL) in its own format, which is not read; give the .params file that "
+        "MXNet saved, or if the model was trained in DJL, copy its arrays into an .npz file under the symbol's names "
+        "and give that with --params",
     ),
-    (rb"\x1f\x8b|\xfd7zXZ|BZh|Rar!|7z\xbc\xaf|.{257}ustar", f"is a compressed archive; {_UNPACK}"),
+    (rb"\x1f\x8b|\xfd7zXZ|BZh|Rar!|7z\xbc\xaf|.{257}ustar", "is a compressed archive; unpack it first"),
     (rb"\x80[\x02-\x05]", "is a Python pickle, perhaps of a PyTorch model; for those, use `onnxport torch export`"),
     (rb"\x93NUMPY", "holds one unnamed NumPy array, not a model's weights"),
     (rb"\x89HDF", "is an HDF5 file, not an MXNet file"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,15 +11,19 @@ from typing import Any, NamedTuple
 
 from onnxport import InputError
 from onnxport_mxnet._files import holds_weights, map_file, refuse_foreign_file
+from onnxport_mxnet._limits import (
+    MAX_COUNT,
+    MAX_NAME_LENGTH,
+    MAX_OUTPUTS,
+    MAX_SUBGRAPH_DEPTH,
+    MAX_SYMBOL_BYTES,
+    needing_memory,
+)
 from onnxport_mxnet._op_facts import IMPLIED_INPUTS, MISSPELT, RENAMED, canonical_name
-
-MAX_FILE_BYTES = 256 * 2**20
-MAX_SUBGRAPH_DEPTH = 32
-MAX_OUTPUTS_PER_NODE = 2**16
-MAX_OUTPUTS = 2_000_000
 
 UNVERSIONED = 800  # MXNet takes a file with no version to be from 0.8.0.
 _OPTIONAL_ARGMAX_AXIS = 905
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 _TRAINING_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
 
 
@@ -98,28 +103,29 @@ def read_symbol(path: Path) -> Symbol:
     if holds_weights(content):
         raise InputError(f"{path} holds weights or is an archive, not a symbol; give the model's -symbol.json file")
     refuse_foreign_file(content, str(path))
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for a symbol file")
+    if len(content) > MAX_SYMBOL_BYTES:
+        raise InputError(f"{path} is larger than {MAX_SYMBOL_BYTES >> 20} MiB, the limit for a symbol file")
     return parse_symbol(bytes(content), str(path))
 
 
 def parse_symbol(text: str | bytes, origin: str) -> Symbol:
     """Parse symbol JSON. `origin` names it in errors."""
     try:
-        document = json.loads(text)
+        with needing_memory(origin):
+            return _Reader(origin).symbol(_load_json(text, origin))
+    except RecursionError:
+        raise InputError(f"{origin} is nested too deeply to be an MXNet symbol") from None
+
+
+def _load_json(text: str | bytes, origin: str) -> object:
+    try:
+        return json.loads(text)
     except json.JSONDecodeError as error:
         cut_short = not error.doc[error.pos :].strip() or error.msg.startswith("Unterminated")
         cause = "it ends early; copy or download it again" if cut_short else error.msg
         raise InputError(f"{origin} is not valid JSON (line {error.lineno}, column {error.colno}): {cause}") from None
-    except RecursionError:
-        raise InputError(f"{origin} is nested too deeply to be an MXNet symbol") from None
     except ValueError:
         raise InputError(f"{origin} is not JSON text; give the model's -symbol.json file") from None
-    reader = _Reader(origin)
-    settings = document.get("attrs") if isinstance(document, dict) else None
-    reader.mxnet_version = reader.setting(settings, "mxnet_version", UNVERSIONED)
-    reader.numpy_shapes = bool(reader.setting(settings, "is_np_shape", 0))
-    return reader.graph(document, depth=0)
 
 
 @dataclass
@@ -128,6 +134,13 @@ class _Reader:
     mxnet_version: int = UNVERSIONED
     numpy_shapes: bool = False
     outputs_seen: int = 0
+    outputs_skipped: int = 0
+
+    def symbol(self, document: object) -> Symbol:
+        settings = document.get("attrs") if isinstance(document, dict) else None
+        self.mxnet_version = self.setting(settings, "mxnet_version", UNVERSIONED)
+        self.numpy_shapes = bool(self.setting(settings, "is_np_shape", 0))
+        return self.graph(document, depth=0)
 
     def invalid(self, problem: str) -> InputError:
         return InputError(f"{self.origin} is not a valid MXNet symbol: {problem}")
@@ -163,6 +176,8 @@ class _Reader:
     def node(self, saved: object, index: int, count: int, depth: int) -> SymbolNode:
         if not isinstance(saved, dict) or not all(_is_text(saved.get(key)) for key in ("op", "name")):
             raise self.invalid(f'node {index} lacks its "op" or "name"')
+        if max(len(saved["op"]), len(saved["name"])) > MAX_NAME_LENGTH:
+            raise self.invalid(f"node {index} has a name of more than {MAX_NAME_LENGTH:,} characters")
         node = SymbolNode(canonical_name(saved["op"]), saved["name"])
         where = f"node {node.name!r}"
         if node.is_variable and not node.name and not depth:
@@ -200,7 +215,7 @@ class _Reader:
         entries = []
         for reference in saved:
             match reference:
-                case [int(node), int(output), *_] if 0 <= node < count and 0 <= output < MAX_OUTPUTS_PER_NODE:
+                case [int(node), int(output), *_] if 0 <= node < count and 0 <= output < MAX_COUNT:
                     entries.append(Entry(int(node), int(output)))
                 case _:
                     raise self.invalid(f"{where} refer to {str(reference)[:40]}, which is no output of its nodes")
@@ -210,9 +225,10 @@ class _Reader:
         # People who edit a file leave the offsets stale. MXNet ignores them, so they only add to what is in use.
         if isinstance(offsets, list) and len(offsets) == len(nodes) + 1 and all(type(at) is int for at in offsets):
             for node, start, stop in zip(nodes, offsets, offsets[1:], strict=False):
-                if not node.is_variable and 1 < stop - start <= MAX_OUTPUTS_PER_NODE:
+                if not node.is_variable and 1 < stop - start <= MAX_COUNT:
                     node.output_count = stop - start
-        for entry in [*heads, *(entry for node in nodes for entry in node.inputs)]:
+        read = sorted({*heads, *(entry for node in nodes for entry in node.inputs)})
+        for entry in read:
             producer = nodes[entry.node]
             if entry.output and producer.is_variable:
                 raise self.invalid(f"variable {producer.name!r} has no output {entry.output}")
@@ -220,6 +236,10 @@ class _Reader:
         self.outputs_seen += sum(node.output_count for node in nodes)
         if self.outputs_seen > MAX_OUTPUTS:
             raise InputError(f"{self.origin} has more than {MAX_OUTPUTS:,} node outputs, the limit for a symbol")
+        # Every output before the last one that is read becomes a value, though it takes no room in the file.
+        self.outputs_skipped += sum(last + 1 for last in dict(read).values()) - len(read)
+        if self.outputs_skipped > MAX_COUNT:
+            raise InputError(f"{self.origin} skips more than {MAX_COUNT:,} node outputs, the limit for a symbol")
 
 
 def _is_hidden(key: str) -> bool:
@@ -228,6 +248,4 @@ def _is_hidden(key: str) -> bool:
 
 def _is_text(value: object) -> bool:
     # JSON can spell NUL and lone surrogates, which neither ONNX nor libmxnet can hold in a name.
-    return isinstance(value, str) and (
-        value.isprintable() or not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in value)
-    )
+    return isinstance(value, str) and not _UNSTORABLE.search(value)

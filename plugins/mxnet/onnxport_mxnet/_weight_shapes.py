@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxport import Value
 from onnxport.plugin import Dim, arguments_of, product
-from onnxport_mxnet._attributes import parse_attribute
+from onnxport_mxnet._attributes import Count, Length, Shape, attribute_of
 from onnxport_mxnet._op_facts import WEIGHT_POSITIONS
 
 _GATES = {"lstm": 4, "gru": 3}
@@ -28,23 +28,19 @@ def _dims(node: ir.Node, index: int, data: Value) -> Sequence[Dim]:
     op, attributes = node.op_type, arguments_of(node)[1]
 
     def number(name: str, default: int = 1) -> int:
-        given: int | None = parse_attribute(attributes.get(name, "None"), int | None)
-        return default if given is None else given
-
-    def flag(name: str, default: bool) -> bool:
-        return bool(parse_attribute(attributes.get(name, str(default)), bool))
+        return attribute_of(node, name, default, Length)
 
     channels = data.dims[-1 if attributes.get("layout", "").endswith("C") else min(1, data.rank - 1)]
     if "convolution" in op.lower():
         filters, groups = number("num_filter"), number("num_group")
-        kernel = parse_attribute(attributes.get("kernel", "()"), tuple[int, ...])
+        kernel: Shape = attribute_of(node, "kernel", (), Shape)
         if index:
             return [filters]
         return (
             [channels, filters // groups, *kernel] if op == "Deconvolution" else [filters, channels // groups, *kernel]
         )
     if op == "FullyConnected":
-        features = product(data.dims[1:]) if flag("flatten", True) else data.dims[-1]
+        features = product(data.dims[1:]) if attribute_of(node, "flatten", True) else data.dims[-1]
         return [number("num_hidden")] if index else [number("num_hidden"), features]
     if op.endswith("Embedding"):
         return [number("input_dim"), number("output_dim")]
@@ -52,10 +48,10 @@ def _dims(node: ir.Node, index: int, data: Value) -> Sequence[Dim]:
         side = 2 * number("scale") - number("scale") % 2
         return [channels, 1, side, side]
     if op == "RNN":
-        hidden, directions = number("state_size"), 1 + flag("bidirectional", False)
+        hidden, directions = number("state_size"), 1 + attribute_of(node, "bidirectional", False)
         recurrent, gates = number("projection_size", hidden), _GATES.get(attributes.get("mode", ""), 1) * hidden
         projection = recurrent * hidden if number("projection_size", 0) else 0
-        widths = [data.dims[2], *[recurrent * directions] * (number("num_layers") - 1)]
+        widths = [data.dims[2], *[recurrent * directions] * (attribute_of(node, "num_layers", 1, Count) - 1)]
         return [sum(directions * (gates * (width + recurrent + 2) + projection) for width in widths)]
     if op == "GroupNorm":  # MXNet 1 scales each group, and MXNet 2 each channel.
         return [channels if node.meta["mxnet_version"] >= 20000 else number("num_groups")]

@@ -5,18 +5,21 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from typing import Annotated
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxport import InputError
-from onnxport_mxnet._attributes import parse_attribute
+from onnxport_mxnet._attributes import AtMost, parse_attribute
+from onnxport_mxnet._limits import MAX_ELEMENTS
 from onnxport_mxnet._op_facts import WEIGHT_POSITIONS
 from onnxport_mxnet._source import Source
 from onnxport_mxnet._symbol import Symbol, SymbolNode
 from onnxport_mxnet._wording import listed
 
 WEIGHT_NAME = re.compile(r"(^|[_.])(weight|bias|gamma|beta|parameters|(moving|running)_(mean|var|avg))(_quantize)?$")
+_HINT = Annotated[tuple[int | None, ...], AtMost(MAX_ELEMENTS)]
 _GLUON_ARGUMENT = re.compile(r"data[0-9]*")
 _WIDTH_ATTRIBUTES = {"FullyConnected": "num_hidden", "Convolution": "num_filter", "Embedding": "input_dim"}
 
@@ -39,7 +42,7 @@ def weight_names(symbol: Symbol, order: Iterable[int]) -> set[str]:
 def shape_hint(symbol: Symbol, variable: SymbolNode) -> list[int | None] | None:
     """The shape that the symbol records for a variable, with None for each unknown size."""
     try:
-        sizes = parse_attribute(variable.hints.get("__shape__", "()"), tuple[int | None, ...])
+        sizes = parse_attribute(variable.hints.get("__shape__", "()"), _HINT)
     except InputError:
         return None
     smallest = 0 if symbol.numpy_shapes else 1

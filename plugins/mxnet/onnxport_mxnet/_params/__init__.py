@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxport import InputError
 from onnxport_mxnet._files import PARAMS_MAGIC, ZIP_MAGICS, map_file, refuse_foreign_file
+from onnxport_mxnet._limits import MAX_UNPACKED_BYTES, needing_memory
 from onnxport_mxnet._params._ndarray import read_ndarray_list
 from onnxport_mxnet._params._npz import read_npz
 from onnxport_mxnet._params._tensors import dense_tensor
@@ -17,6 +18,14 @@ __all__ = ["dense_tensor", "read_params"]
 
 def read_params(path: Path) -> dict[str, ir.TensorProtocol]:
     """The arrays of a params file, under their keys as saved."""
+    with needing_memory(str(path)):
+        tensors = _read(path)
+    if sum(tensor.nbytes for tensor in tensors.values() if isinstance(tensor, ir.LazyTensor)) > MAX_UNPACKED_BYTES:
+        raise InputError(f"{path} has sparse or compressed weights over the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+    return tensors
+
+
+def _read(path: Path) -> dict[str, ir.TensorProtocol]:
     content = map_file(path)
     head = bytes(content[:64])
     if PARAMS_MAGIC.startswith(head[:8]):

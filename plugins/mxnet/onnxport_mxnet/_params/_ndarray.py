@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import struct
 from dataclasses import dataclass
@@ -11,10 +12,10 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxport import InputError
+from onnxport.plugin import Array
 from onnxport_mxnet._dtypes import DTYPES_BY_CODE
-from onnxport_mxnet._params._tensors import MAX_RANK, Array, csr_tensor, dense_tensor, row_sparse_tensor
-
-MAX_ARRAYS = 1_000_000
+from onnxport_mxnet._limits import MAX_ARRAYS, MAX_RANK
+from onnxport_mxnet._params._tensors import csr_tensor, dense_tensor, row_sparse_tensor
 
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = 0, 1, 2
@@ -81,13 +82,10 @@ class _Stream:
         return DTYPES_BY_CODE[code].numpy()
 
     def array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-        try:
-            if min(shape, default=0) >= 0:
-                return np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-        except InputError:
-            raise
-        except ValueError:  # An empty array whose other sizes overflow.
-            pass
+        if min(shape, default=0) >= 0:
+            data = self.take(math.prod(shape) * dtype.itemsize)
+            with contextlib.suppress(ValueError):  # An empty array whose other sizes overflow.
+                return np.frombuffer(data, dtype).reshape(shape)
         raise self.damaged(f"it claims the shape {shape}")
 
 

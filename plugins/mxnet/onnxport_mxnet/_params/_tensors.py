@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxport import InputError
+from onnxport.plugin import Array
 from onnxport_mxnet._dtypes import DTYPES_BY_NAME
-
-Array: TypeAlias = np.ndarray[Any, Any]
-
-MAX_RANK = 32
-MAX_DENSIFIED_BYTES = 16 * 2**30
+from onnxport_mxnet._limits import MAX_RANK, MAX_UNPACKED_BYTES, needing_memory
 
 
 def element_type(dtype: np.dtype[Any], what: str) -> ir.DataType:
@@ -79,15 +76,16 @@ def _densified(shape: tuple[int, ...], stored: Array, fill: Callable[[Array], No
     dtype = element_type(stored.dtype, what)
     if len(shape) > MAX_RANK or min(shape) < 0:
         raise InputError(f"{what} is damaged: it claims the shape {shape[:MAX_RANK]}")
-    if math.prod(size or 1 for size in shape) * stored.itemsize > MAX_DENSIFIED_BYTES:
+    if math.prod(size or 1 for size in shape) * stored.itemsize > MAX_UNPACKED_BYTES:
         raise InputError(
             f"{what} is sparse with shape {shape}; ONNX needs it dense, "
-            f"which is over the limit of {MAX_DENSIFIED_BYTES >> 30} GiB"
+            f"which is over the limit of {MAX_UNPACKED_BYTES >> 30} GiB"
         )
 
     def densify() -> ir.TensorProtocol:
-        dense = np.zeros(shape, stored.dtype)
-        fill(dense)
+        with needing_memory(f"{what}, with the shape {shape},"):
+            dense = np.zeros(shape, stored.dtype)
+            fill(dense)
         return dense_tensor(dense, what)
 
     return ir.LazyTensor(densify, dtype=dtype, shape=ir.Shape(shape))
