@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import strategies as st
 
@@ -42,6 +43,12 @@ CASES = [
     Case("_contrib_interleaved_matmul_selfatt_qk", [(5, 2, 36)], {"heads": 3}, dynamic=(0, 1)),
     *interleaved(queries=5, keys=7, batch=2, heads=3, width=4),
     *sliding(batch=2, length=9, heads=3, reach=2, symmetric=True),
+    Case(
+        "_contrib_sldwin_atten_mask_like",
+        [tensor((1, 4, 1, 3), "float16"), *np.array([[1], [3]], "int32")],
+        {"w": 1, "symmetric": True},
+        dynamic=False,
+    ),
 ]
 
 

@@ -34,7 +34,7 @@ ON_CPU = [
     Case("_contrib_allclose", [SPECIAL, SPECIAL], {"equal_nan": False}, version="2.0"),
     hawkes("float32"),
     hawkes("float64"),
-    Case("_contrib_intgemm_maxabsolute", [(3, 5)]),
+    *(Case("_contrib_intgemm_maxabsolute", [(rows, 5)]) for rows in (0, 3)),
     Case("_contrib_intgemm_prepare_data", [(3, 64), np.array([1.5], "float32")]),
     integer_product((3, 64), weight((1,)), weight((16,)), num_hidden=16),
     integer_product(tensor((3, 2, 64), "int8"), num_hidden=16, no_bias=True, flatten=False, out_type="int32"),

@@ -28,6 +28,8 @@ CASES = [
     ),
     Case("SliceChannel", [(2, 6)], {"num_outputs": 3}, outputs=3),
     Case("SliceChannel", [(2, 3, 4)], {"num_outputs": 3, "squeeze_axis": True}, outputs=3),
+    Case("SliceChannel", [(2, 5, 4)], {"num_outputs": 5, "squeeze_axis": True}, outputs=2),
+    Case("_split_v2", [(2, 7)], {"indices": (0, 1, 2, 5)}),
     Case("_split_v2", [(2, 7)], {"indices": (0, 2, 5)}, outputs=3),
     Case("_split_v2", [(7, 2)], {"indices": (), "sections": 3, "axis": 0}, outputs=3, version="2.0"),
     Case("_npi_hsplit", [(6,)], {"indices": (), "sections": 2}, outputs=2),

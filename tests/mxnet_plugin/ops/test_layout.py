@@ -20,6 +20,7 @@ CASES = [
     Case("_npi_roll", [BLOCK], {"shift": (1, -6), "axis": (1, 2)}),
     Case("tile", [(2, 3)], {"reps": (2, 1, 3)}),
     Case("repeat", [(2, 3)], {"repeats": 2}),
+    Case("repeat", [(2, 3)], {"repeats": 0}, numpy=True),
     Case("repeat", [BLOCK], {"repeats": 3, "axis": -2}),
     Case("_npi_repeats", [(3, 2)], {"repeats": (2, 0, 3), "axis": 0}, dynamic=(1,)),
     Case("broadcast_to", [(2, 1)], {"shape": (0, 4)}),

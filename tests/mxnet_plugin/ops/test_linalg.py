@@ -5,6 +5,7 @@ from tests.mxnet_plugin.harness import Case, assert_refused, check, check_draws,
 from tests.mxnet_plugin.ops.layers import VERSIONS, WIDE_FLOATS, ints
 
 EPSILONS = {"finfoEps32": 1.1920929e-07, "finfoEps64": 2.220446049250313e-16}
+WHOLE = np.array([[5, 1, 2], [1, 7, 3], [2, 3, 9]], "int32")
 RANK_ONE = np.outer([1, 2, 3, 4], [1, -2, 4]).astype("float32")
 
 
@@ -50,6 +51,9 @@ CASES = [
     Case("_npi_tensorsolve", [doubles(2, 6, 3), doubles(6)], {"a_axes": (2, 0)}, dynamic=False),
     Case("_npi_qr", [doubles(2, 5, 3)], outputs=2),
     Case("_npi_qr", [(2, 4)], outputs=2, dynamic=False),
+    Case("_npi_qr", [WHOLE], outputs=2),
+    *(Case(f"_npi_{name}", [WHOLE]) for name in ("eigvalsh", "eigh")),
+    *(Case(f"_npi_{name}", [WHOLE, np.array([1, 2, 3], "float32")]) for name in ("solve", "tensorsolve")),
     Case("_npi_svd", [doubles(2, 3, 7)], outputs=3),
     Case("_npi_eigvalsh", [doubles(2, 3, 3)], {"UPLO": "U"}),
     Case("_npi_eigh", [(3, 3)], dynamic=False),

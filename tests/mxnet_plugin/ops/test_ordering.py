@@ -18,6 +18,7 @@ CASES = [
     Case("topk", [(2, 5)], {"k": 0, "ret_typ": "both", "dtype": "int32", "is_ascend": True}, outputs=2),
     Case("topk", [(2, 5)], {"k": 3, "axis": None, "ret_typ": "mask"}),
     Case("sort", [(2, 5)], {"axis": 0}),
+    *(Case(name, [(0, 5)], {"axis": 0}, numpy=True) for name in ("sort", "argsort")),
     Case("sort", [TIES], {"is_ascend": False}),
     Case("argsort", [(2, 5)], {"axis": None}),
     *(Case("argsort", [TIES], {"is_ascend": is_ascend}) for is_ascend in (True, False)),

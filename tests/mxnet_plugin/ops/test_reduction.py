@@ -26,6 +26,17 @@ CASES = [
     Case("sum", [(2, 3, 4)], {"axis": (), "exclude": True}),
     Case("mean", [(2, 3, 4)], {"axis": -2, "exclude": True, "keepdims": True}),
     Case("mean", [tensor((2, 3), "int32")], {"axis": 1}),
+    *(Case(name, [(0, 3)], {"axis": 0}, numpy=True) for name in ("mean", "_npi_mean")),
+    Case("moments", [(0, 3)], {"axes": (0,)}, outputs=2, numpy=True),
+    Case("_npi_average", [(0, 3)], {"axis": (0,), "weighted": False}),
+    *(
+        Case(
+            node("_npi_mean", node("_contrib_boolean_mask", "x", "mask"), axis=0),
+            {"x": (2, 3), "mask": mask},
+            dynamic=False,
+        )
+        for mask in np.array([[0, 0], [0, 1]], "float32")
+    ),
     Case("max", [(2, 3)], {"axis": (0, 1), "exclude": True}),
     Case("_npi_sum", [tensor((2, 3), "bool")]),
     Case("_npi_sum", [(2, 3)], {"axis": ()}),
@@ -41,6 +52,7 @@ CASES = [
     Case("_np_cumsum", [(2, 3)]),
     Case("_npi_cumsum", [tensor((2, 3), "int8")], {"axis": 1, "dtype": "int32"}),
     Case("argmax", [(2, 3)], {"keepdims": True}),
+    Case("argmax", [()], {"keepdims": True}, numpy=True),
     Case("argmax_channel", [(2, 3, 4)]),
 ]
 

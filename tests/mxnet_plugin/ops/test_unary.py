@@ -105,6 +105,7 @@ CASES = [
     *(Case(name, [awkward()], dynamic=False) for name in NAMES),
     Case("relu", [(2, 3)]),
     Case("relu", [awkward()], native=True),
+    Case("digamma", [np.array([-1, 2], "float64")]),
     Case("gamma", [np.arange(1, 12, dtype="int32")]),
     Case("_npi_sqrt", [tensor((2, 3), "int32", low=0)], version="2.0"),
     Case("_npi_floor", [tensor((2, 3), "int8")], version="2.0"),

@@ -13,8 +13,8 @@ from onnxport_mxnet._ops._tensors import is_float, truth
 Function = Callable[[Builder, Value, Value], Value]
 
 
-def node(op_type: str) -> Function:
-    return lambda op, a, b: op.emit(op_type, a, b)[0]
+def node(op_type: str) -> Callable[..., Value]:
+    return lambda op, *operands: op.emit(op_type, *operands)[0]
 
 
 def in_floats(function: Function) -> Function:

@@ -2,33 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport import Builder, InputError, Value
+from onnxport import Builder, Value
 from onnxport.plugin import Dim
-
-
-def widened(op: Builder, x: Value) -> Value:
-    """`x` in at least float32: half precision cannot hold positions, or areas of more than 255 by 255."""
-    return x if x.dtype == DataType.DOUBLE else op.cast(x, DataType.FLOAT)
-
-
-def require_shape(op: Builder, x: Value, name: str, dims: Sequence[Dim | None]) -> None:
-    """Requires that the input `name` has this shape, where None is any size."""
-    if x.rank != len(dims):
-        raise InputError(f"{name} must have {len(dims)} axes, but has the shape {x.shape}")
-    for axis, (actual, wanted) in enumerate(zip(x.dims, dims, strict=True)):
-        if wanted is not None:
-            op.require_equal(actual, wanted, f"the size of axis {axis} of {name} and the size that the layer needs")
-
-
-def require_positive(**attributes: float) -> None:
-    for name, value in attributes.items():
-        if not value > 0:
-            raise InputError(f"{name} must be positive, but is {value}")
 
 
 def halves(op: Builder, boxes: Value) -> tuple[Value, Value]:

@@ -127,9 +127,10 @@ def range_of(op: Builder, low: Value, high: Value) -> Range:
     return low_number, high_number
 
 
-def with_ranges(op: Builder, inputs: Sequence[Value]) -> list[Quantized]:
-    """Pairs up inputs that list all the tensors first, and then the two ends of each one's range."""
-    count = len(inputs) // 3
+def with_ranges(op: Builder, inputs: Sequence[Value], count: int) -> list[Quantized]:
+    """Pairs up inputs that list `count` tensors first, and then the two ends of each one's range."""
+    if len(inputs) != 3 * count:
+        raise InputError(f"it needs {3 * count} inputs, but has {len(inputs)}")
     return [Quantized.of(op, inputs[index], *inputs[count + 2 * index :][:2]) for index in range(count)]
 
 
@@ -142,5 +143,5 @@ def quantized_outputs(op: Builder, x: Value, dtype: DataType, bounds: Range) -> 
 def note_rounding(op: Builder) -> None:
     op.note(
         "MXNet's int8 layers round differently from one processor to another, and overflow on x86 without VNNI. "
-        "Expect differences of a few quantization steps, and verify with a tolerance that allows them."
+        "The export adds up exactly, so MXNet's results on such a processor may be a few quantization steps away."
     )

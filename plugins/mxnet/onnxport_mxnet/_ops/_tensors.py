@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_ir import DataType
+from onnx_ir import DataType, Graph
 
 from onnxport import Builder, InputError, Value
 from onnxport.plugin import Dim
 
-Shape = tuple[int, ...]
-
-# Set in a graph's `meta` once it holds a tensor whose size MXNet would infer from later layers, and which is 1 here.
-OPEN_SIZES = "open_sizes"
+_OPEN_SIZES = "open_sizes"
 
 _FIRST_2_0 = 20000
 _SIGNED = {8: DataType.INT8, 16: DataType.INT16, 32: DataType.INT32, 64: DataType.INT64}
@@ -23,12 +20,32 @@ def is_mxnet_2(op: Builder) -> bool:
     return bool(op.source.meta["mxnet_version"] >= _FIRST_2_0)
 
 
+def has_numpy_shapes(op: Builder) -> bool:
+    """Whether 0-d and empty tensors exist. Otherwise a single number has shape (1,), and a size of 0 is unknown."""
+    return bool(op.source.meta["numpy_shapes"])
+
+
+def unknown_size(op: Builder) -> int:
+    return -1 if has_numpy_shapes(op) else 0
+
+
+def mark_open_sizes(graph: Graph | None) -> None:
+    """Notes that the graph holds a tensor whose size MXNet would infer from later layers, and which is 1 here."""
+    if graph is not None:
+        graph.meta[_OPEN_SIZES] = True
+
+
 def has_open_sizes(op: Builder) -> bool:
-    return op.source.graph is not None and bool(op.source.graph.meta.get(OPEN_SIZES))
+    return op.source.graph is not None and bool(op.source.graph.meta.get(_OPEN_SIZES))
 
 
 def is_float(x: Value) -> bool:
     return x.dtype.is_floating_point()
+
+
+def widened(op: Builder, x: Value) -> Value:
+    """`x` in at least float32: half precision cannot hold positions, or areas of more than 255 by 255."""
+    return x if x.dtype == DataType.DOUBLE else op.cast(x, DataType.FLOAT)
 
 
 def promoted(op: Builder, first: DataType, second: DataType) -> DataType:
@@ -76,6 +93,11 @@ def at_least_1d(op: Builder, x: Value) -> Value:
     return x if x.rank else op.reshape(x, [1])
 
 
+def without_0d(op: Builder, x: Value) -> Value:
+    """`x`, with shape (1,) if it is a single number and the model has no 0-d tensors."""
+    return x if has_numpy_shapes(op) else at_least_1d(op, x)
+
+
 def unsqueeze(op: Builder, x: Value, axes: Sequence[int]) -> Value:
     return op.Unsqueeze(x, list(axes)) if len(axes) else x
 
@@ -100,4 +122,6 @@ def expand(op: Builder, x: Value, dims: Sequence[Dim]) -> Value:
             op.require_equal(old, new, "a size that is not 1 and the size that it is broadcast to")
     if x.dims == tuple(dims):
         return x
+    if 0 in dims:  # ONNX Runtime drops an Expand from 1 to 0.
+        return op.full(dims, 0, x.dtype)
     return op.declare(op.Expand(x, [1 if old == new else new for old, new in zip(own, dims, strict=True)]), dims)

@@ -8,6 +8,9 @@ from onnxport import Builder, InputError, Value
 
 Layout: TypeAlias = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None
 
+TUNING = ["workspace", "cudnn_tune", "cudnn_off"]
+"""Attributes of convolutions that only choose an algorithm."""
+
 
 def channels_first(op: Builder, x: Value, layout: Layout) -> Value:
     """`x`, an image or a filter in `layout`, in the only layout that ONNX has."""

@@ -7,6 +7,7 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import Array, maximum, minimum, refuses
+from onnxport_mxnet._ops._checks import require_positive, require_rank, require_shape, require_table
 from onnxport_mxnet._ops._geometry import (
     best_first,
     blank_rows,
@@ -14,13 +15,11 @@ from onnxport_mxnet._ops._geometry import (
     center_and_size,
     corners_around,
     halves,
-    require_positive,
-    require_shape,
     survivors,
     take_rows,
     true_first,
-    widened,
 )
+from onnxport_mxnet._ops._tensors import widened
 
 MULTIBOX_TARGET = refuses(
     "_contrib_MultiBoxTarget",
@@ -71,7 +70,7 @@ def multibox_detection(
     nms_topk: int = -1,
 ) -> Value:
     dtype = probabilities.dtype
-    require_shape(op, probabilities, "cls_prob", [None] * 3)
+    require_rank(probabilities, 3, "cls_prob")
     batch, class_count, total = probabilities.dims
     center, size = center_and_size(op, op.reshape(widened(op, anchors), [1, total, 4]))
     codes = op.reshape(widened(op, locations), [batch, total, 4]) * np.array(variances, np.float32)
@@ -140,6 +139,7 @@ def proposal(
     require_positive(rpn_post_nms_top_n=rpn_post_nms_top_n, feature_stride=feature_stride)
     require_positive(scales=min(scales, default=0), ratios=min(ratios, default=0))
     kinds = len(scales) * len(ratios)
+    require_table(kinds)
     only_batch = None if op.source.op_type.endswith("MultiProposal") else 1
     require_shape(op, probabilities, "cls_prob", [only_batch, 2 * kinds, None, None])
     batch, _, height, width = probabilities.dims

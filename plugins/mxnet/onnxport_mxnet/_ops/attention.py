@@ -7,6 +7,8 @@ import math
 from onnx_ir import DataType
 
 from onnxport import Builder, Value, translates
+from onnxport_mxnet._attributes import Count
+from onnxport_mxnet._ops._checks import require_positive, require_rank
 
 
 @translates("_contrib_div_sqrt_dim")
@@ -19,8 +21,8 @@ def div_sqrt_dim(op: Builder, x: Value) -> Value:
 
 def _projection(op: Builder, x: Value, heads: int, index: int, count: int) -> Value:
     """One of the `count` projections that each head has side by side in `x`, as (length, batch * heads, width)."""
-    op.require_equal(x.rank, 3, "the number of axes of the projections and 3")
-    op.require_at_least(heads, 1, "heads")
+    require_rank(x, 3, "the projections")
+    require_positive(heads=heads)
     length, batch, channels = x.dims
     width = channels // (heads * count)
     if count == 1:
@@ -62,7 +64,7 @@ def cross_attention_context(op: Builder, keys_and_values: Value, attention: Valu
 
 def _window_places(op: Builder, x: Value, dilation: Value, reach: int, symmetric: bool) -> Value:
     """For `x` of shape (batch, length, heads, ...), the tokens in each window, as (length, heads, window)."""
-    op.require_equal(x.rank, 4, "the number of axes of the input and 4")
+    require_rank(x, 4)
     op.require_equal(x.dims[2], dilation.dims[0], "the numbers of heads and of dilations")
     op.expect_range(dilation, 1, 2)
     offsets = op.Unsqueeze(op.cast(dilation, DataType.INT64), [1]) * list(range(-reach, reach * symmetric + 1))
@@ -80,21 +82,21 @@ def _windows(op: Builder, x: Value, dilation: Value, reach: int, symmetric: bool
 
 
 @translates("_contrib_sldwin_atten_score", "_npx_sldwin_atten_score")
-def window_scores(op: Builder, query: Value, key: Value, dilation: Value, *, w: int, symmetric: bool) -> Value:
+def window_scores(op: Builder, query: Value, key: Value, dilation: Value, *, w: Count, symmetric: bool) -> Value:
     return op.Squeeze(op.MatMul(_windows(op, key, dilation, w, symmetric), op.Unsqueeze(query, [4])), [4])
 
 
 @translates("_contrib_sldwin_atten_context", "_npx_sldwin_atten_context")
-def window_context(op: Builder, score: Value, value: Value, dilation: Value, *, w: int, symmetric: bool) -> Value:
+def window_context(op: Builder, score: Value, value: Value, dilation: Value, *, w: Count, symmetric: bool) -> Value:
     return op.Squeeze(op.MatMul(op.Unsqueeze(score, [3]), _windows(op, value, dilation, w, symmetric)), [3])
 
 
 @translates("_contrib_sldwin_atten_mask_like", "_npx_sldwin_atten_mask_like")
-def window_mask(op: Builder, score: Value, dilation: Value, lengths: Value, *, w: int, symmetric: bool) -> Value:
+def window_mask(op: Builder, score: Value, dilation: Value, lengths: Value, *, w: Count, symmetric: bool) -> Value:
     places = _window_places(op, score, dilation, w, symmetric)
     op.require_equal(score.dims[0], lengths.dims[0], "the batch sizes of the scores and the lengths")
     op.require_equal(score.dims[3], places.dims[2], "the last axis of the scores and the size of the window")
     op.expect_range(lengths, 1, score.dims[1])
     ends = op.Unsqueeze(op.cast(lengths, DataType.INT64), [1, 2, 3])
     own_places = op.slice(places, 2, w, w + 1)
-    return op.cast((places >= 0) & (places < ends) & (own_places < ends), score.dtype)
+    return op.cast((places >= 0) & (places < ends) & (own_places < ends), DataType.FLOAT)

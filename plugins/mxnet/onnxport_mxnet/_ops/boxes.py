@@ -7,20 +7,20 @@ from typing import Literal
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport import Builder, InputError, UnsupportedError, Value, translates
+from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Step, minimum, product
+from onnxport_mxnet._ops._checks import require_shape
 from onnxport_mxnet._ops._geometry import (
     best_first,
     blank_rows,
     center_and_size,
     corners_around,
     halves,
-    require_shape,
     survivors,
     take_rows,
     true_first,
-    widened,
 )
+from onnxport_mxnet._ops._tensors import widened
 
 Format = Literal["corner", "center"]
 
@@ -161,8 +161,7 @@ def bipartite_matching(
         in_row, in_column = found & op.Equal(row_numbers, row), found & op.Equal(column_numbers, column)
         taken = op.Unsqueeze(in_row, [2]) | op.Unsqueeze(in_column, [1])
         partners = [op.Where(in_row, column, row_partners), op.Where(in_column, row, column_partners)]
-        any_found = op.ReduceSum(op.cast(found, DataType.FLOAT), keepdims=0) > 0
-        return Step([op.Where(taken, -np.inf, remaining), *partners], keep_going=any_found)
+        return Step([op.Where(taken, -np.inf, remaining), *partners], keep_going=functions.reduce_any(op, found))
 
     unmatched = [op.full([batch, size], -1, DataType.INT64) for size in (rows, columns)]
     state = [op.Where(scores > np.float32(threshold), scores, -np.inf), *unmatched]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport import Builder, Value, translates
+from onnxport import Builder, Value, functions, translates
 from onnxport.plugin import Step, product, refuses
-from onnxport_mxnet._ops._geometry import require_shape, widened
+from onnxport_mxnet._attributes import Length
+from onnxport_mxnet._ops._checks import require_shape
+from onnxport_mxnet._ops._tensors import widened, without_0d
 
 ON_SPARSE_STRUCTURE = refuses(
     "_contrib_dgl_adjacency",
@@ -40,8 +42,7 @@ def allclose(
     close = op.Equal(a, b) | (distance <= op.Abs(reference) * np.float32(rtol) + np.float32(atol))
     if equal_nan and a.dtype.is_floating_point():
         close = close | (op.IsNaN(a) & op.IsNaN(b))
-    result = op.cast(op.Equal(op.ReduceSum(op.cast(~close, DataType.INT64), keepdims=0), 0), DataType.UINT8)
-    return result if op.source.meta["numpy_shapes"] else op.reshape(result, [1])
+    return without_0d(op, op.cast(functions.reduce_all(op, close), DataType.UINT8))
 
 
 @translates("_contrib_fft", ignores=["compute_size"])
@@ -62,7 +63,7 @@ def inverse_fft(op: Builder, x: Value) -> Value:
 
 
 @translates("_contrib_count_sketch", ignores=["processing_batch_size"])
-def count_sketch(op: Builder, x: Value, buckets: Value, signs: Value, *, out_dim: int) -> Value:
+def count_sketch(op: Builder, x: Value, buckets: Value, signs: Value, *, out_dim: Length) -> Value:
     op.expect_range(buckets, 0, out_dim - 1)
     buckets, signs = (op.reshape(vector, x.dims[-1:]) for vector in (op.cast(buckets, DataType.INT64), signs))
     zeros = op.full([*x.dims[:-1], out_dim], 0, x.dtype)

@@ -9,9 +9,10 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
-from onnxport.plugin import Step, refuses
+from onnxport.plugin import Step, arguments_of, refuses
 from onnxport_mxnet._graph import body_graph
-from onnxport_mxnet._ops._tensors import OPEN_SIZES, expand, has_open_sizes
+from onnxport_mxnet._limits import MAX_RETRIED_DEPTH
+from onnxport_mxnet._ops._tensors import expand, has_numpy_shapes, has_open_sizes, mark_open_sizes
 from onnxport_mxnet._symbol import parse_symbol
 
 # The lists of positions say the same.
@@ -31,6 +32,16 @@ def _call(op: Builder, graph: ir.Graph, arguments: Sequence[Value]) -> list[Valu
 
 def _holds(op: Builder, condition: ir.Graph, arguments: Sequence[Value]) -> Value:
     return op.cast(op.reshape(_call(op, condition, arguments)[0], []), DataType.BOOL)
+
+
+def _levels(graph: ir.Graph) -> int:
+    bodies = (body for node in graph for body in arguments_of(node)[1].get("subgraphs", ()))
+    return 1 + max(map(_levels, bodies), default=0)
+
+
+def _require_few_levels(body: ir.Graph) -> None:
+    if _levels(body) > MAX_RETRIED_DEPTH:
+        raise InputError(f"loops whose states have no fixed shape may be nested at most {MAX_RETRIED_DEPTH} deep")
 
 
 @translates("_foreach", "_npx_foreach", ignores=_COUNTS)
@@ -64,7 +75,8 @@ def foreach(
 
     initial = inputs[first_state:first_constant]
     if has_open_sizes(op):  # A trial step, left unused, shows which sizes the states take.
-        body.meta[OPEN_SIZES] = True
+        _require_few_levels(body)
+        mark_open_sizes(body)
         trial = run_body(initial, [op.Gather(sequence, 0) for sequence in sequences])[num_out_data:]
         initial = tuple(expand(op, old, new.dims) for old, new in zip(initial, _pick(trial, feeds), strict=True))
 
@@ -125,6 +137,7 @@ def while_loop(
 
     results = op.loop(step, first_state, count=max_iterations, condition=start)
     if reshapes_state:  # Only the body can tell. The first loop is left unused.
+        _require_few_levels(body)
         results = op.loop(step, first_state, count=max_iterations, condition=start, reshapes_state=True)
     collected = [_padded_steps(op, steps, max_iterations) for steps in results[len(first_state) :]]
     return [*collected, *results[: len(first_state)]]
@@ -159,7 +172,7 @@ def cached_op(op: Builder, *inputs: Value, subgraphs: list[ir.Graph] | None = No
     if subgraphs:
         return _call(op, subgraphs[0], inputs)
     symbol = parse_symbol(subgraph, "the attribute 'subgraph'")
-    symbol = replace(symbol, numpy_shapes=op.source.meta["numpy_shapes"], mxnet_version=op.source.meta["mxnet_version"])
+    symbol = replace(symbol, numpy_shapes=has_numpy_shapes(op), mxnet_version=op.source.meta["mxnet_version"])
     return _call(op, body_graph(symbol), inputs)
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from onnxport import Builder, Value, translates
 from onnxport.plugin import Dim, product
-from onnxport_mxnet._ops._windows import Layout, channels_first, in_layout, per_axis, spatial_axes
-
-_TUNING = ["workspace", "cudnn_tune", "cudnn_off"]
+from onnxport_mxnet._attributes import Shape
+from onnxport_mxnet._ops._checks import require_rank
+from onnxport_mxnet._ops._windows import TUNING, Layout, channels_first, in_layout, per_axis, spatial_axes
 
 
 def _check_filters(op: Builder, weight: Value, kernel: tuple[int, ...], filters: Dim, num_filter: int) -> None:
@@ -16,7 +16,7 @@ def _check_filters(op: Builder, weight: Value, kernel: tuple[int, ...], filters:
     op.require_equal(filters, num_filter, "the filters of the weight and num_filter")
 
 
-@translates("Convolution", "Convolution_v1", "_npx_convolution", ignores=_TUNING)
+@translates("Convolution", "Convolution_v1", "_npx_convolution", ignores=TUNING)
 def convolution(
     op: Builder,
     x: Value,
@@ -48,7 +48,7 @@ def convolution(
     return in_layout(op, result, layout)
 
 
-@translates("Deconvolution", "_npx_deconvolution", ignores=_TUNING)
+@translates("Deconvolution", "_npx_deconvolution", ignores=TUNING)
 def deconvolution(
     op: Builder,
     x: Value,
@@ -123,7 +123,7 @@ def image_to_columns(
         extent = gap * (side - 1) + 1
         op.require_at_least(patches.dims[axis], extent, f"the padded size of axis {axis} under the window")
         starts = op.arange((patches.dims[axis] - extent) // step + 1) * step
-        patches = op.Gather(patches, op.Unsqueeze(list(range(0, extent, gap)), [1]) + starts, axis=axis)
+        patches = op.Gather(patches, op.Unsqueeze(op.arange(side) * gap, [1]) + starts, axis=axis)
     patches = op.transpose(patches, [0, 1, *range(2, patches.rank, 2), *range(3, patches.rank, 2)])
     return op.reshape(patches, [x.dims[0], x.dims[1] * product(kernel), product(patches.dims[x.rank :])])
 
@@ -133,7 +133,7 @@ def columns_to_image(
     op: Builder,
     x: Value,
     *,
-    output_size: tuple[int, ...],
+    output_size: Shape,
     kernel: tuple[int, ...],
     stride: tuple[int, ...] = (),
     dilate: tuple[int, ...] = (),
@@ -145,7 +145,7 @@ def columns_to_image(
         (size + 2 * border - gap * (side - 1) - 1) // step + 1
         for size, border, gap, side, step in zip(sizes, pads, dilations, kernel, strides, strict=True)
     ]
-    op.require_equal(x.rank, 3, "the number of axes of the input and 3")
+    require_rank(x, 3)
     op.require_equal(x.dims[2], product(windows), "the number of columns and of windows in output_size")
     op.require_equal(x.dims[1] % product(kernel), 0, "the remainder of the rows divided by the kernel's size and 0")
     one = [1] * (len(kernel) == 1)  # Col2Im takes no fewer than two spatial axes.

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import Dim, product
+from onnxport_mxnet._attributes import Axes, Length, Shape
 from onnxport_mxnet._dtypes import DTYPES_BY_CODE
-from onnxport_mxnet._ops._tensors import OPEN_SIZES, Shape, along, expand, is_mxnet_2
+from onnxport_mxnet._limits import MAX_ELEMENTS
+from onnxport_mxnet._ops._checks import require_positive
+from onnxport_mxnet._ops._tensors import along, expand, is_mxnet_2, mark_open_sizes, unknown_size
+
+# MXNet 2's code for signed, unsigned or real.
+_NumberKind = Literal[0, 1, 2]
 
 
 def _or_float(dtype: DataType | None) -> DataType:
@@ -19,11 +26,11 @@ def _or_float(dtype: DataType | None) -> DataType:
 
 def _filled(op: Builder, shape: Shape | None, fill: float, dtype: DataType | None) -> Value:
     """A size that is left open, as the batch of an initial state is, becomes 1, and is broadcast where it is used."""
-    unknown = -1 if op.source.meta["numpy_shapes"] else 0
+    unknown = unknown_size(op)
     if shape is None or (not shape and unknown == 0):
         raise UnsupportedError("it states no shape, and leaves it to the layers after it")
-    if unknown in shape and op.source.graph is not None:
-        op.source.graph.meta[OPEN_SIZES] = True
+    if unknown in shape:
+        mark_open_sizes(op.source.graph)
     return op.full([1 if size == unknown else size for size in shape], fill, _or_float(dtype))
 
 
@@ -49,15 +56,13 @@ def full(
     shape: Shape | None = None,
     dtype: DataType | None = None,
     value: float | None = None,
-    value_type: int = 2,
+    value_type: _NumberKind = 2,
     int_value: int = 0,
     uint_value: int = 0,
     double_value: float = 0.0,
 ) -> Value:
     """MXNet 2's numpy form has the value in one of three attributes."""
-    return _filled(
-        op, shape, (int_value, uint_value, double_value)[min(value_type, 2)] if value is None else value, dtype
-    )
+    return _filled(op, shape, (int_value, uint_value, double_value)[value_type] if value is None else value, dtype)
 
 
 # MXNet accepts a dtype here, as in GluonCV's CenterNet, and does not read it.
@@ -80,8 +85,7 @@ def _steps(op: Builder, count: Dim, start: float, step: float, repeat: int, dtyp
     """MXNet rounds `start` and `step` to `dtype` first, and takes float16 for an integer type when it does."""
     if dtype == DataType.FLOAT16:
         start, step = int(start), int(step)
-    if repeat < 1:
-        raise InputError(f"repeat must be at least 1, but is {repeat}")
+    require_positive(repeat=repeat)
     index = op.arange(count)
     values = op.cast(index / repeat if repeat > 1 else index, dtype)
     values = values * op.tensor(step, dtype) if step != 1 else values
@@ -105,7 +109,10 @@ def arange(
         raise UnsupportedError("it has no `stop`, and leaves its length to the layers after it; use arange_like")
     if step == 0:
         raise InputError("step must not be 0")
-    return _steps(op, max(math.ceil((stop - start) / step), 0) * repeat, start, step, repeat, _or_float(dtype))
+    steps = max((stop - start) / step, 0)
+    if not steps * repeat <= MAX_ELEMENTS:
+        raise InputError(f"it makes {steps * repeat:,.0f} numbers, and the limit is {MAX_ELEMENTS:,}")
+    return _steps(op, math.ceil(steps) * repeat, start, step, repeat, _or_float(dtype))
 
 
 @translates("_contrib_arange_like", ignores=["ctx"])
@@ -128,7 +135,7 @@ def linspace(
     *,
     start: float,
     stop: float | None = None,
-    num: int,
+    num: Length,
     endpoint: bool = True,
     dtype: DataType | None = None,
 ) -> Value:
@@ -141,12 +148,12 @@ def linspace(
 def numpy_linspace(
     op: Builder,
     *,
-    num: int,
+    num: Length,
     endpoint: bool = True,
     dtype: DataType | None = None,
     start: float | None = None,
     stop: float | None = None,
-    value_type: int = 0,
+    value_type: _NumberKind = 0,
     start_int: int = 0,
     stop_int: int = 0,
     start_uint: int = 0,
@@ -157,7 +164,7 @@ def numpy_linspace(
     """MXNet 1.9 has `start` and `stop`. MXNet 2 has one pair for each kind of number, and ends exactly on `stop`."""
     if start is not None:
         return linspace(op, start=start, stop=stop, num=num, endpoint=endpoint, dtype=dtype)
-    first, last = [(start_int, stop_int), (start_uint, stop_uint), (start_double, stop_double)][min(value_type, 2)]
+    first, last = [(start_int, stop_int), (start_uint, stop_uint), (start_double, stop_double)][value_type]
     values = op.cast(_spaced(op, first, last, num, endpoint), _or_float(dtype))
     return (
         op.Concat(op.slice(values, 0, 0, -1), op.tensor([last], values.dtype), axis=0)
@@ -172,7 +179,7 @@ def logspace(
     *,
     start: float,
     stop: float,
-    num: int,
+    num: Length,
     endpoint: bool = True,
     base: float = 10.0,
     dtype: DataType | None = None,
@@ -186,12 +193,12 @@ def on_diagonal(op: Builder, rows: Dim, columns: Dim, offset: int) -> Value:
 
 
 @translates("_npi_eye", ignores=["ctx"])
-def numpy_eye(op: Builder, *, N: int, M: int | None = None, k: int = 0, dtype: DataType | None = None) -> Value:
+def numpy_eye(op: Builder, *, N: Length, M: Length | None = None, k: int = 0, dtype: DataType | None = None) -> Value:
     return op.cast(on_diagonal(op, N, N if M is None else M, k), _or_float(dtype))
 
 
 @translates("_eye", ignores=["ctx"])
-def eye(op: Builder, *, N: int, M: int = 0, k: int = 0, dtype: DataType | None = None) -> Value:
+def eye(op: Builder, *, N: Length, M: Length = 0, k: int = 0, dtype: DataType | None = None) -> Value:
     return numpy_eye(op, N=N, M=M if M > 0 else N, k=k, dtype=dtype)
 
 
@@ -207,7 +214,7 @@ def _coordinates(op: Builder, dims: Sequence[Dim], axes: Sequence[int], stacked_
 
 
 @translates("_contrib_index_array")
-def index_array(op: Builder, x: Value, *, axes: Shape | None = None) -> Value:
+def index_array(op: Builder, x: Value, *, axes: Axes | None = None) -> Value:
     chosen = range(x.rank) if axes is None else [x.axis(axis) for axis in axes]
     return _coordinates(op, x.dims, chosen, x.rank) if chosen else op.full([*x.dims, 0], 0, DataType.INT64)
 

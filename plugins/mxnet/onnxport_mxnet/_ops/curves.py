@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Annotated
 
 import numpy as np
 from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Array, Step, Translator, maximum
+from onnxport_mxnet._attributes import AtMost
+from onnxport_mxnet._limits import MAX_UNROLLED
+from onnxport_mxnet._ops._checks import require_table
 from onnxport_mxnet._ops._tensors import flat, of_one_dtype
 
 
 @translates("_npi_diff")
-def diff(op: Builder, x: Value, *, n: int = 1, axis: int = -1) -> Value:
+def diff(op: Builder, x: Value, *, n: Annotated[int, AtMost(MAX_UNROLLED)] = 1, axis: int = -1) -> Value:
     axis = x.axis(axis)
     length = x.dims[axis]
     for done in range(1, 1 + (min(n, length) if isinstance(length, int) else n)):
@@ -85,6 +89,7 @@ def _window(name: str, weights: Callable[[int], Array]) -> Translator:
     def translate(op: Builder, *, M: int | None = None, dtype: DataType | None = None) -> Value:
         if dtype is not None and not dtype.is_floating_point():
             raise UnsupportedError("MXNet rounds the window's own coefficients to integers; ask for a float dtype")
+        require_table(M or 0)
         return op.tensor(weights(M or 0), DataType.FLOAT if dtype is None else dtype)
 
     return Translator((f"_npi_{name}",), translate, ignores=["ctx"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx_ir import DataType
 
 from onnxport import Builder, Value, translates
+from onnxport_mxnet._ops._checks import require_rank
 
 
 @translates("FullyConnected", "_npx_fully_connected", "_sparse_FullyConnected")
@@ -18,7 +19,7 @@ def fully_connected(
     no_bias: bool = False,
     flatten: bool = True,
 ) -> Value:
-    op.require_equal(weight.rank, 2, "the number of axes of the weight and 2")
+    require_rank(weight, 2, "the weight")
     op.require_equal(weight.dims[0], num_hidden, "the rows of the weight and num_hidden")
     # A sparse bias is stored as a column.
     bias = None if no_bias or bias is None else op.reshape(bias, [num_hidden])
@@ -33,7 +34,7 @@ def fully_connected(
 )
 def embedding(op: Builder, indices: Value, weight: Value, *, input_dim: int, output_dim: int) -> Value:
     """An index outside the table takes the nearest row. `dtype` only gives the weight a type where it has none."""
-    op.require_equal(weight.rank, 2, "the number of axes of the weight and 2")
+    require_rank(weight, 2, "the weight")
     op.require_equal(weight.dims[0], input_dim, "the rows of the weight and input_dim")
     op.require_equal(weight.dims[1], output_dim, "the columns of the weight and output_dim")
     op.expect_range(indices, 0, input_dim - 1)

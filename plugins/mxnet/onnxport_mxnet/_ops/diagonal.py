@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import maximum, minimum
+from onnxport_mxnet._attributes import Length
 from onnxport_mxnet._ops._tensors import flat
 from onnxport_mxnet._ops.creation import on_diagonal
 
@@ -20,13 +21,18 @@ def diagonal(op: Builder, x: Value, *, offset: int = 0, axis1: int = 0, axis2: i
     return op.Gather(op.reshape(matrices, [*batch, rows * columns]), positions, axis=len(batch))
 
 
+@translates("_linalg_makediag")
+def make_diagonal(op: Builder, x: Value, *, offset: Length = 0) -> Value:
+    by_column = op.Pad(x, [max(offset, 0), max(-offset, 0)], None, [x.rank - 1]) if offset else x
+    side = by_column.dims[-1]
+    return op.Where(on_diagonal(op, side, side, offset), op.Unsqueeze(by_column, [x.rank - 1]), 0)
+
+
 @translates("_np_diagflat", "_npi_diagflat")
-def diagflat(op: Builder, x: Value, *, k: int = 0) -> Value:
-    by_column = op.Pad(flat(op, x), [max(k, 0), max(-k, 0)]) if k else flat(op, x)
-    (side,) = by_column.dims
-    return op.Where(on_diagonal(op, side, side, k), by_column, 0)
+def diagflat(op: Builder, x: Value, *, k: Length = 0) -> Value:
+    return make_diagonal(op, flat(op, x), offset=k)
 
 
 @translates("diag", "_np_diag", "_npi_diag")
-def diag(op: Builder, x: Value, *, k: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+def diag(op: Builder, x: Value, *, k: Length = 0, axis1: int = 0, axis2: int = 1) -> Value:
     return diagflat(op, x, k=k) if x.rank == 1 else diagonal(op, x, offset=k, axis1=axis1, axis2=axis2)

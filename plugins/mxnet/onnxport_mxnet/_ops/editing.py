@@ -8,9 +8,8 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, functions, translates
 from onnxport.plugin import Dim, maximum, product, static
-from onnxport_mxnet._ops._tensors import Shape, along, expand, flat, truth, unsqueeze, with_rank
-from onnxport_mxnet._ops.indexing import boolean_mask, coordinates_last, gather_nd, take
-from onnxport_mxnet._ops.reshape import reshape
+from onnxport_mxnet._ops._tensors import along, expand, flat, truth, unsqueeze, with_rank
+from onnxport_mxnet._ops.indexing import coordinates_last
 
 
 def _with_axis(op: Builder, x: Value, axis: int | None) -> tuple[Value, int]:
@@ -121,7 +120,7 @@ def pad(
     op: Builder,
     x: Value,
     *,
-    pad_width: tuple[Shape, ...],
+    pad_width: tuple[tuple[int, ...], ...],
     mode: Literal["constant", "edge", "maximum", "minimum", "reflect", "symmetric"] = "constant",
     constant_value: float = 0.0,
     constant_values: float = 0.0,
@@ -171,27 +170,3 @@ def assign_by_mask(
         order = op.Min(op.reshape(order, mask.dims), values.dims[start_axis] - 1)
         values = op.Gather(values, order, axis=start_axis)
     return op.Where(unsqueeze(op, mask, range(mask.rank, mask.rank + x.rank - end)), values, x)
-
-
-@translates("_npi_advanced_indexing")
-def select(op: Builder, x: Value, key: Value) -> Value:
-    return boolean_mask(op, x, key) if key.dtype == DataType.BOOL else take(op, x, key, mode="raise")
-
-
-@translates("_npi_advanced_indexing_multiple")
-def select_by_coordinates(op: Builder, x: Value, coordinates: Value) -> Value:
-    return gather_nd(op, x, coordinates)
-
-
-@translates("_copyto")
-def copy_to_device(op: Builder, x: Value) -> Value:
-    return x
-
-
-@translates("_contrib_dynamic_reshape")
-def dynamic_reshape(op: Builder, x: Value, shape: Value) -> Value:
-    if shape.array is not None:
-        return reshape(op, x, shape=tuple(map(int, shape.array)))
-    op.note("A shape that is computed at run time may hold 0 and -1; the codes -2, -3 and -4 make the runtime fail.")
-    rank = static(shape.dims[0], "the length of the shape")
-    return op.declare(op.Reshape(x, op.cast(shape, DataType.INT64)), [None] * rank)

@@ -1,8 +1,8 @@
-"""The layers that MXNet's oneDNN backend fuses, in float or quantized."""
+"""The layers with weights that MXNet's oneDNN backend fuses, in float or quantized."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import Array, arguments_of, source_node
-from onnxport_mxnet._attributes import parse_attribute
+from onnxport_mxnet._attributes import attribute_of
 from onnxport_mxnet._ops._levels import (
     INT32_LEVELS,
     LEVELS,
@@ -32,10 +32,8 @@ from onnxport_mxnet._ops._levels import (
     range_of,
     reach,
     to_levels,
-    with_ranges,
 )
 from onnxport_mxnet._ops._tensors import is_mxnet_2
-from onnxport_mxnet._ops.attention import self_attention_context, self_attention_scores
 
 _SUMS = ("elemwise_add", "_npi_add")
 _NEVER_NEGATIVE = {
@@ -48,20 +46,15 @@ _SCALE_FREE = {"relu", "leaky", "abs", "_npi_absolute", *_SUMS}
 _CONTENTS = ["with_bn", "with_act", "with_relu", "with_postsum_act", "with_postsum_relu", "with_eltwise", "with_sum"]
 
 
-def _attribute(node: ir.Node, name: str, default: bool | float) -> bool | float:
-    value: bool | float = parse_attribute(arguments_of(node)[1].get(name, str(default)), type(default))
-    return value
-
-
 def _kind(node: ir.Node) -> str:
     """The op of a node, or the function if the op has several."""
     if node.op_type == "LeakyReLU":
         kind = str(arguments_of(node)[1].get("act_type", "leaky"))
-        return "relu" if kind == "leaky" and _attribute(node, "slope", 0.25) == 0 else kind
+        return "relu" if kind == "leaky" and attribute_of(node, "slope", 0.25) == 0 else kind
     return str(arguments_of(node)[1].get("act_type", node.op_type))
 
 
-def _is_from_2_0(op: Builder) -> bool:
+def is_from_2_0(op: Builder) -> bool:
     return "onednn" in op.source.op_type or is_mxnet_2(op)
 
 
@@ -191,17 +184,17 @@ def fused_convolution(
     if layers[1:] and layers[1].op_type == "BatchNorm":
         norm = layers.pop(1)
         gamma, beta, mean, variance = map(_stored, _take(given, 4))
-        deviation = np.sqrt(variance.astype(np.float64) + _attribute(norm, "eps", float(np.float32(1e-3))))
-        gain = ((1 if _attribute(norm, "fix_gamma", True) else gamma) / deviation).astype(np.float32)
+        deviation = np.sqrt(variance.astype(np.float64) + attribute_of(norm, "eps", float(np.float32(1e-3))))
+        gain = ((1 if attribute_of(norm, "fix_gamma", True) else gamma) / deviation).astype(np.float32)
         weight, bias = weight * _per_row(gain, weight), beta + gain * ((0 if bias is None else bias) - mean)
     addends = _take(given, not dedup_sum and any(layer.op_type in _SUMS for layer in layers))
     x = Quantized.of(op, data, *_take(given, 2))
     addend = Quantized.of(op, addends[0], *_take(given, 2)) if addends else x if dedup_sum else None
 
     bounds = calibrated(min_calib_range, max_calib_range)
-    if not _is_from_2_0(op) and any(_kind(layer) == "gelu" for layer in layers):
+    if not is_from_2_0(op) and any(_kind(layer) == "gelu" for layer in layers):
         raise UnsupportedError("MXNet 1.x applies gelu wrongly to a quantized convolution; leave this layer in float")
-    per_row, groups = bounds is not None or enable_float_output, int(_attribute(layers[0], "num_group", 1))
+    per_row, groups = bounds is not None or enable_float_output, attribute_of(layers[0], "num_group", 1)
     weights = _quantize_weights(op, x, weight, bias, per_row, groups)
     return _quantized_layer(op, layers, x, weights, addend, bounds, enable_float_output)
 
@@ -249,94 +242,3 @@ def _add_stored_bias(op: Builder, weights: _Weights, x: Quantized, bias: Value, 
         factor = largest
     levels = op.cast(bias, DataType.FLOAT) if bias.array is None else _stored(bias)
     weights.bias = compute(op, "Round", levels * compute(op, "Min", factor, largest))
-
-
-def _product(
-    op: Builder,
-    multiply: Callable[..., Value],
-    inputs: Sequence[Value],
-    quantized: bool,
-    bounds: Range | None,
-    float_output: bool,
-    range_dtype: DataType,
-) -> list[Value]:
-    """A product of activations. If `quantized`, the `inputs` are its operands followed by their ranges."""
-    if not quantized:
-        return [multiply(*inputs)]
-    note_rounding(op)
-    operands = with_ranges(op, inputs)
-    if bounds is None and not float_output:
-        if len(operands) == 1:
-            raise UnsupportedError("without calibration, MXNet gives its result an empty range; calibrate the model")
-        sums = multiply(*(from_levels(op, operand.levels) for operand in operands))
-        sums_range = product_range(op, operands[0].bounds, operands[1].bounds, range_dtype)
-        return outputs(op, to_levels(op, sums, DataType.INT32), sums_range)
-    result = multiply(*(operand.real() for operand in operands))
-    return [result] if bounds is None or float_output else quantized_outputs(op, result, DataType.INT8, bounds)
-
-
-def _heads(op: Builder, projections: Value, part: int, heads: int) -> Value:
-    """The queries, keys or values in [batch, length, 3 * width], as [batch, heads, length, width of a head]."""
-    batch, length, total = projections.dims
-    parts = op.reshape(projections, [batch, length, 3, heads, total // (3 * heads)])
-    return op.transpose(op.Gather(parts, part, axis=2), [0, 2, 1, 3])
-
-
-@translates("_sg_mkldnn_selfatt_qk", "_sg_onednn_selfatt_qk", ignores=["subgraphs"])
-def fused_attention_scores(
-    op: Builder,
-    *inputs: Value,
-    heads: int,
-    quantized: bool = False,
-    enable_float_output: bool = False,
-    min_calib_range: float | None = None,
-    max_calib_range: float | None = None,
-) -> list[Value]:
-    def multiply(projections: Value) -> Value:
-        if not _is_from_2_0(op):
-            return self_attention_scores(op, projections, heads=heads)
-        queries, keys = (_heads(op, projections, part, heads) for part in range(2))
-        return op.MatMul(queries, op.transpose(keys, [0, 1, 3, 2]))
-
-    bounds = calibrated(min_calib_range, max_calib_range)
-    return _product(op, multiply, inputs, quantized, bounds, enable_float_output, DataType.INT8)
-
-
-@translates("_sg_mkldnn_selfatt_valatt", "_sg_onednn_selfatt_valatt", ignores=["subgraphs"])
-def fused_attention_values(
-    op: Builder,
-    *inputs: Value,
-    heads: int,
-    quantized: bool = False,
-    enable_float_output: bool = False,
-    min_calib_range: float | None = None,
-    max_calib_range: float | None = None,
-) -> list[Value]:
-    def multiply(first: Value, second: Value) -> Value:
-        if not _is_from_2_0(op):
-            return self_attention_context(op, first, second, heads=heads)
-        mixed = op.transpose(op.MatMul(first, _heads(op, second, 2, heads)), [0, 2, 1, 3])
-        return op.reshape(mixed, [*second.dims[:2], second.dims[2] // 3])
-
-    bounds = calibrated(min_calib_range, max_calib_range)
-    range_dtype = DataType.INT8 if _is_from_2_0(op) else DataType.UINT8
-    return _product(op, multiply, inputs, quantized, bounds, enable_float_output, range_dtype)
-
-
-@translates("_sg_onednn_batch_dot", ignores=["subgraphs", "forward_stype"])
-def fused_batch_dot(
-    op: Builder,
-    *inputs: Value,
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-    quantized: bool = False,
-    enable_float_output: bool = False,
-    min_calib_range: float | None = None,
-    max_calib_range: float | None = None,
-) -> list[Value]:
-    def multiply(*operands: Value) -> Value:
-        pairs = zip(operands, (transpose_a, transpose_b), strict=True)
-        return op.MatMul(*(op.move_axis(operand, -1, -2) if transposed else operand for operand, transposed in pairs))
-
-    bounds = calibrated(min_calib_range, max_calib_range)
-    return _product(op, multiply, inputs, quantized, bounds, enable_float_output, inputs[0].dtype)

@@ -7,8 +7,8 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Operand, Step, static
-from onnxport_mxnet._ops._geometry import require_shape, widened
-from onnxport_mxnet._ops._tensors import is_mxnet_2
+from onnxport_mxnet._ops._checks import require_rank
+from onnxport_mxnet._ops._tensors import is_mxnet_2, widened
 from onnxport_mxnet._ops.image_resize import image_sides, uniform
 
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -65,7 +65,7 @@ def random_flip(op: Builder, x: Value, *, p: float = 0.5) -> Value:
 
 
 def _is_gray(op: Builder, x: Value) -> bool:
-    require_shape(op, x, "the image", [None] * 3)
+    require_rank(x, 3, "the image")
     if x.dims[2] != 1:
         op.require_equal(x.dims[2], 3, "the channels of a colour image and 3")
     return x.dims[2] == 1

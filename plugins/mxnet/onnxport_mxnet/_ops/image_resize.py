@@ -9,7 +9,8 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim, ceil_divide, minimum, refuses
-from onnxport_mxnet._ops._geometry import require_positive, widened
+from onnxport_mxnet._ops._checks import require_positive
+from onnxport_mxnet._ops._tensors import widened
 
 Interpolation = Literal[0, 1, 2, 3, 4]
 _NEAREST, _LINEAR, _CUBIC, _AREA, _LANCZOS = range(5)

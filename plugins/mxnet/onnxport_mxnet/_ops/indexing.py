@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim, minimum, product, static
-from onnxport_mxnet._ops._tensors import Shape, along, truth
+from onnxport_mxnet._attributes import AtMost, Length, Shape
+from onnxport_mxnet._ops._tensors import along, truth
+
+# The shape of no tensor, so it may be as large as an index.
+_IndexSpace = Annotated[tuple[int, ...], AtMost(2**63)]
 
 
 def _positions(op: Builder, indices: Value, size: Dim, mode: str = "raise") -> Value:
@@ -57,7 +61,7 @@ def one_hot(
     op: Builder,
     indices: Value,
     *,
-    depth: int,
+    depth: Length,
     on_value: float = 1.0,
     off_value: float = 0.0,
     dtype: DataType = DataType.FLOAT,
@@ -79,7 +83,7 @@ def coordinates_last(op: Builder, indices: Value, dims: Sequence[Dim]) -> Value:
     return op.move_axis(_positions(op, indices, shortest), 0, -1)
 
 
-@translates("gather_nd")
+@translates("gather_nd", "_npi_advanced_indexing_multiple")
 def gather_nd(op: Builder, x: Value, indices: Value) -> Value:
     return op.GatherND(x, coordinates_last(op, indices, x.dims))
 
@@ -108,23 +112,27 @@ def boolean_mask(op: Builder, x: Value, mask: Value, *, axis: Literal[0] = 0) ->
     return op.declare(op.Compress(x, truth(op, mask), axis=0), [None, *x.dims[1:]])
 
 
-def _strides(shape: Shape) -> list[Dim]:
+@translates("_npi_advanced_indexing")
+def select(op: Builder, x: Value, key: Value) -> Value:
+    return boolean_mask(op, x, key) if key.dtype == DataType.BOOL else take(op, x, key, mode="raise")
+
+
+def _strides(shape: _IndexSpace) -> list[Dim]:
     return [product(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 @translates("_ravel_multi_index")
-def ravel_multi_index(op: Builder, coordinates: Value, *, shape: Shape | None = None) -> Value:
+def ravel_multi_index(op: Builder, coordinates: Value, *, shape: _IndexSpace | None = None) -> Value:
     if not shape:
         raise InputError("it needs a shape")
     op.require_equal(coordinates.dims[0], len(shape), "the number of coordinates and the length of `shape`")
-    offsets = _positions(op, coordinates, min(size for size in shape if size > 0)) * along(
-        op, op.tensor(_strides(shape)), 0, 2
-    )
+    positions = _positions(op, coordinates, min((size for size in shape if size > 0), default=1))
+    offsets = positions * along(op, op.tensor(_strides(shape)), 0, 2)
     return op.cast(op.ReduceSum(offsets, [0], keepdims=0), coordinates.dtype)
 
 
 @translates("_unravel_index")
-def unravel_index(op: Builder, indices: Value, *, shape: Shape | None = None) -> Value:
+def unravel_index(op: Builder, indices: Value, *, shape: _IndexSpace | None = None) -> Value:
     """The first size is never read: it may be -1, and its coordinate does not wrap."""
     if not shape:
         raise InputError("it needs a shape")

@@ -36,7 +36,7 @@ def _require_read_as_weight(op: Builder) -> None:
 
 @translates("_contrib_intgemm_maxabsolute", "_npx_intgemm_maxabsolute")
 def largest_magnitude(op: Builder, x: Value) -> Value:
-    return op.reshape(op.ReduceMax(op.Abs(x)), [1])
+    return op.full([1], 0, x.dtype) if 0 in x.dims else op.reshape(op.ReduceMax(op.Abs(x)), [1])
 
 
 @translates("_contrib_intgemm_prepare_data", "_npx_intgemm_prepare_data")

@@ -8,11 +8,13 @@ import numpy as np
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim
-from onnxport_mxnet._ops._tensors import Shape, expand, flat, with_rank
+from onnxport_mxnet._attributes import Axes, Length, Shape
+from onnxport_mxnet._ops._checks import require_positive, require_rank, require_table
+from onnxport_mxnet._ops._tensors import expand, flat, with_rank
 
 
 @translates("transpose", "_np_transpose", "_npi_transpose")
-def transpose(op: Builder, x: Value, *, axes: Shape | None = None) -> Value:
+def transpose(op: Builder, x: Value, *, axes: Axes | None = None) -> Value:
     order = [x.axis(axis) for axis in axes or reversed(range(x.rank))]
     if sorted(order) != list(range(x.rank)):
         raise InputError(f"{axes} is no order of the axes of a tensor of shape {x.shape}")
@@ -26,7 +28,7 @@ def swap_axes(op: Builder, x: Value, *, dim1: int = 0, dim2: int = 0) -> Value:
 
 
 @translates("_np_moveaxis", "_npi_moveaxis")
-def move_axes(op: Builder, x: Value, *, source: Shape, destination: Shape) -> Value:
+def move_axes(op: Builder, x: Value, *, source: Axes, destination: Axes) -> Value:
     moved = dict(zip(map(x.axis, destination), map(x.axis, source), strict=True))
     others = (axis for axis in range(x.rank) if axis not in moved.values())
     return op.transpose(x, [moved[axis] if axis in moved else next(others) for axis in range(x.rank)])
@@ -39,14 +41,14 @@ def roll_axis(op: Builder, x: Value, *, axis: int, start: int = 0) -> Value:
 
 
 @translates("reverse")
-def reverse(op: Builder, x: Value, *, axis: Shape) -> Value:
-    for index in axis:
+def reverse(op: Builder, x: Value, *, axis: Axes) -> Value:
+    for index in map(x.axis, axis):
         x = op.declare(op.slice(x, index, step=-1), x.dims)
     return x
 
 
 @translates("_npi_flip")
-def flip(op: Builder, x: Value, *, axis: Shape | None) -> Value:
+def flip(op: Builder, x: Value, *, axis: Axes | None) -> Value:
     return reverse(op, x, axis=tuple(range(x.rank)) if axis is None else axis)
 
 
@@ -58,7 +60,7 @@ def rot90(op: Builder, x: Value, *, k: int = 1, axes: tuple[int, int] | None = N
 
 
 @translates("_np_roll", "_npi_roll")
-def roll(op: Builder, x: Value, *, shift: Shape | None = None, axis: Shape | None = None) -> Value:
+def roll(op: Builder, x: Value, *, shift: tuple[int, ...] | None = None, axis: Axes | None = None) -> Value:
     if not shift or 0 in x.dims:
         return x
     if axis is None:
@@ -78,7 +80,7 @@ def tile(op: Builder, x: Value, *, reps: Shape) -> Value:
 
 
 @translates("repeat")
-def repeat(op: Builder, x: Value, *, repeats: int, axis: int | None = None) -> Value:
+def repeat(op: Builder, x: Value, *, repeats: Length, axis: int | None = None) -> Value:
     if axis is None or repeats == 0:
         x, axis = flat(op, x), 0
     if repeats == 1:
@@ -89,13 +91,14 @@ def repeat(op: Builder, x: Value, *, repeats: int, axis: int | None = None) -> V
 
 
 @translates("_npi_repeats")
-def repeat_each(op: Builder, x: Value, *, repeats: Shape, axis: Literal[0] | None = None) -> Value:
+def repeat_each(op: Builder, x: Value, *, repeats: tuple[int, ...], axis: Literal[0] | None = None) -> Value:
     """MXNet swaps the axis to the front first, and its kernel is right for no other."""
     if len(repeats) == 1:
         return repeat(op, x, repeats=repeats[0], axis=axis)
     if axis is None:
         x, axis = flat(op, x), 0
     op.require_equal(x.dims[x.axis(axis)], len(repeats), "the size of the axis and the number of repeats")
+    require_table(sum(repeats))
     return op.Gather(x, np.repeat(np.arange(len(repeats)), repeats), axis=axis)
 
 
@@ -111,7 +114,7 @@ def numpy_broadcast_to(op: Builder, x: Value, *, shape: Shape = ()) -> Value:
 
 
 @translates("broadcast_axis")
-def broadcast_axis(op: Builder, x: Value, *, axis: Shape = (), size: Shape = ()) -> Value:
+def broadcast_axis(op: Builder, x: Value, *, axis: Axes = (), size: Shape = ()) -> Value:
     op.require_equal(len(axis), len(size), "the numbers of axes and sizes")
     sizes: dict[int, Dim] = dict(zip(map(x.axis, axis), size, strict=True))
     return expand(op, x, [sizes.get(index, old) for index, old in enumerate(x.dims)])
@@ -119,7 +122,7 @@ def broadcast_axis(op: Builder, x: Value, *, axis: Shape = (), size: Shape = ())
 
 @translates("broadcast_like")
 def broadcast_like(
-    op: Builder, x: Value, like: Value, *, lhs_axes: Shape | None = None, rhs_axes: Shape | None = None
+    op: Builder, x: Value, like: Value, *, lhs_axes: Axes | None = None, rhs_axes: Axes | None = None
 ) -> Value:
     if lhs_axes is None or rhs_axes is None:
         return expand(op, x, like.dims)
@@ -130,12 +133,14 @@ def broadcast_like(
 
 @translates("depth_to_space")
 def depth_to_space(op: Builder, x: Value, *, block_size: int) -> Value:
-    op.require_equal(x.rank, 4, "the rank of the input and 4")
+    require_rank(x, 4)
+    require_positive(block_size=block_size)
     op.require_equal(x.dims[1] % block_size**2, 0, "the remainder of the channels divided by a block's area, and zero,")
     return op.DepthToSpace(x, blocksize=block_size)
 
 
 @translates("space_to_depth")
 def space_to_depth(op: Builder, x: Value, *, block_size: int) -> Value:
-    op.require_equal(x.rank, 4, "the rank of the input and 4")
+    require_rank(x, 4)
+    require_positive(block_size=block_size)
     return op.SpaceToDepth(x, blocksize=block_size)

@@ -8,8 +8,8 @@ import numpy as np
 
 from onnxport import Builder, InputError, Value, functions, translates
 from onnxport.plugin import Array, static
-from onnxport_mxnet._ops._tensors import at_least_1d, of_one_dtype
-from onnxport_mxnet._ops.creation import on_diagonal
+from onnxport_mxnet._ops._checks import require_table
+from onnxport_mxnet._ops._tensors import at_least_1d, of_one_dtype, without_0d
 from onnxport_mxnet._ops.diagonal import diagonal
 from onnxport_mxnet._ops.matrix_products import batch_dot
 
@@ -120,8 +120,9 @@ def cholesky(op: Builder, a: Value, *, lower: bool = True) -> Value:
 
 @translates("_linalg_potri")
 def inverse_from_cholesky(op: Builder, factor: Value, *, lower: bool = True) -> Value:
-    identity = functions.identity_matrix(op, factor.dims[-1], factor.dims[-1], factor.dtype)
-    inverted = functions.solve_triangular(op, transposed(op, square(op, factor), not lower), identity, lower=True)
+    side = square(op, factor).dims[-1]
+    identity = functions.identity_matrix(op, side, side, factor.dtype)
+    inverted = functions.solve_triangular(op, transposed(op, factor, not lower), identity, lower=True)
     return syrk(op, inverted, transpose=True)
 
 
@@ -130,18 +131,14 @@ def inverse(op: Builder, a: Value) -> Value:
     return functions.inverse(op, square(op, a))
 
 
-def _per_matrix(op: Builder, result: Value) -> Value:
-    return result if op.source.meta["numpy_shapes"] else at_least_1d(op, result)
-
-
 @translates("_linalg_det")
 def determinant(op: Builder, a: Value) -> Value:
-    return _per_matrix(op, functions.determinant(op, square(op, a)))
+    return without_0d(op, functions.determinant(op, square(op, a)))
 
 
 @translates("_linalg_slogdet")
 def sign_and_log_determinant(op: Builder, a: Value) -> list[Value]:
-    return [_per_matrix(op, part) for part in functions.sign_and_log_determinant(op, square(op, a))]
+    return [without_0d(op, part) for part in functions.sign_and_log_determinant(op, square(op, a))]
 
 
 @translates("_linalg_gelqf")
@@ -167,15 +164,9 @@ def sum_log_diagonal(op: Builder, a: Value) -> Value:
     return at_least_1d(op, functions.reduce(op, "ReduceSum", op.Log(extract_diagonal(op, a)), [-1]))
 
 
-@translates("_linalg_makediag")
-def make_diagonal(op: Builder, x: Value, *, offset: int = 0) -> Value:
-    by_column = op.Pad(x, [max(offset, 0), max(-offset, 0)], None, [x.rank - 1]) if offset else x
-    side = by_column.dims[-1]
-    return op.Where(on_diagonal(op, side, side, offset), op.Unsqueeze(by_column, [x.rank - 1]), 0)
-
-
 def _triangle_positions(side: int, offset: int, lower: bool) -> Array:
     """Flat positions in a square. An offset picks the triangle, and an upper one is listed column by column."""
+    require_table(side * side)
     rows, columns = np.tril_indices(side, -abs(offset))
     return np.asarray(rows * side + columns if offset < 0 or (lower and not offset) else columns * side + rows)
 

@@ -6,29 +6,28 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim
+from onnxport_mxnet._ops._checks import require_positive, require_rank, require_table
+from onnxport_mxnet._ops._tensors import along
 
 _TRAINING = ["momentum", "use_global_stats"]
 _BATCH_NORM_IGNORES = [*_TRAINING, "cudnn_off", "min_calib_range", "max_calib_range"]
 
 
-def _filled_like(op: Builder, parameter: Value, fill: float) -> Value:
-    size = parameter.dims[0]
-    if isinstance(size, int):
-        return op.tensor(np.full(size, fill), parameter.dtype)
-    return op.full([size], fill, parameter.dtype)
-
-
-def _along(op: Builder, parameter: Value, x: Value, axis: int) -> Value:
-    """A vector, shaped to broadcast along `axis` of `x`."""
-    return op.reshape(parameter, [parameter.dims[0], *[1] * (x.rank - axis - 1)])
+def _filled(op: Builder, size: Dim, fill: float, dtype: DataType) -> Value:
+    """A vector that is a constant where it can be, since some runtimes take no other parameters."""
+    if not isinstance(size, int):
+        return op.full([size], fill, dtype)
+    require_table(size)
+    return op.tensor(np.full(size, fill), dtype)
 
 
 def _check_parameters(op: Builder, channels: Dim, *parameters: Value) -> None:
     for parameter in parameters:
-        op.require_equal(parameter.rank, 1, "the number of axes of a parameter and 1")
+        require_rank(parameter, 1, "a parameter")
         op.require_equal(channels, parameter.dims[0], "the channels of the input and the parameters")
 
 
@@ -57,13 +56,13 @@ def batch_norm(
     axis = x.axis(axis)
     _check_parameters(op, x.dims[axis], gamma, beta, mean, variance)
     if fix_gamma:
-        gamma = _filled_like(op, beta, 1)
+        gamma = _filled(op, beta.dims[0], 1, beta.dtype)
     wide = op.cast(x, mean.dtype)  # Half-precision layers keep their parameters in float32.
     if axis == 1:
         result = op.BatchNormalization(wide, gamma, beta, mean, variance, epsilon=eps)
     else:
         scale = gamma / op.Sqrt(variance + eps)
-        result = wide * _along(op, scale, x, axis) + _along(op, beta - mean * scale, x, axis)
+        result = wide * along(op, scale, axis, x.rank) + along(op, beta - mean * scale, axis, x.rank)
     # The output that MXNet calls the variance holds the inverse of the standard deviation.
     statistics = [mean, op.Reciprocal(op.Sqrt(variance + eps))] if output_mean_var else []
     return [op.cast(result, x.dtype), *statistics]
@@ -124,16 +123,16 @@ def group_norm(
     output_mean_var: bool = False,
 ) -> list[Value]:
     """MXNet 1 has a gamma and a beta for each group, and MXNet 2 for each channel."""
-    op.require_at_least(num_groups, 1, "num_groups")
+    require_positive(num_groups=num_groups)
     op.require_equal(x.dims[1] % num_groups, 0, "the remainder of the channels divided by num_groups and 0")
     groups = op.reshape(x, [x.dims[0], num_groups, -1])
     if gamma.dims == (num_groups,):
         result = op.reshape(op.InstanceNormalization(groups, gamma, beta, epsilon=eps), x.dims)
     else:
         _check_parameters(op, x.dims[1], gamma, beta)
-        ones, zeros = (op.tensor(np.full(num_groups, fill), x.dtype) for fill in (1, 0))
+        ones, zeros = (_filled(op, num_groups, fill, x.dtype) for fill in (1, 0))
         result = op.reshape(op.InstanceNormalization(groups, ones, zeros, epsilon=eps), x.dims)
-        result = result * _along(op, gamma, x, 1) + _along(op, beta, x, 1)
+        result = result * along(op, gamma, 1, x.rank) + along(op, beta, 1, x.rank)
     return [result, *(_moments(op, groups, [2], eps, keepdims=False) if output_mean_var else [])]
 
 
@@ -156,7 +155,7 @@ def l2_normalization(
 def local_response_norm(
     op: Builder, x: Value, *, nsize: int, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2
 ) -> Value:
-    op.require_equal(x.rank, 4, "the number of axes of the input and 4")
+    require_rank(x, 4)
     if nsize % 2 == 0:
         raise InputError(f"MXNet needs an odd nsize, not {nsize}")
     if alpha > 0 and beta > 0:  # ONNX Runtime's LRN takes no others.

@@ -43,7 +43,6 @@ NOT_INFERENCE = [
         "_onehot_encode",
         "_set_value",
         "fill_element_0index",
-        "fill_element_0index",
         reason="it writes into an existing NDArray, and MXNet cannot run it in a graph",
     ),
     refuses(

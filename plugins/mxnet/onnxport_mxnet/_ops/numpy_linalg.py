@@ -9,7 +9,9 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import maximum, product, refuses
-from onnxport_mxnet._ops._tensors import Shape, flat, is_float, promote, unsqueeze
+from onnxport_mxnet._attributes import Axes
+from onnxport_mxnet._ops._checks import require_rank
+from onnxport_mxnet._ops._tensors import flat, is_float, promote, unsqueeze
 from onnxport_mxnet._ops.linalg import row_signs, square, symmetric, transposed
 
 GENERAL_EIGENVALUES = refuses(
@@ -19,9 +21,14 @@ GENERAL_EIGENVALUES = refuses(
 )
 
 
+def _real(op: Builder, x: Value) -> Value:
+    """These ops compute with integers in float64."""
+    return x if is_float(x) else op.cast(x, DataType.DOUBLE)
+
+
 @translates("_npi_solve")
 def solve(op: Builder, a: Value, b: Value) -> Value:
-    a, b = promote(op, square(op, a), b)
+    a, b = promote(op, _real(op, square(op, a)), _real(op, b))
     columns = op.Unsqueeze(b, [b.rank]) if b.rank < a.rank else b
     op.require_equal(a.dims[-1], columns.dims[-2], "the sizes of the matrix and of the right-hand side")
     return op.reshape(functions.solve(op, a, columns), b.dims)
@@ -34,7 +41,7 @@ def tensor_inverse(op: Builder, a: Value, *, ind: int = 2) -> Value:
 
 
 @translates("_npi_tensorsolve")
-def tensor_solve(op: Builder, a: Value, b: Value, *, a_axes: Shape = ()) -> Value:
+def tensor_solve(op: Builder, a: Value, b: Value, *, a_axes: Axes = ()) -> Value:
     last = [a.axis(axis) for axis in a_axes]
     a = op.transpose(a, [*(axis for axis in range(a.rank) if axis not in last), *last])
     size = product(b.dims)
@@ -44,7 +51,7 @@ def tensor_solve(op: Builder, a: Value, b: Value, *, a_axes: Shape = ()) -> Valu
 
 @translates("_npi_qr")
 def qr(op: Builder, a: Value) -> tuple[Value, Value]:
-    return functions.qr(op, a)
+    return functions.qr(op, _real(op, a))
 
 
 @translates("_npi_svd")
@@ -59,7 +66,7 @@ def svd(op: Builder, a: Value) -> list[Value]:
 def eigenvalues(op: Builder, a: Value, *, UPLO: Literal["L", "U"] = "L") -> Value:
     if len(op.source.outputs) > 1:
         raise UnsupportedError("the signs of its eigenvectors depend on LAPACK's steps; linalg.syevd fixes them")
-    return functions.symmetric_eigenvalues(op, symmetric(op, a, lower=UPLO == "L"))
+    return functions.symmetric_eigenvalues(op, symmetric(op, _real(op, a), lower=UPLO == "L"))
 
 
 @translates("_npi_pinv")
@@ -116,7 +123,7 @@ def least_squares(
     new_default: bool = False,
 ) -> list[Value]:
     """The solution, the squared residuals (only for a tall matrix of full rank), the rank and the singular values."""
-    op.require_equal(a.rank, 2, "the rank of the matrix and 2")
+    require_rank(a, 2, "the matrix")
     (height, width), (matrix, b) = a.dims, promote(op, a, b)
     if new_default:
         relative = op.cast(_relative_to_size(op, a, finfoEps32, finfoEps64), b.dtype)
@@ -131,7 +138,7 @@ def least_squares(
     return [op.reshape(solution, [width, *b.dims[1:]]), residuals, rank, values]
 
 
-def _vector_norm(op: Builder, x: Value, order: float, axes: Shape | None, keepdims: bool) -> Value:
+def _vector_norm(op: Builder, x: Value, order: float, axes: Axes | None, keepdims: bool) -> Value:
     """MXNet leaves zeros out, also where the order is negative."""
     if order in (1, 2) and x.rank:
         return functions.reduce(op, f"ReduceL{order:.0f}", x, axes, keepdims)
@@ -150,7 +157,7 @@ _FLATTENED, _FROBENIUS, _NUCLEAR = -2, 1, 2
 
 @translates("_npi_norm")
 def norm(
-    op: Builder, x: Value, *, ord: float = 2.0, axis: Shape | None = None, keepdims: bool = False, flag: int = -1
+    op: Builder, x: Value, *, ord: float = 2.0, axis: Axes | None = None, keepdims: bool = False, flag: int = -1
 ) -> Value:
     if not is_float(x):
         raise UnsupportedError("MXNet rounds each step of the norm of integers; cast the input to a float first")

@@ -15,6 +15,8 @@ def _top(op: Builder, x: Value, axis: int | None, k: int, is_ascend: bool) -> li
     if axis is None or x.rank == 0:
         x, axis = flat(op, x), 0
     axis = x.axis(axis)
+    if x.dims[axis] == 0:
+        return [x, op.full(x.dims, 0, DataType.INT64)]
     return op.emit("TopK", x, [k if k > 0 else x.dims[axis]], axis=axis, largest=int(not is_ascend))
 
 

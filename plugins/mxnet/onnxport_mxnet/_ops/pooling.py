@@ -6,11 +6,12 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes
 from onnx_ir import DataType
 
-from onnxport import Builder, InputError, UnsupportedError, Value, translates
+from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Dim
+from onnxport_mxnet._attributes import Shape
+from onnxport_mxnet._ops._checks import require_rank
 from onnxport_mxnet._ops._windows import Layout, channels_first, in_layout, per_axis, spatial_axes
 
 # MXNet 2 parses all the attributes of Pooling for adaptive pooling, and reads only output_size.
@@ -65,13 +66,8 @@ def _windows(
     return _Windows(kernel, strides, pads, overhangs)
 
 
-def _lowest(x: Value) -> float:
-    limits = ml_dtypes.finfo if x.dtype.is_floating_point() else ml_dtypes.iinfo
-    return float(limits(x.dtype.numpy()).min)
-
-
 def _maximum(op: Builder, x: Value, windows: _Windows) -> Value:
-    return windows.pool(op, "MaxPool", x, _lowest(x))
+    return windows.pool(op, "MaxPool", x, float(x.dtype.min))
 
 
 def _mean_over_kernel(op: Builder, x: Value, windows: _Windows) -> Value:
@@ -114,8 +110,7 @@ def _norm(op: Builder, x: Value, windows: _Windows | None, power: int | None) ->
     if power == 2:
         return op.ReduceL2(x, spatial_axes(x)) if windows is None else windows.pool(op, "LpPool", x, p=2)
     if power == 3:
-        total = _sum(op, x * x * x, windows)
-        return op.Sign(total) * op.Pow(op.Abs(total), op.tensor(1 / 3, x.dtype))
+        return functions.cbrt(op, _sum(op, x * x * x, windows))
     raise InputError(f"MXNet's lp pooling needs a p_value of 1, 2 or 3, not {power}")
 
 
@@ -169,7 +164,7 @@ def pooling_v1(
     if pool_type == "max":
         inner = windows.without_pads()
         result = _maximum(op, _padded(op, x, windows), inner)
-        return result if inner.all_touch_input else op.Where(result > _lowest(x), result, -math.inf)
+        return result if inner.all_touch_input else op.Where(result > float(x.dtype.min), result, -math.inf)
     return _sum(op, x, windows) if pool_type == "sum" else _mean_over_kernel(op, x, windows)
 
 
@@ -182,8 +177,8 @@ def _bin_averages(op: Builder, size: Dim, bins: int, dtype: DataType) -> Value:
 
 
 @translates("_contrib_AdaptiveAvgPooling2D", ignores=_UNREAD_IN_ADAPTIVE)
-def adaptive_average_pooling(op: Builder, x: Value, *, output_size: tuple[int, ...] | None = None) -> Value:
-    op.require_equal(x.rank, 4, "the number of axes of the input and 4")
+def adaptive_average_pooling(op: Builder, x: Value, *, output_size: Shape | None = None) -> Value:
+    require_rank(x, 4)
     rows, columns = (output_size * 2)[:2] if output_size and len(output_size) <= 2 else (1, 1)
     op.require_at_least(min(rows, columns), 1, "output_size")
     if rows == columns == 1:

@@ -7,7 +7,9 @@ from typing import Literal
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport import Builder, InputError, UnsupportedError, Value, translates
+from onnxport import Builder, UnsupportedError, Value, translates
+from onnxport_mxnet._attributes import Shape
+from onnxport_mxnet._ops._checks import require_positive
 from onnxport_mxnet._ops._levels import (
     LEVELS,
     ONE,
@@ -26,7 +28,8 @@ from onnxport_mxnet._ops._levels import (
     to_levels,
     with_ranges,
 )
-from onnxport_mxnet._ops._windows import Layout
+from onnxport_mxnet._ops._tensors import along
+from onnxport_mxnet._ops._windows import TUNING, Layout
 from onnxport_mxnet._ops.convolution import convolution
 from onnxport_mxnet._ops.dense import embedding, fully_connected
 from onnxport_mxnet._ops.layout import transpose
@@ -36,14 +39,11 @@ from onnxport_mxnet._ops.reshape import extended_reshape, reshape
 
 def _weighted_inputs(op: Builder, inputs: tuple[Value, ...], no_bias: bool) -> list[Quantized]:
     """The data, the weight and any bias, from those tensors followed by their ranges."""
-    count = 3 - no_bias
-    if len(inputs) != 3 * count:
-        raise InputError(f"it needs {3 * count} inputs, but has {len(inputs)}")
     note_rounding(op)
-    return with_ranges(op, inputs)
+    return with_ranges(op, inputs, 3 - no_bias)
 
 
-@translates("_contrib_quantized_conv", "_npx_quantized_conv", ignores=["workspace", "cudnn_tune", "cudnn_off"])
+@translates("_contrib_quantized_conv", "_npx_quantized_conv", ignores=TUNING)
 def quantized_convolution(
     op: Builder,
     *inputs: Value,
@@ -139,9 +139,9 @@ def quantized_reshape(
     op: Builder,
     x: Value,
     *bounds: Value,
-    shape: tuple[int, ...] = (),
+    shape: Shape = (),
     reverse: bool = False,
-    target_shape: tuple[int, ...] = (),
+    target_shape: Shape = (),
     keep_highest: bool = False,
 ) -> list[Value]:
     return [reshape(op, x, shape=shape, reverse=reverse, target_shape=target_shape, keep_highest=keep_highest), *bounds]
@@ -149,7 +149,7 @@ def quantized_reshape(
 
 @translates("_npx_quantized_reshape")
 def quantized_extended_reshape(
-    op: Builder, x: Value, *bounds: Value, newshape: tuple[int, ...], reverse: bool = False, order: Literal["C"] = "C"
+    op: Builder, x: Value, *bounds: Value, newshape: Shape, reverse: bool = False, order: Literal["C"] = "C"
 ) -> list[Value]:
     return [extended_reshape(op, x, newshape=newshape, reverse=reverse), *bounds]
 
@@ -168,9 +168,8 @@ def quantized_embedding(
 
 @translates("_contrib_quantized_concat")
 def quantized_concat(op: Builder, *inputs: Value, num_args: int, dim: int | None = 1) -> list[Value]:
-    if not 0 < 3 * num_args == len(inputs):
-        raise InputError(f"it needs {3 * num_args} inputs, but has {len(inputs)}")
-    parts = with_ranges(op, inputs)
+    require_positive(num_args=num_args)
+    parts = with_ranges(op, inputs, num_args)
     dtype = DataType.INT8 if any(part.levels.dtype == DataType.INT8 for part in parts) else DataType.UINT8
     low: Numbers = 0 * ONE
     high = low
@@ -193,7 +192,7 @@ def quantized_add(
     min_calib_range: float | None = None,
     max_calib_range: float | None = None,
 ) -> list[Value]:
-    terms, (first, second) = with_ranges(op, inputs), inputs[:2]
+    terms, (first, second) = with_ranges(op, inputs, 2), inputs[:2]
     mixed = first.dtype != second.dtype
     bounds, dtype = calibrated(min_calib_range, max_calib_range), DataType.INT8 if mixed else first.dtype
     if bounds is None:
@@ -217,7 +216,7 @@ def quantized_multiply(
     max_calib_range: float | None = None,
     enable_float_output: bool = False,
 ) -> list[Value]:
-    left, right = with_ranges(op, inputs)
+    left, right = with_ranges(op, inputs, 2)
     products = op.cast(left.levels, DataType.INT32) * op.cast(right.levels, DataType.INT32)
     if enable_float_output:
         return [from_levels(op, products, 1 / left.scale / right.scale)]
@@ -258,5 +257,5 @@ def quantized_batch_norm(
     gain = gamma * (1 / op.Sqrt(variance + eps))
     slope, shift = gain * reach(op, data.bounds) / largest, (beta - mean * gain) * LEVELS[DataType.INT8] / largest
     slope /= np.sqrt(1 + eps)  # The kernel normalises once more, with a variance of 1.
-    slope, shift = (op.reshape(term, [x.dims[1], *[1] * (x.rank - 2)]) for term in (slope, shift))
+    slope, shift = (along(op, op.reshape(term, [x.dims[1]]), 1, x.rank) for term in (slope, shift))
     return outputs(op, to_levels(op, from_levels(op, x) * slope + shift, DataType.INT8), bounds)

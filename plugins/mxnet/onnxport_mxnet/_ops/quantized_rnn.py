@@ -8,9 +8,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, Value, translates
 from onnxport.plugin import Step, static
-from onnxport_mxnet._ops._geometry import require_positive, require_shape
+from onnxport_mxnet._attributes import Count
+from onnxport_mxnet._ops._checks import require_positive, require_rank, require_shape
 from onnxport_mxnet._ops._levels import from_levels, note_rounding, to_levels
-from onnxport_mxnet._ops.rnn import _unpack
+from onnxport_mxnet._ops._rnn_parameters import unpack_layers
 
 
 def _sampled_offsets(widths: list[int], directions: int, state_size: int) -> list[int]:
@@ -34,7 +35,7 @@ def quantized_lstm(
     shift: Value,
     *,
     state_size: int,
-    num_layers: int,
+    num_layers: Count,
     mode: Literal["lstm"],
     bidirectional: bool = False,
     state_outputs: bool = False,
@@ -46,12 +47,12 @@ def quantized_lstm(
     """Every output is rounded to the levels of the input, which ONNX's LSTM cannot do between steps."""
     directions = 1 + bidirectional
     require_positive(state_size=state_size, num_layers=num_layers)
-    require_shape(op, x, "data", [None] * 3)
+    require_rank(x, 3, "data")
     for state in (first_outputs, first_cells):
         require_shape(op, state, "a state", [num_layers * directions, x.dims[1], state_size])
     note_rounding(op)
     widths = [x.dims[2], *[directions * state_size] * (num_layers - 1)]
-    layers = _unpack(op, parameters, [0, 1, 2, 3], widths, directions, state_size, None)
+    layers = unpack_layers(op, parameters, [0, 1, 2, 3], widths, directions, state_size, None)
 
     # Each row of gates has one scale for all layers and directions.
     matrices = [layers[0].input_weight, layers[0].state_weight]
@@ -74,7 +75,7 @@ def quantized_lstm(
     def run(sequence: Value, index: int, direction: int) -> list[Value]:
         layer, backward = layers[index], {"step": -1 if direction else 1}
         state_weight = rounded_weight(layer.state_weight, direction)
-        bias = op.ReduceSum(op.reshape(op.Gather(layer.bias, direction), [2, -1]), [0], keepdims=0)
+        bias = layer.summed_bias(op, direction)
         inputs = op.MatMul(op.slice(sequence, 0, **backward), rounded_weight(layer.input_weight, direction)) + bias
 
         def step(previous: list[Value], items: list[Value]) -> Step:

@@ -9,9 +9,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Operand, Translator, product, refuses
+from onnxport_mxnet._attributes import Shape
 from onnxport_mxnet._ops import _draws
 from onnxport_mxnet._ops._draws import Dims, standard_exponential
-from onnxport_mxnet._ops._tensors import Shape, at_least_1d, unsqueeze
+from onnxport_mxnet._ops._tensors import at_least_1d, unknown_size, unsqueeze
 
 Sampler = Callable[..., Value]
 """Takes the builder, the shape, and the distribution's parameters as floats of one dtype that broadcast to it."""
@@ -45,8 +46,7 @@ def _translator(name: str, function: Callable[..., Value], defaults: Mapping[str
 
 
 def _stated(op: Builder, shape: Shape | None) -> Shape:
-    unknown = -1 if op.source.meta["numpy_shapes"] else 0
-    if shape is None or unknown in (shape or (0,)):
+    if shape is None or unknown_size(op) in (shape or (0,)):
         raise UnsupportedError("it leaves its shape to the layers after it; use the op's `_like` form")
     return shape
 

@@ -10,15 +10,16 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Translator, maximum
-from onnxport_mxnet._ops._tensors import Shape, at_least_1d, flat, is_float, is_mxnet_2, promoted
+from onnxport_mxnet._attributes import Axes
+from onnxport_mxnet._ops._tensors import at_least_1d, flat, is_float, is_mxnet_2, promoted
 
-Reduction = Callable[[Builder, Value, Shape | None, bool], Value]
+Reduction = Callable[[Builder, Value, Axes | None, bool], Value]
 
 
 def _wrapping(op_type: str) -> Reduction:
     """Narrowing an int64 result wraps on overflow as MXNet does, where ONNX Runtime's int32 would saturate."""
 
-    def apply(op: Builder, x: Value, axes: Shape | None, keepdims: bool) -> Value:
+    def apply(op: Builder, x: Value, axes: Axes | None, keepdims: bool) -> Value:
         wide = x if is_float(x) else op.cast(x, DataType.INT64)
         return op.cast(functions.reduce(op, op_type, wide, axes, keepdims), x.dtype)
 
@@ -28,20 +29,26 @@ def _wrapping(op_type: str) -> Reduction:
 _sum, _product = _wrapping("ReduceSum"), _wrapping("ReduceProd")
 
 
-def _mean(op: Builder, x: Value, axes: Shape | None, keepdims: bool) -> Value:
+def _mean(op: Builder, x: Value, axes: Axes | None, keepdims: bool) -> Value:
     if is_float(x):
         return functions.reduce(op, "ReduceMean", x, axes, keepdims)
     return _sum(op, x, axes, keepdims) / maximum(functions.reduced_count(x, axes), 1)
 
 
+def mean_or_nan(op: Builder, x: Value, axes: Axes | None, keepdims: bool) -> Value:
+    """Of nothing, numpy's `mean` is 0 in MXNet, as it is in ONNX Runtime. Its other means are NaN."""
+    result = _mean(op, x, axes, keepdims)
+    return op.full(result.dims, math.nan, x.dtype) if is_float(x) and functions.reduced_count(x, axes) == 0 else result
+
+
 def _skipping_nan(reduction: Reduction, neutral: int) -> Reduction:
-    def apply(op: Builder, x: Value, axes: Shape | None, keepdims: bool) -> Value:
+    def apply(op: Builder, x: Value, axes: Axes | None, keepdims: bool) -> Value:
         return reduction(op, op.Where(op.IsNaN(x), neutral, x) if is_float(x) else x, axes, keepdims)
 
     return apply
 
 
-def _checked(x: Value, axes: Shape | None) -> Shape | None:
+def _checked(x: Value, axes: Axes | None) -> Axes | None:
     if axes and len(set(map(x.axis, axes))) < len(axes):
         raise InputError(f"the axes {axes} name one axis twice")
     return axes
@@ -49,7 +56,7 @@ def _checked(x: Value, axes: Shape | None) -> Shape | None:
 
 def _legacy(reduction: Reduction) -> Callable[..., Value]:
     def translate(
-        op: Builder, x: Value, *, axis: Shape | None = None, keepdims: bool = False, exclude: bool = False
+        op: Builder, x: Value, *, axis: Axes | None = None, keepdims: bool = False, exclude: bool = False
     ) -> Value:
         """No axes means all of them, even with `exclude`."""
         axes = _checked(x, axis) or None
@@ -71,7 +78,7 @@ def _accumulating(reduction: Reduction, default_dtype: Callable[[Value], DataTyp
         op: Builder,
         x: Value,
         *,
-        axis: Shape | None = None,
+        axis: Axes | None = None,
         dtype: DataType | None = None,
         keepdims: bool = False,
         initial: float | None = None,
@@ -87,7 +94,7 @@ def _accumulating(reduction: Reduction, default_dtype: Callable[[Value], DataTyp
 
 def _selecting(reduction: Reduction) -> Callable[..., Value]:
     def translate(
-        op: Builder, x: Value, *, axis: Shape | None = None, keepdims: bool = False, initial: float | None = None
+        op: Builder, x: Value, *, axis: Axes | None = None, keepdims: bool = False, initial: float | None = None
     ) -> Value:
         _refuse_initial(initial)
         return reduction(op, x, _checked(x, axis), keepdims)
@@ -105,7 +112,7 @@ def _float_dtype(x: Value) -> DataType:
 
 TRANSLATORS = [
     Translator(("sum",), _legacy(_sum)),
-    Translator(("mean",), _legacy(_mean)),
+    Translator(("mean",), _legacy(mean_or_nan)),
     Translator(("prod",), _legacy(_product)),
     Translator(("max",), _legacy(functions.reduce_max)),
     Translator(("min",), _legacy(functions.reduce_min)),
@@ -128,7 +135,7 @@ def norm(
     x: Value,
     *,
     ord: Literal[1, 2] = 2,
-    axis: Shape | None = None,
+    axis: Axes | None = None,
     out_dtype: DataType | None = None,
     keepdims: bool = False,
 ) -> Value:
@@ -139,11 +146,11 @@ def norm(
 
 
 @translates("moments")
-def moments(op: Builder, x: Value, *, axes: Shape | None = None, keepdims: bool = False) -> list[Value]:
+def moments(op: Builder, x: Value, *, axes: Axes | None = None, keepdims: bool = False) -> list[Value]:
     axes = _checked(x, axes) or None
-    mean = _mean(op, x, axes, keepdims=True)
+    mean = mean_or_nan(op, x, axes, keepdims=True)
     centred = x - mean
-    variance = at_least_1d(op, _mean(op, centred * centred, axes, keepdims))
+    variance = at_least_1d(op, mean_or_nan(op, centred * centred, axes, keepdims))
     return [op.reshape(mean, variance.dims), variance]
 
 
@@ -152,7 +159,7 @@ def variance(
     op: Builder,
     x: Value,
     *,
-    axis: Shape | None = None,
+    axis: Axes | None = None,
     dtype: DataType | None = None,
     ddof: int = 0,
     keepdims: bool = False,
@@ -167,7 +174,7 @@ def standard_deviation(
     op: Builder,
     x: Value,
     *,
-    axis: Shape | None = None,
+    axis: Axes | None = None,
     dtype: DataType | None = None,
     ddof: int = 0,
     keepdims: bool = False,
@@ -189,7 +196,8 @@ def _position(op: Builder, x: Value, axis: int | None, keepdims: bool, find: Cal
 
 def _legacy_position(find: Callable[..., Value]) -> Callable[..., Value]:
     def translate(op: Builder, x: Value, *, axis: int | None = None, keepdims: bool = False) -> Value:
-        return op.cast(at_least_1d(op, _position(op, x, axis, keepdims, find)), x.dtype)
+        position = _position(op, x, axis, keepdims, find)
+        return op.cast(position if keepdims else at_least_1d(op, position), x.dtype)
 
     return translate
 

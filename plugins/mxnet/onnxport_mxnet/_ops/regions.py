@@ -5,14 +5,23 @@ Pairs of coordinates are (x, y) throughout, as in MXNet's regions.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import numpy as np
 from onnx_ir import DataType
 
 from onnxport import Builder, Value, functions, translates
 from onnxport.plugin import Array, Dim, Operand, Step, static
-from onnxport_mxnet._ops._geometry import halves, require_positive, require_shape, widened
+from onnxport_mxnet._attributes import AtMost
+from onnxport_mxnet._limits import MAX_COUNT
+from onnxport_mxnet._ops._checks import require_positive, require_rank, require_shape
+from onnxport_mxnet._ops._geometry import halves
+from onnxport_mxnet._ops._tensors import widened
+
+_Bins = Annotated[tuple[int, int], AtMost(MAX_COUNT)]
+_Side = Annotated[int, AtMost(math.isqrt(MAX_COUNT))]
 
 # A region this far outside the map reads nothing, and so gives zeros.
 _OUTSIDE = np.array([-16.0, -16.0, -8.0, -8.0])
@@ -22,7 +31,7 @@ _OPSET_WITHOUT_MAX_ROI_POOL = 22
 
 def _images_and_boxes(op: Builder, x: Value, regions: Value, numbers: int = 4) -> tuple[Value, Value]:
     """Each region's position in the batch, and its other numbers."""
-    require_shape(op, x, "data", [None] * 4)
+    require_rank(x, 4, "data")
     require_shape(op, regions, "rois", [None, numbers + 1])
     return op.cast(op.Gather(regions, 0, axis=1), DataType.INT64), widened(op, op.slice(regions, 1, 1))
 
@@ -96,7 +105,7 @@ def _groups(pooled_size: int, group_size: int) -> Array:
 
 
 @translates("ROIPooling", "_npx_roi_pooling")
-def roi_pooling(op: Builder, x: Value, regions: Value, *, pooled_size: tuple[int, int], spatial_scale: float) -> Value:
+def roi_pooling(op: Builder, x: Value, regions: Value, *, pooled_size: _Bins, spatial_scale: float) -> Value:
     require_positive(pooled_size=min(pooled_size), spatial_scale=spatial_scale)
     images, boxes = _images_and_boxes(op, x, regions)
     known = (images >= 0) & (images < x.dims[0])
@@ -167,7 +176,7 @@ def roi_align(
     x: Value,
     regions: Value,
     *,
-    pooled_size: tuple[int, int],
+    pooled_size: _Bins,
     spatial_scale: float,
     sample_ratio: int = -1,
     position_sensitive: bool = False,
@@ -203,7 +212,7 @@ def rotated_roi_align(
     x: Value,
     regions: Value,
     *,
-    pooled_size: tuple[int, int],
+    pooled_size: _Bins,
     spatial_scale: float,
     sampling_ratio: int = -1,
 ) -> Value:
@@ -237,7 +246,7 @@ def position_sensitive_pooling(
     *,
     spatial_scale: float,
     output_dim: int,
-    pooled_size: int,
+    pooled_size: _Side,
     group_size: int = 0,
 ) -> Value:
     group_size = group_size or pooled_size
@@ -270,9 +279,9 @@ def deformable_position_sensitive_pooling(
     spatial_scale: float,
     output_dim: int,
     group_size: int,
-    pooled_size: int,
+    pooled_size: _Side,
     part_size: int = 0,
-    sample_per_part: int = 1,
+    sample_per_part: _Side = 1,
     trans_std: float = 0.0,
     no_trans: bool = False,
 ) -> Value:

@@ -9,8 +9,9 @@ from typing import Literal
 from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
-from onnxport.plugin import Dim, product
-from onnxport_mxnet._ops._tensors import Shape, at_least_1d, unsqueeze, with_rank
+from onnxport.plugin import Dim, product, static
+from onnxport_mxnet._attributes import Axes, Shape
+from onnxport_mxnet._ops._tensors import at_least_1d, has_numpy_shapes, unsqueeze, with_rank
 
 
 class _Code(Enum):
@@ -78,7 +79,7 @@ def reshape(
 ) -> Value:
     if shape:
         return _reshape_by_codes(op, x, shape, _LEGACY_CODES, reverse)
-    if not target_shape and not op.source.meta["numpy_shapes"]:
+    if not target_shape and not has_numpy_shapes(op):
         raise UnsupportedError("it states no shape, and leaves it to the layers after it")
     kept = x.dims[: int(keep_highest)]
     return op.reshape(x, [*kept, *(size or -1 for size in target_shape[len(kept) :])])
@@ -94,6 +95,15 @@ def extended_reshape(
     op: Builder, x: Value, *, newshape: Shape, reverse: bool = False, order: Literal["C"] = "C"
 ) -> Value:
     return _reshape_by_codes(op, x, newshape, _NUMPY_CODES, reverse)
+
+
+@translates("_contrib_dynamic_reshape")
+def dynamic_reshape(op: Builder, x: Value, shape: Value) -> Value:
+    if shape.array is not None:
+        return reshape(op, x, shape=tuple(map(int, shape.array)))
+    op.note("A shape that is computed at run time may hold 0 and -1; the codes -2, -3 and -4 make the runtime fail.")
+    rank = static(shape.dims[0], "the length of the shape")
+    return op.declare(op.Reshape(x, op.cast(shape, DataType.INT64)), [None] * rank)
 
 
 @translates("reshape_like")
@@ -123,7 +133,7 @@ def expand_dims(op: Builder, x: Value, *, axis: int) -> Value:
 
 
 @translates("_np_squeeze", "_npi_squeeze")
-def numpy_squeeze(op: Builder, x: Value, *, axis: Shape | None = None) -> Value:
+def numpy_squeeze(op: Builder, x: Value, *, axis: Axes | None = None) -> Value:
     if axis is None:
         axis = tuple(index for index, size in enumerate(x.dims) if size == 1)
         for index, size in enumerate(x.dims):
@@ -138,7 +148,7 @@ def numpy_squeeze(op: Builder, x: Value, *, axis: Shape | None = None) -> Value:
 
 
 @translates("squeeze")
-def squeeze(op: Builder, x: Value, *, axis: Shape | None = None) -> Value:
+def squeeze(op: Builder, x: Value, *, axis: Axes | None = None) -> Value:
     return at_least_1d(op, numpy_squeeze(op, x, axis=axis))
 
 

@@ -11,6 +11,8 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim
+from onnxport_mxnet._attributes import Count, Length
+from onnxport_mxnet._ops._checks import require_positive, require_rank
 from onnxport_mxnet._ops.convolution import deconvolution
 
 # A float32 product of an image's side and a fraction with a numerator up to this is exact.
@@ -18,7 +20,7 @@ _EXACT_NUMERATOR = 256
 
 
 def _sides(op: Builder, image: Value) -> tuple[Dim, ...]:
-    op.require_equal(image.rank, 4, "the number of axes of an image and 4")
+    require_rank(image, 4, "an image")
     return image.dims[2:]
 
 
@@ -38,12 +40,12 @@ def _repeat_pixels(op: Builder, x: Value, height: Dim, width: Dim) -> Value:
 def upsampling(
     op: Builder,
     *inputs: Value,
-    scale: int,
+    scale: Count,
     sample_type: Literal["nearest", "bilinear"],
     num_filter: int = 0,
     multi_input_mode: Literal["concat", "sum"] = "concat",
 ) -> Value:
-    op.require_at_least(scale, 1, "scale")
+    require_positive(scale=scale)
     height, width = (side * scale for side in _sides(op, inputs[0]))
     if sample_type == "bilinear":
         # It is bilinear only while the weight keeps its initial value.
@@ -77,8 +79,8 @@ def bilinear_resize(
     x: Value,
     like: Value | None = None,
     *,
-    height: int = 1,
-    width: int = 1,
+    height: Length = 1,
+    width: Length = 1,
     scale_height: float | None = None,
     scale_width: float | None = None,
     mode: Literal["size", "like", "odd_scale", "to_even_down", "to_even_up", "to_odd_down", "to_odd_up"] = "size",

@@ -9,21 +9,14 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim, Step
-from onnxport_mxnet._ops._tensors import expand, has_open_sizes
+from onnxport_mxnet._attributes import Count
+from onnxport_mxnet._ops._checks import require_positive, require_rank
+from onnxport_mxnet._ops._rnn_parameters import Layer, unpack_layers
+from onnxport_mxnet._ops._tensors import expand, flat, has_open_sizes
 from onnxport_mxnet._ops.sequence import sequence_lengths, within_lengths
 
 # For each mode: the ONNX op, and MXNet's index of each gate in ONNX's order.
 _CELLS = {"lstm": ("LSTM", [0, 3, 1, 2]), "gru": ("GRU", [1, 0, 2]), "rnn_tanh": ("RNN", [0]), "rnn_relu": ("RNN", [0])}
-
-
-@dataclass(frozen=True)
-class _Layer:
-    """A layer's parameters in ONNX's layout: the first axis of each is the direction."""
-
-    input_weight: Value
-    state_weight: Value
-    bias: Value
-    projection: Value | None
 
 
 @dataclass(frozen=True)
@@ -36,34 +29,7 @@ class _Clip:
         return op.Clip(op.Where(op.IsNaN(cell), self.low, cell) if self.replaces_nan else cell, self.low, self.high)
 
 
-def _unpack(
-    op: Builder, flat: Value, order: list[int], inputs: list[Dim], directions: int, hidden: int, projected: int | None
-) -> list[_Layer]:
-    """`flat` holds the weights by layer and direction, then the biases likewise. `inputs` are the layers' widths."""
-    rows = len(order) * hidden
-    matrices = [[(rows, width), (rows, projected or hidden), (projected or 0, hidden)] for width in inputs]
-    sizes = [directions * sum(height * width for height, width in layer) for layer in matrices]
-    sizes += [directions * 2 * rows] * len(inputs)
-    op.require_equal(flat.rank, 1, "the number of axes of the parameters and 1")
-    op.require_equal(flat.dims[0], sum(sizes), "the number of parameters and what these sizes need")
-    blocks = [op.reshape(block, [directions, -1]) for block in op.emit("Split", flat, sizes, outputs=len(sizes))]
-
-    def reordered(gates: Value, copies: int, dims: list[Dim]) -> Value:
-        if len(order) > 1:
-            gates = op.Gather(op.reshape(gates, [copies, len(order), -1]), order, axis=1)
-        return op.reshape(gates, [directions, *dims])
-
-    layers = []
-    for shapes, weights, bias in zip(matrices, blocks, blocks[len(inputs) :], strict=False):
-        counts = [height * width for height, width in shapes if height]
-        parts = op.emit("Split", weights, counts, axis=1, outputs=len(counts))
-        input_weight, state_weight = (reordered(parts[index], directions, list(shapes[index])) for index in (0, 1))
-        projection = op.reshape(parts[2], [directions, *shapes[2]]) if projected else None
-        layers.append(_Layer(input_weight, state_weight, reordered(bias, 2 * directions, [2 * rows]), projection))
-    return layers
-
-
-def _fused(op: Builder, mode: str, x: Value, layer: _Layer, states: list[Value], lengths: Value | None) -> list[Value]:
+def _fused(op: Builder, mode: str, x: Value, layer: Layer, states: list[Value], lengths: Value | None) -> list[Value]:
     directions, _, hidden = layer.state_weight.dims
     attributes: dict[str, Any] = {"hidden_size": hidden, "direction": "bidirectional" if directions == 2 else None}
     if mode == "gru":
@@ -79,7 +45,7 @@ def _fused(op: Builder, mode: str, x: Value, layer: _Layer, states: list[Value],
 
 
 def _scanned_direction(
-    op: Builder, x: Value, layer: _Layer, states: list[Value], lengths: Value | None, clip: _Clip | None, direction: int
+    op: Builder, x: Value, layer: Layer, states: list[Value], lengths: Value | None, clip: _Clip | None, direction: int
 ) -> list[Value]:
     """One direction of an LSTM with a projection or a clipped cell, neither of which ONNX's LSTM has."""
 
@@ -95,7 +61,7 @@ def _scanned_direction(
 
     state_weight = matrix(layer.state_weight)
     projection = None if layer.projection is None else matrix(layer.projection)
-    bias = op.ReduceSum(op.reshape(op.Gather(layer.bias, direction), [2, -1]), [0], keepdims=0)
+    bias = layer.summed_bias(op, direction)
     sequences = [op.MatMul(in_order(x), matrix(layer.input_weight)) + bias]
     if lengths is not None:
         sequences.append(within_lengths(op, x, lengths))
@@ -122,7 +88,7 @@ def _joined(op: Builder, parts: tuple[Value, ...], axis: int) -> Value:
 
 
 def _first_state(op: Builder, state: Value, dims: list[Dim]) -> Value:
-    op.require_equal(state.rank, 3, "the number of axes of a state and 3")
+    require_rank(state, 3, "a state")
     if has_open_sizes(op):
         state = expand(op, state, dims)
     for given, needed in zip(state.dims, dims, strict=True):
@@ -145,7 +111,7 @@ def rnn(
     parameters: Value,
     *rest: Value,
     state_size: int,
-    num_layers: int,
+    num_layers: Count,
     mode: Literal["lstm", "gru", "rnn_tanh", "rnn_relu"],
     bidirectional: bool = False,
     state_outputs: bool = False,
@@ -160,8 +126,8 @@ def rnn(
     clip = _clip(mode, lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan)
     directions, width = 1 + bidirectional, projection_size or state_size
     state_widths = [width, state_size] if mode == "lstm" else [width]
-    op.require_equal(x.rank, 3, "the number of axes of the input and 3")
-    op.require_at_least(min(num_layers, state_size), 1, "each of num_layers and state_size")
+    require_rank(x, 3)
+    require_positive(num_layers=num_layers, state_size=state_size)
     op.require_equal(len(rest), len(state_widths) + use_sequence_length, "the given and needed states and lengths")
     states = [
         _first_state(op, state, [num_layers * directions, x.dims[1], state_width])
@@ -170,7 +136,7 @@ def rnn(
     lengths = sequence_lengths(op, x, rest[-1]) if use_sequence_length else None
 
     widths = [x.dims[2], *[directions * width] * (num_layers - 1)]
-    layers = _unpack(op, parameters, _CELLS[mode][1], widths, directions, state_size, projection_size)
+    layers = unpack_layers(op, parameters, _CELLS[mode][1], widths, directions, state_size, projection_size)
     last_states = []
     for index, layer in enumerate(layers):
         first = [op.slice(state, 0, index * directions or None, (index + 1) * directions) for state in states]
@@ -186,5 +152,5 @@ def rnn(
 @translates("_rnn_param_concat", "_npi_rnn_param_concat", ignores=["num_args"])
 def rnn_param_concat(op: Builder, *parts: Value, dim: int | None = 1) -> Value:
     if dim is None:
-        parts, dim = tuple(op.reshape(part, [-1]) for part in parts), 0
+        parts, dim = tuple(flat(op, part) for part in parts), 0
     return _joined(op, parts, parts[0].axis(dim))

@@ -10,7 +10,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import static
-from onnxport_mxnet._ops._geometry import cell_positions, require_positive, require_shape, widened
+from onnxport_mxnet._attributes import Count
+from onnxport_mxnet._ops._checks import require_positive, require_rank, require_shape, require_table
+from onnxport_mxnet._ops._geometry import cell_positions
+from onnxport_mxnet._ops._tensors import widened
 
 # Each displacement is a few nodes. FlowNetC, the largest in use, has 441.
 _MOST_DISPLACEMENTS = 10_000
@@ -23,7 +26,7 @@ def _grid_cells(op: Builder, like: Value) -> Value:
 
 @translates("BilinearSampler", ignores=["cudnn_off"])
 def bilinear_sampler(op: Builder, x: Value, grid: Value) -> Value:
-    require_shape(op, x, "data", [None] * 4)
+    require_rank(x, 4, "data")
     require_shape(op, grid, "grid", [x.dims[0], 2, None, None])
     sampled = op.GridSample(x, op.transpose(grid, [0, 2, 3, 1]), align_corners=1)
     return op.declare(sampled, [*x.dims[:2], *grid.dims[2:]])
@@ -67,14 +70,14 @@ def correlation(
     second: Value,
     *,
     kernel_size: int = 1,
-    max_displacement: int = 1,
+    max_displacement: Count = 1,
     stride1: int = 1,
     stride2: int = 1,
     pad_size: int = 0,
     is_multiply: bool = True,
 ) -> Value:
     require_positive(kernel_size=kernel_size, stride1=stride1, stride2=stride2)
-    require_shape(op, first, "data1", [None] * 4)
+    require_rank(first, 4, "data1")
     require_shape(op, second, "data2", first.dims)
     starts = range(max_displacement % stride2, 2 * max_displacement + 1, stride2)
     if not 0 < len(starts) ** 2 <= _MOST_DISPLACEMENTS:
@@ -172,6 +175,7 @@ def _hard_border(
     batch, channels, height, width = offsets.dims
     taps = static(channels, "the number of offsets") // 2
     pairs = op.reshape(widened(op, offsets), [batch, taps, 2, height, width])
+    require_table(taps)
     tap_positions = np.array(list(np.ndindex(*kernel))) * dilate - pad
     tap_positions = np.tile(tap_positions, (taps // len(tap_positions), 1))[..., None, None]
     rows_and_columns = op.Gather(_grid_cells(op, op.Gather(pairs, 0, axis=2)), [1, 0], axis=0)

@@ -7,6 +7,7 @@ from typing import Literal
 from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
+from onnxport_mxnet._ops._checks import require_rank
 
 
 def sequence_lengths(op: Builder, x: Value, lengths: Value | None, axis: int = 0) -> Value:
@@ -14,7 +15,7 @@ def sequence_lengths(op: Builder, x: Value, lengths: Value | None, axis: int = 0
     if lengths is None:
         raise InputError("use_sequence_length is set, but there is no input with the lengths")
     op.require_at_least(x.rank, 2, "the number of axes of the sequences")
-    op.require_equal(lengths.rank, 1, "the number of axes of the lengths and 1")
+    require_rank(lengths, 1, "the lengths")
     op.require_equal(lengths.dims[0], x.dims[1 - axis], "the batch sizes of the lengths and the sequences")
     op.expect_range(lengths, 1, x.dims[axis])
     return op.cast(lengths, DataType.INT64)

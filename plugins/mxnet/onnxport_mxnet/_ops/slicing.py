@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim, product
-from onnxport_mxnet._ops._tensors import Shape, expand, flat
+from onnxport_mxnet._attributes import Axes
+from onnxport_mxnet._ops._tensors import expand, flat
 
 Bounds = tuple[int | None, ...]
 _Range = tuple[int, Dim | None, Dim | None, int]
@@ -57,7 +58,7 @@ def slice_axis(op: Builder, x: Value, *, axis: int, begin: int, end: int | None)
 
 
 @translates("slice_like")
-def slice_like(op: Builder, x: Value, like: Value, *, axes: Shape = ()) -> Value:
+def slice_like(op: Builder, x: Value, like: Value, *, axes: Axes = ()) -> Value:
     # A negative axis counts from the end of `x` in both tensors.
     chosen = sorted(set(map(x.axis, axes))) or range(x.rank)
     dims = list(x.dims)

@@ -9,7 +9,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, functions, translates
 from onnxport.plugin import Dim
-from onnxport_mxnet._ops._tensors import Shape, along, at_least_1d, flat, is_float, of_one_dtype, truth, unsqueeze
+from onnxport_mxnet._attributes import Axes, Length
+from onnxport_mxnet._ops._checks import require_positive, require_table
+from onnxport_mxnet._ops._tensors import along, at_least_1d, flat, is_float, of_one_dtype, truth, unsqueeze
+from onnxport_mxnet._ops.reduction import mean_or_nan
 
 
 @translates("_npx_nonzero")
@@ -41,7 +44,7 @@ def _tally(op: Builder, bins: Value, weights: Value, count: Dim) -> Value:
 
 
 @translates("_npi_bincount", ignores=["has_weights"])
-def bincount(op: Builder, x: Value, weights: Value | None = None, *, minlength: int = 0) -> Value:
+def bincount(op: Builder, x: Value, weights: Value | None = None, *, minlength: Length = 0) -> Value:
     bins = flat(op, op.cast(x, DataType.INT64))
     count = op.size_from(op.ReduceMax(op.Concat(bins + 1, [minlength], axis=0)))
     return _tally(op, bins, op.full(bins.dims, 1, x.dtype) if weights is None else flat(op, weights), count)
@@ -50,6 +53,8 @@ def bincount(op: Builder, x: Value, weights: Value | None = None, *, minlength: 
 def _even_bins(op: Builder, x: Value, count: int, low: float, high: float) -> tuple[Value, Value, Value]:
     """The edges, which elements lie between them, and each element's bin."""
     low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
+    require_positive(bin_cnt=count)
+    require_table(count)
     steps = np.arange(count + 1)
     edges, wide = op.tensor((high * steps + (count - steps) * low) / count, x.dtype), op.cast(x, DataType.DOUBLE)
     inside = (wide >= low) & (wide <= high)
@@ -83,11 +88,11 @@ def histogram(
 
 
 @translates("_npi_average", ignores=["returned", "weighted"])
-def average(op: Builder, x: Value, weights: Value | None = None, *, axis: Shape | None = None) -> list[Value]:
+def average(op: Builder, x: Value, weights: Value | None = None, *, axis: Axes | None = None) -> list[Value]:
     """The average and the sum of the weights."""
     if weights is None:
         total = op.tensor(functions.reduced_count(x, axis), x.dtype)
-        return [functions.reduce(op, "ReduceMean", x, axis), total]
+        return [mean_or_nan(op, x, axis, keepdims=False), total]
     x, weights = of_one_dtype(op, x, weights)
     if weights.rank == x.rank:
         total = functions.reduce(op, "ReduceSum", weights, axis)
@@ -104,7 +109,7 @@ def percentile(
     x: Value,
     percents: Value | None = None,
     *,
-    axis: Shape | None = None,
+    axis: Axes | None = None,
     interpolation: Literal["linear", "lower", "higher", "midpoint", "nearest"] = "linear",
     keepdims: bool = False,
     q_scalar: float | None = None,

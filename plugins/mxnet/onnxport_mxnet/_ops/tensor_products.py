@@ -6,7 +6,8 @@ import numpy as np
 
 from onnxport import Builder, InputError, Value, functions, translates
 from onnxport.plugin import Array, product, static
-from onnxport_mxnet._ops._tensors import Shape, of_one_dtype
+from onnxport_mxnet._attributes import Axes
+from onnxport_mxnet._ops._tensors import of_one_dtype
 
 
 @translates("_npi_einsum", ignores=["num_args", "optimize"])
@@ -15,7 +16,7 @@ def einsum(op: Builder, *operands: Value, subscripts: str = "") -> Value:
 
 
 @translates("_npi_tensordot")
-def tensordot(op: Builder, a: Value, b: Value, *, a_axes_summed: Shape, b_axes_summed: Shape) -> Value:
+def tensordot(op: Builder, a: Value, b: Value, *, a_axes_summed: Axes, b_axes_summed: Axes) -> Value:
     a, b = of_one_dtype(op, a, b)
     if not a.rank or not b.rank:
         return a * b

@@ -7,6 +7,8 @@ from onnx_ir import DataType
 
 from onnxport import Builder, Value, functions, translates
 from onnxport.plugin import refuses
+from onnxport_mxnet._attributes import Length
+from onnxport_mxnet._ops._checks import require_table
 from onnxport_mxnet._ops._tensors import along, expand
 from onnxport_mxnet._ops.diagonal import diagonal
 
@@ -28,13 +30,14 @@ def upper_triangle(op: Builder, x: Value, *, k: int = 0) -> Value:
 
 @translates("_npi_tri", ignores=["ctx"])
 def triangle_of_ones(
-    op: Builder, *, N: int, M: int | None = None, k: int = 0, dtype: DataType = DataType.FLOAT
+    op: Builder, *, N: Length, M: Length | None = None, k: int = 0, dtype: DataType = DataType.FLOAT
 ) -> Value:
     return op.cast(op.arange(N if M is None else M) <= along(op, op.arange(N) + k, 0, 2), dtype)
 
 
 @translates("_npi_tril_indices")
 def lower_triangle_indices(op: Builder, *, n: int, k: int = 0, m: int) -> list[Value]:
+    require_table(max(n, 1) * max(m, 1))
     return [op.tensor(part, DataType.INT64) for part in np.tril_indices(n, k, m)]
 
 

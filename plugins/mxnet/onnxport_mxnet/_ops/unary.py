@@ -10,15 +10,12 @@ from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Translator
+from onnxport_mxnet._ops._arithmetic import node
 from onnxport_mxnet._ops._tensors import is_float, is_mxnet_2, truth
 
 Function = Callable[[Builder, Value], Value]
 
 _AMP_DTYPES = (DataType.FLOAT, DataType.FLOAT16, DataType.BFLOAT16)
-
-
-def _node(op_type: str) -> Function:
-    return lambda op, x: op.emit(op_type, x)[0]
 
 
 def _rint(op: Builder, x: Value) -> Value:
@@ -37,10 +34,15 @@ def _gamma(op: Builder, x: Value) -> Value:
     return op.Where(op.Equal(op.Floor(x), x), op.Round(result), result)
 
 
+def _digamma(op: Builder, x: Value) -> Value:
+    """At a pole MXNet gives the largest float64, which is infinite in any other dtype."""
+    return op.Where((x <= 0) & op.Equal(op.Floor(x), x), np.finfo(np.float64).max, functions.digamma(op, x))
+
+
 # Functions of real numbers. MXNet computes those of integers in floating point.
 _REAL: dict[str, Function] = {
-    **{name: _node(name.title()) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "sqrt")},
-    **{f"arc{name}": _node(f"A{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: node(name.title()) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "sqrt")},
+    **{f"arc{name}": node(f"A{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "expm1": functions.expm1,
     "log1p": functions.log1p,
     "log2": lambda op, x: functions.log_base(op, x, 2),
@@ -50,31 +52,31 @@ _REAL: dict[str, Function] = {
     "radians": lambda op, x: x * (math.pi / 180),
 }
 _ROUNDING: dict[str, Function] = {
-    "ceil": _node("Ceil"),
-    "floor": _node("Floor"),
+    "ceil": node("Ceil"),
+    "floor": node("Floor"),
     "rint": _rint,
     "trunc": functions.trunc,
     "fix": functions.trunc,
 }
 # These keep the dtype under all their names.
 _OTHER_REAL: dict[tuple[str, ...], Function] = {
-    ("sigmoid", "_npx_sigmoid"): _node("Sigmoid"),
-    ("softsign",): _node("Softsign"),
+    ("sigmoid", "_npx_sigmoid"): node("Sigmoid"),
+    ("softsign",): node("Softsign"),
     ("log_sigmoid",): lambda op, x: -op.Softplus(-x),
-    ("mish",): _node("Mish"),
-    ("reciprocal", "_npi_reciprocal"): _node("Reciprocal"),
+    ("mish",): node("Mish"),
+    ("reciprocal", "_npi_reciprocal"): node("Reciprocal"),
     ("rsqrt",): lambda op, x: op.Reciprocal(op.Sqrt(x)),
     ("rcbrt",): lambda op, x: op.Reciprocal(functions.cbrt(op, x)),
-    ("erf",): _node("Erf"),
+    ("erf",): node("Erf"),
     ("erfinv",): functions.erfinv,
     ("gamma",): _gamma,
     ("gammaln",): functions.lgamma,
-    ("digamma",): lambda op, x: op.Where((x <= 0) & op.Equal(op.Floor(x), x), math.inf, functions.digamma(op, x)),
+    ("digamma",): _digamma,
 }
 _ANY_DTYPE: dict[tuple[str, ...], Function] = {
-    ("abs", "_npi_absolute"): _node("Abs"),
-    ("negative", "_npi_negative"): _node("Neg"),
-    ("relu", "_npx_relu"): _node("Relu"),
+    ("abs", "_npi_absolute"): node("Abs"),
+    ("negative", "_npi_negative"): node("Neg"),
+    ("relu", "_npx_relu"): node("Relu"),
     ("square", "_npi_square"): lambda op, x: x * x,
     ("sign", "_npi_sign", "_contrib_sign_ste"): _sign,
     ("round", "_contrib_round_ste"): functions.round_half_away,
@@ -82,11 +84,11 @@ _ANY_DTYPE: dict[tuple[str, ...], Function] = {
     ("_npi_logical_not",): lambda op, x: ~truth(op, x),
     ("_npi_bitwise_not",): lambda op, x: ~x if x.dtype == DataType.BOOL else op.BitwiseNot(x),
     ("_npi_isfinite",): functions.is_finite,
-    ("_copy", "_np_copy", "_npi_copy", "BlockGrad", "make_loss"): lambda op, x: x,
+    ("_copy", "_copyto", "_np_copy", "_npi_copy", "BlockGrad", "make_loss"): lambda op, x: x,
 }
 _FLOAT_TESTS: dict[str, Function] = {
-    "_npi_isnan": _node("IsNaN"),
-    "_npi_isinf": _node("IsInf"),
+    "_npi_isnan": node("IsNaN"),
+    "_npi_isinf": node("IsInf"),
     "_npi_isposinf": lambda op, x: op.IsInf(x, detect_negative=0),
     "_npi_isneginf": lambda op, x: op.IsInf(x, detect_positive=0),
 }
