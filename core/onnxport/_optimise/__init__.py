@@ -10,6 +10,7 @@ from onnxport._optimise.identities import remove_identities
 from onnxport._optimise.layout import simplify_layout
 from onnxport._optimise.legalise import legalise
 from onnxport._optimise.padding import fuse_padding
+from onnxport._optimise.reciprocals import shield_integer_reciprocals
 
 PASSES = [
     Pass("remove dead code", remove_dead_code, order=0, required=True),
@@ -25,5 +26,6 @@ PASSES = [
     Pass("fuse padding", fuse_padding, order=400),
     Pass("fuse channel scaling", fuse_channel_scaling, order=410),
     Pass("merge common subexpressions", merge_common_subexpressions, order=420),
+    Pass("shield integer reciprocals", shield_integer_reciprocals, order=890, required=True),
     Pass("remove dead code", remove_dead_code, order=900, required=True),
 ]

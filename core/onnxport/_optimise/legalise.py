@@ -42,10 +42,6 @@ def legalise(model: ir.Model) -> list[str]:
         node = pending.pop()
         if node.domain or node.op_type in _UNIVERSAL or schemas.signature(node.op_type, opset) is None:
             continue
-        if _is_integer_reciprocal(node):
-            # ONNX Runtime turns `1 / x * y` into `y / x`, even for integers.
-            pending += replace_node(model, node, lambda op, one, x: op.Where(op.Equal(op.Abs(x), one), x, 0)) or []
-            continue
         slots = typed_slots(node, opset)
         dtypes = {slot.variable: value.dtype for slot, value in slots if value.dtype and len(slot.dtypes) > 1}
         if opset <= _COMPLETE_OPSET and _is_everyday(node, set(dtypes.values())):
@@ -76,11 +72,6 @@ def _is_everyday(node: ir.Node, dtypes: set[DataType]) -> bool:
     if node.op_type in _EVERYDAY_OPS:
         return dtypes <= _EVERYDAY
     return dtypes <= {DataType.FLOAT} and node.op_type != "OneHot"
-
-
-def _is_integer_reciprocal(node: ir.Node) -> bool:
-    dividend = node.inputs[0].const_value if node.op_type == "Div" and node.inputs[0] is not None else None
-    return dividend is not None and dividend.dtype.is_integer() and dividend.size == 1 and dividend.numpy().item() == 1
 
 
 def _is_scatter_reduction(node: ir.Node) -> bool:

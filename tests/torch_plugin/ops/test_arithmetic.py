@@ -58,3 +58,19 @@ def test_next_after_is_exact(dtype):
 
 def test_tiny_addend_is_kept():
     check(lambda x: torch.log(x + 1e-8), torch.tensor([0.0, 1e-9, 0.5]))
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int8])
+def test_an_integer_reciprocal_is_rounded_before_it_is_multiplied(dtype, optimize):
+    def model(x, y):
+        ones = [x.new_tensor(1), x.new_ones(1), torch.ones_like(x), x.new_full([1], 3) - 2]
+        return [torch.div(one, x + index * 10, rounding_mode="trunc") * y for index, one in enumerate(ones)]
+
+    check(
+        model,
+        torch.tensor([1, 2, -1, 3], dtype=dtype),
+        torch.full([4], 99, dtype=dtype),
+        dynamic=True,
+        optimize=optimize,
+    )
