@@ -171,7 +171,7 @@ def take_over(old: ir.Value, new: ir.Value) -> None:
     old.replace_all_uses_with(new, replace_graph_outputs=True)
     new.name, old.name = old.name, f"{old.name}/replaced:0"
     if old.shape is not None:
-        new.shape = old.shape
+        new.shape, new.type = old.shape, new.type or old.type  # ONNX rejects a shape without a type.
     if source := old.producer():
         discard(source)
 
