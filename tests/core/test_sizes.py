@@ -69,3 +69,8 @@ def test_the_graph_computes_the_same_value(formula, height, width):
 )
 def test_formulas_are_canonical(size, text):
     assert str(size) == text
+
+
+def test_the_first_element_of_an_inputs_axis_is_one_element():
+    program = export_function(lambda op, x: op.reshape(op.slice(x, 1, 0, 1), [-1, 4]), {"x": ("batch", "length", 4)})
+    assert program.report.outputs[0].shape == ["batch", 4]

@@ -6,7 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnxport._translate.inference import small_constant
-from onnxport._translate.sizes import Dim, Size, ceil_divide, maximum, minimum, never_negative, product
+from onnxport._translate.sizes import (
+    Dim,
+    Size,
+    atom_of,
+    ceil_divide,
+    maximum,
+    may_be_zero,
+    minimum,
+    never_negative,
+    product,
+)
 from onnxport._translate.value import Value
 
 if TYPE_CHECKING:
@@ -142,6 +152,9 @@ def _slice_length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim | None:
 
     if isinstance(step, Size):
         return None
+    is_an_inputs = (atom := atom_of(size)) is not None and not atom.operands and not may_be_zero(size)
+    if is_an_inputs and step > 0 and (start, end) == (0, 1):
+        return 1
     if step > 0:
         first, last = clamp(start, 0, size), clamp(end, 0, size)
     else:
