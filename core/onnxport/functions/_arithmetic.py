@@ -6,7 +6,9 @@ from onnx_ir import DataType
 
 from onnxport._translate.builder import Builder, Step
 from onnxport._translate.value import Value
+from onnxport.functions._elementwise import broadcast
 from onnxport.functions._precision import at_least
+from onnxport.functions._reductions import reduce_any
 
 
 def fmod(op: Builder, x: Value, y: Value) -> Value:
@@ -41,15 +43,6 @@ def floor_divide(op: Builder, x: Value, y: Value) -> Value:
     return op.Where(op.Equal(y, 0), x / y, quotient)
 
 
-def _any_nonzero(op: Builder, x: Value) -> Value:
-    return op.ReduceSum(op.cast(op.cast(x, DataType.BOOL), DataType.INT64), keepdims=0) > 0
-
-
-def _broadcast(op: Builder, x: Value, y: Value) -> list[Value]:
-    zeros = (x - y) * 0
-    return [x + zeros, y + zeros]
-
-
 def gcd(op: Builder, x: Value, y: Value) -> Value:
     """The greatest common divisor of integers, never negative."""
 
@@ -57,9 +50,9 @@ def gcd(op: Builder, x: Value, y: Value) -> Value:
         larger, smaller = state
         done = op.Equal(smaller, 0)
         rest = op.Mod(larger, op.Where(done, 1, smaller))
-        return Step([op.Where(done, larger, smaller), rest], keep_going=_any_nonzero(op, rest))
+        return Step([op.Where(done, larger, smaller), rest], keep_going=reduce_any(op, rest))
 
-    return op.loop(euclid, _broadcast(op, op.Abs(x), op.Abs(y)), condition=op.tensor(True))[0]
+    return op.loop(euclid, broadcast(op, op.Abs(x), op.Abs(y)), condition=op.tensor(True))[0]
 
 
 def lcm(op: Builder, x: Value, y: Value) -> Value:
@@ -83,8 +76,8 @@ def integer_power(op: Builder, base: Value, exponent: Value | int) -> Value:
         result, factor, bits = state
         left = bits / 2
         result = op.Where(op.Equal(left * 2, bits), result, result * factor)
-        return Step([result, factor * factor, left], keep_going=_any_nonzero(op, left))
+        return Step([result, factor * factor, left], keep_going=reduce_any(op, left))
 
-    base, exponent = _broadcast(op, base, op.tensor(exponent, base.dtype))
+    base, exponent = broadcast(op, base, op.tensor(exponent, base.dtype))
     result = op.loop(square, [base * 0 + 1, base, exponent], condition=op.tensor(True))[0]
     return op.Where((exponent < 0) & ~op.Equal(op.Abs(base), 1), 0, result)

@@ -10,7 +10,7 @@ from onnx_ir import DataType
 
 from onnxport._translate.builder import Builder, Step
 from onnxport._translate.value import Array, Value
-from onnxport.functions._elementwise import is_finite, log1p
+from onnxport.functions._elementwise import broadcast, is_finite, log1p
 from onnxport.functions._fitting import Fit, integral
 from onnxport.functions._precision import at_least
 from onnxport.functions._reductions import reduce_any
@@ -72,15 +72,10 @@ def normal_quantile(op: Builder, chance: Value) -> Value:
     return op.Where(op.IsInf(wanted), math.inf, distance) * op.Sign(chance - 0.5)
 
 
-def _broadcast(op: Builder, first: Value, second: Value) -> tuple[Value, Value]:
-    dims = op.Equal(first, second).dims
-    return op.declare(op.Expand(first, dims), dims), op.declare(op.Expand(second, dims), dims)
-
-
 @at_least(DataType.DOUBLE)
 def hurwitz_zeta(op: Builder, power: Value, start: Value) -> Value:
     """The sum of (start + k) ** -power: the first terms one by one, and the rest by Euler and Maclaurin."""
-    power, start = _broadcast(op, power, start)
+    power, start = broadcast(op, power, start)
     pole = op.Equal(power, 1) | ((start <= 0) & op.Equal(op.Floor(start), start) & ~(power < 1))
     undefined = (power < 1) | ((start <= 0) & (op.Floor(power) < power))
 
@@ -104,7 +99,7 @@ def hurwitz_zeta(op: Builder, power: Value, start: Value) -> Value:
 def incomplete_gamma(op: Builder, shape: Value, x: Value, upper: bool = False) -> Value:
     """The regularised P(shape, x), or Q if `upper`: a series gives the smaller tail below the peak, and a continued
     fraction above it."""
-    shape, x = _broadcast(op, shape, x)
+    shape, x = broadcast(op, shape, x)
     ordinary = (shape > 0) & (x > 0) & is_finite(op, shape) & is_finite(op, x)
     below = x < shape + 1
     offset = x + 1 - shape

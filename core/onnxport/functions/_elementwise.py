@@ -11,6 +11,12 @@ from onnxport._translate.value import Value
 from onnxport.functions._precision import at_least
 
 
+def broadcast(op: Builder, first: Value, second: Value) -> list[Value]:
+    """Both in their common shape, which a loop's state must have from the start."""
+    dims = op.Equal(first, second).dims
+    return [op.declare(op.Expand(each, dims), dims) for each in (first, second)]
+
+
 def is_finite(op: Builder, x: Value) -> Value:
     return op.Abs(x) < math.inf if x.dtype.is_floating_point() else op.full(x.dims, True, DataType.BOOL)
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from onnx_ir import DataType
 
 from onnxport._translate.builder import Builder, Step
-from onnxport._translate.sizes import Dim, maximum, product
-from onnxport._translate.value import Value
+from onnxport._translate.sizes import Dim, product
+from onnxport._translate.value import Operand, Value
 from onnxport.functions._precision import at_least
 
 Axes = Sequence[int] | None
@@ -81,15 +81,13 @@ def argmin(op: Builder, x: Value, axis: int, keepdims: bool = False) -> Value:
 
 
 @at_least(DataType.FLOAT)
-def variance(op: Builder, x: Value, axes: Axes = None, keepdims: bool = False, correction: float = 0) -> Value:
+def variance(op: Builder, x: Value, axes: Axes = None, keepdims: bool = False, correction: Operand = 0) -> Value:
     """The squared distances from the mean, summed and divided by their count less `correction` (at least 0)."""
     centred = x - reduce(op, "ReduceMean", x, axes, keepdims=True)
     total, count = reduce(op, "ReduceSum", centred * centred, axes, keepdims), reduced_count(x, axes)
-    if isinstance(count, int):
+    if isinstance(count, int) and isinstance(correction, int | float):
         return total / max(count - correction, 0)
-    if correction == int(correction):
-        return total / maximum(count - int(correction), 0)
-    return total / op.Max(op.tensor(count, x.dtype) - correction, 0)
+    return total / op.Max(op.tensor(count, x.dtype) - op.tensor(correction, x.dtype), 0)
 
 
 @at_least(DataType.FLOAT)

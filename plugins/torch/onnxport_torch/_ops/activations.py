@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from onnxport import Builder, Value, functions, translates
 from onnxport_torch._ops.axes import along
-from onnxport_torch._ops.promotion import Scalar, full_precision, to_result
+from onnxport_torch._ops.promotion import Scalar, fixed, full_precision, to_result, widen
 from onnxport_torch._ops.sampling import uniform
 from onnxport_torch._ops.tables import rows
+from onnxport_torch._ops.unary import one_node
 
-
-def _one_node(op_type: str, op: Builder, x: Value) -> Value:
-    return op.emit(op_type, x)[0]
-
-
-ONE_NODE = rows(_one_node, {"relu": "Relu", "selu": "Selu", "mish": "Mish", "hardswish": "HardSwish"})
+ONE_NODE = rows(one_node, {"relu": "Relu", "selu": "Selu", "mish": "Mish", "hardswish": "HardSwish"})
 
 
 @translates("aten::relu6")
@@ -22,15 +18,19 @@ def relu6(op: Builder, x: Value) -> Value:
 
 
 @translates("aten::leaky_relu")
-def leaky_relu(op: Builder, x: Value, negative_slope: float = 0.01) -> Value:
-    return op.LeakyRelu(x, alpha=float(negative_slope))
+def leaky_relu(op: Builder, x: Value, negative_slope: Scalar = 0.01) -> Value:
+    if isinstance(negative_slope, int | float):
+        return op.LeakyRelu(x, alpha=float(negative_slope))
+    return op.PRelu(x, to_result(op, negative_slope))
 
 
 @translates("aten::rrelu")
-def rrelu(op: Builder, x: Value, lower: float, upper: float, training: bool, _generator: object = None) -> Value:
+def rrelu(op: Builder, x: Value, lower: Scalar, upper: Scalar, training: bool, _generator: object = None) -> Value:
     if training:
-        return op.Where(x > 0, x, x * uniform(op, x, lower, upper))
-    return leaky_relu(op, x, (lower + upper) / 2)
+        return op.Where(x > 0, x, x * uniform(op, x, fixed(lower, "its slope"), fixed(upper, "its slope")))
+    if isinstance(lower, int | float) and isinstance(upper, int | float):
+        return leaky_relu(op, x, (lower + upper) / 2)
+    return leaky_relu(op, x, (widen(op, lower) + widen(op, upper)) / 2)
 
 
 @translates("aten::prelu")
@@ -40,17 +40,17 @@ def prelu(op: Builder, x: Value, weight: Value) -> Value:
 
 
 @translates("aten::elu")
-def elu(op: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
-    if input_scale != 1:
-        result = op.Where(x > 0, x, functions.expm1(op, x * input_scale) * alpha)
-    else:
+def elu(op: Builder, x: Value, alpha: Scalar = 1, scale: Scalar = 1, input_scale: Scalar = 1) -> Value:
+    if input_scale == 1 and isinstance(alpha, int | float):
         result = op.Elu(x, alpha=float(alpha))
-    return result if scale == 1 else result * scale
+    else:
+        result = op.Where(x > 0, x, functions.expm1(op, x * to_result(op, input_scale)) * to_result(op, alpha))
+    return result if scale == 1 else result * to_result(op, scale)
 
 
 @translates("aten::celu")
 @full_precision
-def celu(op: Builder, x: Value, alpha: float = 1) -> Value:
+def celu(op: Builder, x: Value, alpha: Scalar = 1) -> Value:
     return op.Where(x > 0, x, functions.expm1(op, x / alpha) * alpha)
 
 
@@ -71,11 +71,13 @@ def hardsigmoid(op: Builder, x: Value) -> Value:
 
 @translates("aten::softplus")
 @full_precision
-def softplus(op: Builder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+def softplus(op: Builder, x: Value, beta: Scalar = 1, threshold: Scalar = 20) -> Value:
     scaled = x if beta == 1 else x * beta
     smooth = op.Softplus(scaled) if beta == 1 else op.Softplus(scaled) / beta
     # From 20 on, the two sides are equal in float32.
-    return smooth if threshold >= 20 and x.dtype.bitwidth <= 32 else op.Where(scaled > threshold, x, smooth)
+    if isinstance(threshold, int | float) and threshold >= 20 and x.dtype.bitwidth <= 32:
+        return smooth
+    return op.Where(scaled > threshold, x, smooth)
 
 
 @translates("aten::log_sigmoid")
@@ -84,13 +86,13 @@ def log_sigmoid(op: Builder, x: Value) -> Value:
 
 
 @translates("aten::hardshrink")
-def hardshrink(op: Builder, x: Value, bound: float = 0.5) -> Value:
-    return op.Where(op.Abs(x) <= bound, 0, x)
+def hardshrink(op: Builder, x: Value, bound: Scalar = 0.5) -> Value:
+    return op.Where(op.Abs(x) <= to_result(op, bound), 0, x)
 
 
 @translates("aten::softshrink")
-def softshrink(op: Builder, x: Value, bound: float = 0.5) -> Value:
-    return x - op.Clip(x, -bound, bound)
+def softshrink(op: Builder, x: Value, bound: Scalar = 0.5) -> Value:
+    return x - op.Clip(x, to_result(op, -bound), to_result(op, bound))
 
 
 @translates("aten::threshold")

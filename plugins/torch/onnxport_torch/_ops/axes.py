@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
 from onnxport import Builder, Value
-from onnxport.plugin import Dim, Size, product
+from onnxport.plugin import Dim, Size, maximum, minimum, product
 
 
 def chosen_axes(x: Value, dim: int | Sequence[int] | None) -> list[int]:
@@ -41,10 +42,17 @@ def positions(op: Builder, x: Value, axis: int) -> Value:
     return along(op, op.arange(x.dims[axis]), axis, x.rank)
 
 
+def _broadcast_size(first: Dim, second: Dim) -> Dim:
+    if isinstance(first, Size) and isinstance(second, Size) and first != second:
+        # Either may turn out to be the 1, and the other may be 0.
+        return maximum(first, second) * minimum(minimum(first, second), 1)
+    return min(first, second, key=lambda dim: (dim == 1, isinstance(dim, Size)))
+
+
 def broadcast_dims(*shapes: Sequence[Dim]) -> list[Dim]:
     """The shape that all of `shapes` broadcast to."""
     columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
-    return [min(column, key=lambda dim: (dim == 1, isinstance(dim, Size))) for column in columns][::-1]
+    return [functools.reduce(_broadcast_size, column) for column in columns][::-1]
 
 
 def expand_to(op: Builder, x: Value, dims: Sequence[Dim]) -> Value:

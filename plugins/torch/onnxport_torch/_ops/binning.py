@@ -11,7 +11,7 @@ from onnxport import Builder, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Dim, maximum, product
 from onnxport_torch._ops.axes import along, expand_to, flat, with_size
 from onnxport_torch._ops.creation import evenly_spaced
-from onnxport_torch._ops.promotion import result_dtype, to_result, widen
+from onnxport_torch._ops.promotion import Scalar, fixed, result_dtype, to_result, widen
 from onnxport_torch._ops.scatter import REDUCTIONS, neutral, reduce_into
 from onnxport_torch._ops.searching import tally
 
@@ -34,13 +34,14 @@ def _outer_edges(op: Builder, x: Value, limits: Sequence[float] | None) -> tuple
 
 
 @translates("aten::histc")
-def histc(op: Builder, x: Value, bins: int = 100, low: float = 0, high: float = 0) -> Value:
+def histc(op: Builder, x: Value, bins: int = 100, low: Scalar = 0, high: Scalar = 0) -> Value:
     x = flat(op, widen(op, x))
     if 0 in x.dims:
         return op.full([bins], 0, result_dtype(op))
     first, last = widen(op, low), widen(op, high)
-    if low == high:
-        first, last = op.ReduceMin(x), op.ReduceMax(x)
+    if low == high or not (isinstance(low, int | float) and isinstance(high, int | float)):
+        unset = op.Equal(first, last)
+        first, last = op.Where(unset, op.ReduceMin(x), first), op.Where(unset, op.ReduceMax(x), last)
         margin = op.cast(op.Equal(first, last), x.dtype)
         first, last = first - margin, last + margin
     inside = (x >= first) & (x <= last)
@@ -101,9 +102,9 @@ def segment_reduce(
     lengths: Value | None = None,
     offsets: Value | None = None,
     axis: int = 0,
-    initial: float | None = None,
+    initial: Scalar | None = None,
 ) -> Value:
-    axis = x.axis(axis)
+    axis, initial = x.axis(axis), None if initial is None else fixed(initial, "its initial value")
     if offsets is not None:
         bounds = op.cast(offsets, DataType.INT64)
     elif lengths is not None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from onnxport import Builder, Value, translates
+from onnxport import Builder, Value, functions, translates
 from onnxport.plugin import Dim, Size, ceil_divide, maximum
 from onnxport_torch._ops.promotion import Scalar, compute_dtype, result_dtype, to_result
 from onnxport_torch._ops.tables import rows
@@ -104,5 +104,4 @@ def logspace(op: Builder, start: Scalar, end: Scalar, steps: Dim, base: float = 
 
 @translates("aten::eye", ignores=DTYPE)
 def eye(op: Builder, height: Dim, columns: Dim | None = None) -> Value:
-    column_index = op.arange(height if columns is None else columns)
-    return to_result(op, op.Equal(op.Unsqueeze(op.arange(height), [1]), column_index))
+    return functions.identity_matrix(op, height, height if columns is None else columns, result_dtype(op))

@@ -20,7 +20,7 @@ def _logical(op_type: str, op: Builder, *operands: Value) -> Value:
     return to_result(op, op.emit(op_type, *(op.cast(operand, DataType.BOOL) for operand in operands))[0])
 
 
-def _bitwise(op_type: str, op: Builder, *operands: Scalar) -> Value:
+def bitwise(op_type: str, op: Builder, *operands: Scalar) -> Value:
     values = [to_result(op, operand) for operand in operands]
     return op.emit(op_type if values[0].dtype == DataType.BOOL else f"Bitwise{op_type}", *values)[0]
 
@@ -37,7 +37,7 @@ COMPARISONS = rows(
 )
 LOGICAL = rows(_logical, {"logical_and": "And", "logical_or": "Or", "logical_xor": "Xor", "logical_not": "Not"})
 BITWISE = rows(
-    _bitwise,
+    bitwise,
     {"bitwise_and __and__": "And", "bitwise_or __or__": "Or", "bitwise_xor __xor__": "Xor", "bitwise_not": "Not"},
 )
 

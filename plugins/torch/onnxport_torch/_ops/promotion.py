@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 from onnx_ir import DataType
 
-from onnxport import Builder, Value
+from onnxport import Builder, UnsupportedError, Value
 from onnxport.plugin import Dim
 
 Scalar: TypeAlias = Value | Dim | float
@@ -39,6 +39,13 @@ def widen(op: Builder, x: Scalar) -> Value:
 def to_result(op: Builder, x: Scalar, index: int = 0) -> Value:
     """`x` in the dtype of an output of the node."""
     return op.tensor(x, result_dtype(op, index))
+
+
+def fixed(number: Scalar, what: str) -> float:
+    """`number`, for a translator that decides by it. Refuses the node if only the run knows it."""
+    if not isinstance(number, int | float):
+        raise UnsupportedError(f"{what} must be a constant, but is only known at run time")
+    return number
 
 
 def full_precision(function: Callable[..., Value]) -> Callable[..., Value]:

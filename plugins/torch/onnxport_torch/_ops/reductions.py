@@ -11,7 +11,7 @@ from onnx_ir import DataType
 from onnxport import Builder, Value, functions, translates
 from onnxport_torch._ops.axes import chosen_axes, flat
 from onnxport_torch._ops.creation import DTYPE
-from onnxport_torch._ops.promotion import full_precision, to_result, widen
+from onnxport_torch._ops.promotion import Scalar, full_precision, to_result, widen
 from onnxport_torch._ops.tables import rows
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -110,7 +110,7 @@ def _spread(
     unbiased: bool = True,
     keepdim: bool = False,
     *,
-    correction: float | None = None,
+    correction: Scalar | None = None,
 ) -> list[Value]:
     if isinstance(dim, bool):  # The oldest overload has no `dim`.
         dim, unbiased = None, dim
@@ -139,11 +139,18 @@ def logsumexp(op: Builder, x: Value, dim: Dims, keepdim: bool = False) -> Value:
 @translates("aten::linalg_vector_norm", ignores=DTYPE)
 @translates("aten::norm.Scalar", "aten::norm.ScalarOpt_dim", "aten::norm.ScalarOpt_dtype", ignores=DTYPE)
 @translates("aten::norm.ScalarOpt_dim_dtype", ignores=DTYPE)
-def vector_norm(op: Builder, x: Value, order: float | None = 2, dim: Dims = None, keepdim: bool = False) -> Value:
+def vector_norm(op: Builder, x: Value, order: Scalar | None = 2, dim: Dims = None, keepdim: bool = False) -> Value:
     return to_result(op, norm(op, widen(op, x), 2 if order is None else order, chosen_axes(x, dim), keepdim))
 
 
-def norm(op: Builder, x: Value, order: float, axes: Sequence[int], keepdim: bool) -> Value:
+def _norm_by_powers(op: Builder, x: Value, order: Value, axes: Sequence[int], keepdim: bool) -> Value:
+    return op.Pow(functions.reduce(op, "ReduceSum", op.Pow(op.Abs(x), order), axes, keepdim), op.Reciprocal(order))
+
+
+def norm(op: Builder, x: Value, order: Scalar, axes: Sequence[int], keepdim: bool) -> Value:
+    if not isinstance(order, int | float):
+        order = op.tensor(order, x.dtype)
+        return op.Where(op.Equal(order, 0), norm(op, x, 0, axes, keepdim), _norm_by_powers(op, x, order, axes, keepdim))
     if order == 0:
         return functions.reduce(op, "ReduceSum", op.cast(op.cast(x, DataType.BOOL), x.dtype), axes, keepdim)
     if not axes:
@@ -152,18 +159,17 @@ def norm(op: Builder, x: Value, order: float, axes: Sequence[int], keepdim: bool
         return functions.reduce(op, f"ReduceL{int(order)}", x, axes, keepdim)
     if math.isinf(order):
         return (functions.reduce_max if order > 0 else functions.reduce_min)(op, op.Abs(x), axes, keepdim)
-    total = functions.reduce(op, "ReduceSum", op.Pow(op.Abs(x), op.tensor(order, x.dtype)), axes, keepdim)
-    return op.Pow(total, op.tensor(1 / order, x.dtype))
+    return _norm_by_powers(op, x, op.tensor(order, x.dtype), axes, keepdim)
 
 
 @translates("aten::dist")
 @full_precision
-def dist(op: Builder, x: Value, other: Value, order: float = 2) -> Value:
+def dist(op: Builder, x: Value, other: Value, order: Scalar = 2) -> Value:
     return vector_norm(op, x - other, order)
 
 
 @translates("aten::renorm")
 @full_precision
-def renorm(op: Builder, x: Value, order: float, dim: int, limit: float) -> Value:
+def renorm(op: Builder, x: Value, order: Scalar, dim: int, limit: Scalar) -> Value:
     norms = norm(op, x, order, [axis for axis in range(x.rank) if axis != x.axis(dim)], True)
-    return x * op.Where(norms > limit, limit / (norms + 1e-7), 1)
+    return x * op.Where(norms > limit, widen(op, limit) / (norms + 1e-7), 1)

@@ -77,7 +77,7 @@ def run_starts(op: Builder, x: Value, axis: int) -> Value:
     """Whether each element differs from the one before it. The first one does."""
     same = op.Equal(op.slice(x, axis, 1), op.slice(x, axis, None, -1))
     first = op.slice(x, axis, None, 1)
-    starts = op.emit("Concat", op.full(first.dims, True, DataType.BOOL), ~same, axis=axis)[0]
+    starts = op.Concat(op.full(first.dims, True, DataType.BOOL), ~same, axis=axis)
     return op.declare(starts, x.dims)
 
 

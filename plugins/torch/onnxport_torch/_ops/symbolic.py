@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from onnx_ir import DataType
 
-from onnxport import Builder, Value, translates
+from onnxport import Builder, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Dim, Operand, Size
-
-
-def _declared(op: Builder) -> DataType:
-    dtype = op.source.outputs[0].dtype
-    assert dtype is not None
-    return dtype
+from onnxport_torch._ops import logic
+from onnxport_torch._ops.promotion import Scalar, to_result
 
 
 @translates("python::tensor", "python::sym_float")
-def number(op: Builder, x: Operand) -> Value:
-    return op.tensor(x, _declared(op))
+def number(op: Builder, x: Scalar) -> Value:
+    return to_result(op, x)
 
 
 @translates("aten::item", "aten::_local_scalar_dense", "aten::is_nonzero")
 def item(op: Builder, x: Value) -> Value:
-    return op.cast(op.reshape(x, []), _declared(op))
+    return to_result(op, op.reshape(x, []))
 
 
 @translates("aten::sym_size.int", "aten_complex::sym_size.int")
@@ -47,8 +44,11 @@ def _is_float(x: Operand) -> bool:
     return isinstance(x, float) or (isinstance(x, Value) and x.dtype.is_floating_point())
 
 
-def _floor_divide(op: Builder, x: Value, y: Value) -> Value:
-    return op.Floor(x / y) if _is_float(x) else (x - op.Mod(x, y)) / y
+@translates("python::round")
+def round_(op: Builder, x: Operand, digits: int | None = None) -> Value:
+    if digits:
+        raise UnsupportedError("Python rounds to decimal places exactly, which ONNX cannot; round a tensor instead")
+    return to_result(op, op.Round(op.tensor(x, DataType.DOUBLE)))
 
 
 def _arithmetic(name: str, build: Callable[..., Value], dtype: DataType | None = None) -> Callable[..., Value]:
@@ -57,7 +57,7 @@ def _arithmetic(name: str, build: Callable[..., Value], dtype: DataType | None =
     @translates(f"python::{name}")
     def translate(op: Builder, *operands: Any) -> Value:
         common = dtype or (DataType.DOUBLE if any(map(_is_float, operands)) else DataType.INT64)
-        return op.cast(build(op, *(op.tensor(operand, common) for operand in operands)), _declared(op))
+        return to_result(op, build(op, *(op.tensor(operand, common) for operand in operands)))
 
     return translate
 
@@ -69,17 +69,20 @@ def _onnx(op_type: str) -> Callable[..., Value]:
 _SAME_AS = {"add": "Add", "sub": "Sub", "mul": "Mul", "neg": "Neg", "abs": "Abs", "pos": "Identity", "eq": "Equal"}
 _SAME_AS |= {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 _SAME_AS |= {"sym_max": "Max", "sym_min": "Min", "trunc": "Identity", "sym_int": "Identity"}
-_IN_FLOAT64 = {"truediv": "Div", "pow": "Pow", "floor": "Floor", "ceil": "Ceil", "round": "Round"}
+_IN_FLOAT64 = {"truediv": "Div", "pow": "Pow", "floor": "Floor", "ceil": "Ceil"}
 _MATH = ("sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")
 _IN_FLOAT64 |= {f"{prefix}{name}": name.title() for name in _MATH for prefix in ("sym_", "_sym_")}
-_LOGICAL = {"and_": "And", "or_": "Or", "sym_not": "Not", "not_": "Not"}
 
 ARITHMETIC = [
     *(_arithmetic(name, _onnx(op_type)) for name, op_type in _SAME_AS.items()),
     *(_arithmetic(name, _onnx(op_type), DataType.DOUBLE) for name, op_type in _IN_FLOAT64.items()),
-    *(_arithmetic(name, _onnx(op_type), DataType.BOOL) for name, op_type in _LOGICAL.items()),
+    *(_arithmetic(name, _onnx("Not"), DataType.BOOL) for name in ("sym_not", "not_")),
+    translates("python::and_")(functools.partial(logic.bitwise, "And")),
+    translates("python::or_")(functools.partial(logic.bitwise, "Or")),
+    _arithmetic("lshift", logic.shift_left),
+    _arithmetic("rshift", logic.shift_right),
     _arithmetic("ne", lambda op, x, y: ~op.Equal(x, y)),
-    _arithmetic("floordiv", _floor_divide),
-    _arithmetic("mod", lambda op, x, y: x - _floor_divide(op, x, y) * y),
+    _arithmetic("floordiv", functions.floor_divide),
+    _arithmetic("mod", functions.remainder),
     _arithmetic("sym_ite", lambda op, condition, x, y: op.Where(op.cast(condition, DataType.BOOL), x, y)),
 ]

@@ -15,7 +15,7 @@ from onnxport_torch._ops.tables import rows
 Formula = Callable[[Builder, Value], Value]
 
 
-def _one_node(op_type: str, op: Builder, x: Scalar) -> Value:
+def one_node(op_type: str, op: Builder, x: Scalar) -> Value:
     return op.emit(op_type, to_result(op, x))[0]
 
 
@@ -32,7 +32,7 @@ def _float_test(formula: Formula, op: Builder, x: Value) -> Value:
 
 
 ONE_NODE = rows(
-    _one_node,
+    one_node,
     {
         "acos arccos": "Acos",
         "acosh arccosh": "Acosh",
