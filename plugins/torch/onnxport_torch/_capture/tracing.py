@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import io
 import linecache
 import logging
@@ -50,18 +49,6 @@ def quiet() -> Iterator[None]:
         logging.disable(disabled)
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """A capture makes many objects and frees few, so collecting garbage meanwhile only takes time."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
-
-
 def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:
     """Captures `module(*tensors)` with these axes of each tensor free, as far as the module lets them be."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free)
@@ -72,7 +59,6 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
     with (
         left_as_it_was(module),
         module.register_forward_pre_hook(record_lines),
-        _without_collections(),
         free_sequence_lengths(),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),

@@ -12,7 +12,7 @@ import torch
 from onnxport import InputError
 from onnxport.plugin import call_factory
 
-FACTORY = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)")
+FACTORY = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
 
