@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -80,3 +81,30 @@ def test_a_new_plugin_passes_its_own_tests(kind, tmp_path):
     subprocess.run([sys.executable, "-P", "-m", "pytest", "-q"], cwd=package, env=environment, check=True)
     with pytest.raises(onnxport.InputError, match="already exists"):
         write_package("my-thing", kind, package, taken=())
+
+
+@needs("torch", "tvm", "openvino")
+@pytest.mark.parametrize("runtime", ["tvm", "openvino"])
+def test_masks_of_dynamic_sizes_and_bfloat16_run(runtime):
+    import torch
+
+    def model(x):
+        return x[torch.arange(x.shape[0])[:, None], torch.arange(x.shape[1])], -x
+
+    x = torch.randn(2, 3, dtype=torch.bfloat16)
+    shapes = ({0: "batch", 1: "length"},)
+    assert onnxport.export(model, (x,), dynamic_shapes=shapes, runtimes=[runtime]).report.verified
+
+
+@needs("torch", "tvm", "openvino")
+@pytest.mark.parametrize("runtime", ["tvm", "openvino"])
+def test_a_lacking_op_is_named_in_one_line(runtime):
+    import torch
+
+    def determinant(op, x):
+        return op.Det(x)
+
+    plugins = [onnxport.translates("aten::linalg_det", override=True)(determinant)]
+    with pytest.raises(onnxport.NotVerifiedError) as caught:
+        onnxport.export(torch.linalg.det, (torch.eye(2),), runtimes=[runtime], plugins=plugins)
+    assert re.fullmatch(r"[^\n]*: it lacks an op: [\w :]*Det[^\n]*", caught.value.report.reason)

@@ -31,6 +31,14 @@ def test_exports_and_verifies(name, tmp_path):
         assert len({probe["sizes"][dimension] for probe in report["probes"]}) > 1
 
 
+def test_a_text_model_verifies_on_every_runtime(tmp_path):
+    runtimes = [f"--runtime={name}" for name in ("onnxruntime", "reference", "tvm", "openvino")]
+    arguments = ["sentence-transformers/all-MiniLM-L6-v2", "-o", tmp_path / "model.onnx", "--json", *runtimes]
+    report = json.loads(run("torch", "export", *arguments).stdout)
+    assert report["status"] == "verified"
+    assert len({(probe["runtime"], probe["sizes"]["batch"] > 1) for probe in report["probes"]}) == 2 * len(runtimes)
+
+
 def test_generation_with_the_cache(tmp_path):
     name, prompt = "distilbert/distilgpt2", [[464, 3797, 3332, 319, 262]]
     run("torch", "export", name, "--cache", "-o", tmp_path / "model.onnx")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,6 +46,22 @@ class _Session:
         del self._model.graph.value_info[:]
         self.devices = {"CPU": [node.name for node in self._model.graph.node]}
         self._compiled: dict[object, Any] = {}
+        inputs = {value.name for value in self._model.graph.input}
+        self._measurements = [
+            (node, node.input[0], {attribute.name: attribute.i for attribute in node.attribute})
+            for node in self._model.graph.node
+            if node.op_type == "Shape" and node.input[0] in inputs
+        ]
+
+    def _write_in(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Makes the inputs' sizes constants. The front end forgets the length of a Range up to a measured one."""
+        import onnx
+
+        for node, name, bounds in self._measurements:
+            if name in shapes:
+                sizes = shapes[name][bounds.get("start") : bounds.get("end")]
+                value = onnx.helper.make_tensor("", onnx.TensorProto.INT64, [len(sizes)], sizes)
+                node.CopyFrom(onnx.helper.make_node("Constant", [], node.output, node.name, value=value))
 
     def _compile(self, shapes: Mapping[str, tuple[int, ...]]) -> Any:
         import tvm
@@ -51,15 +70,19 @@ class _Session:
 
         if not tvm.runtime.enabled("llvm"):
             raise InputError("this build of TVM has no LLVM, which it needs to compile for the CPU")
+        self._write_in(shapes)
+        printed = io.StringIO()
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(printed):
                 module = from_onnx(
                     self._model, {name: list(shape) for name, shape in shapes.items()}, sanitize_input_names=False
                 )
                 module = relax.transform.DecomposeOpsForInference()(module)
                 return relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())["main"]
         except Exception as error:  # The file has passed ONNX's checker, so the gap is TVM's.
-            raise UnsupportedError("".join(str(error).strip().splitlines()[-1:]) or repr(error)) from error
+            culprit = re.search(r"Error converting operator (\w+)", printed.getvalue())
+            where = f" (in {culprit[1]}, as this file uses it)" if culprit else ""
+            raise UnsupportedError((str(error).strip() or repr(error)) + where) from error
 
     def __call__(self, inputs: Mapping[str, Array]) -> list[Array]:
         import numpy as np
