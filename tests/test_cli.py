@@ -107,6 +107,10 @@ def test_a_plugin_file_is_not_written_over():
     assert "is one of the inputs" in run(*EXPORT, "-o", "wrong.py", "--plugin", "wrong.py", code=2).stderr
 
 
+def test_a_new_framework_cannot_hide_a_command():
+    assert "another name" in run("plugins", "new", "batch", "--kind", "framework", code=2).stderr
+
+
 def test_a_closed_pipe_or_a_plain_terminal_does_not_change_the_exit_code():
     command, ascii_only = [sys.executable, "-m", "onnxport", "plugins", "new"], {"PYTHONIOENCODING": "ascii"}
     shown = subprocess.check_output([*command, "one", "--folder", "mod\u00e8le"], env=os.environ | ascii_only)

@@ -17,7 +17,7 @@ def write_package(name: str, kind: str, folder: Path | None, taken: Collection[s
     if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name):
         raise InputError(f"'{name}' cannot name a package; use letters, digits and hyphens, starting with a letter")
     if name in taken:
-        raise InputError(f"a plugin called '{name}' is already installed; choose another name")
+        raise InputError(f"a plugin or command called '{name}' is already installed; choose another name")
     folder = folder or Path(f"onnxport-{name.replace('_', '-')}")
     if folder.exists():
         raise InputError(f"'{folder}' already exists; remove it, or give another --folder")

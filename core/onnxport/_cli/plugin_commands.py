@@ -61,6 +61,7 @@ def list_plugins(context: typer.Context, plugin: flags.PluginFiles = None, as_js
 
 @app.command()
 def new(
+    context: typer.Context,
     name: Annotated[str, typer.Argument(help="The plugin's name. The package is onnxport_NAME.")],
     kind: Annotated[Literal["op", "framework"], typer.Option(help="What the plugin adds.")] = "op",
     folder: Annotated[Path | None, typer.Option(help="Where to write it.", show_default="onnxport-NAME")] = None,
@@ -69,7 +70,9 @@ def new(
     with working():
         from onnxport._scaffold import write_package
 
-        written = write_package(name, kind, folder, taken=Plugins().origins)
+        # A framework's name becomes a command.
+        commands = getattr(context.find_root().command, "commands", ()) if kind == "framework" else ()
+        written = write_package(name, kind, folder, taken=[*Plugins().origins, *commands])
     say(printable(f"Wrote {written}. In it, run: pip install -e '.[test]' && pytest"))
 
 
