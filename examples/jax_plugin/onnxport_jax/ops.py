@@ -1,13 +1,12 @@
 """Translators for the primitives of dense, convolutional and attention layers."""
 
-import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxport import Builder, UnsupportedError, Value, translates
+from onnxport import Builder, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Dim, Size
 
 # They tell XLA how to compute or place a result, and do not change it.
@@ -24,20 +23,14 @@ def _plain(op_type: str) -> Callable[..., Value]:
     return lambda op, *inputs: op.emit(op_type, *inputs)[0]
 
 
-def _reduction(op_type: str) -> Callable[..., Value]:
-    return lambda op, x, *, axes: op.emit(op_type, x, list(axes), keepdims=0, noop_with_empty_axes=1)[0]
-
-
 TABLE = [
     *(translates(name, ignores=HINTS)(_plain(op_type)) for name, op_type in ONE_TO_ONE.items()),
-    *(
-        translates(f"reduce_{kind}", ignores=HINTS)(_reduction(f"Reduce{kind.title()}"))
-        for kind in ("sum", "max", "min")
-    ),
+    translates("reduce_sum", ignores=HINTS)(lambda op, x, *, axes: functions.reduce(op, "ReduceSum", x, axes)),
+    translates("reduce_max", ignores=HINTS)(lambda op, x, *, axes: functions.reduce_max(op, x, axes)),
+    translates("reduce_min", ignores=HINTS)(lambda op, x, *, axes: functions.reduce_min(op, x, axes)),
     translates("rsqrt", ignores=HINTS)(lambda op, x: 1 / op.Sqrt(x)),
     translates("square")(lambda op, x: x * x),
     translates("integer_pow")(lambda op, x, *, y: op.Pow(x, y)),
-    translates("select_n")(lambda op, which, if_false, if_true: op.Where(which, if_true, if_false)),
     translates("transpose")(lambda op, x, *, permutation: op.transpose(x, permutation)),
     translates("squeeze")(lambda op, x, *, dimensions: op.Squeeze(x, list(dimensions))),
     translates("concatenate")(lambda op, *parts, dimension: op.Concat(*parts, axis=dimension)),
@@ -45,8 +38,16 @@ TABLE = [
 
 
 def _size(dim: Any) -> Dim:
-    """A named dimension, or -1 for a formula of them."""
-    return int(dim) if isinstance(dim, int | np.integer) else Size.named(str(dim)) if str(dim).isidentifier() else -1
+    """A formula counts as a dimension of its own, which the graph can measure on any tensor that has it."""
+    return int(dim) if isinstance(dim, int | np.integer) else Size.named(str(dim))
+
+
+@translates("select_n")
+def select(op: Builder, which: Value, first: Value, *others: Value) -> Value:
+    which, result = op.tensor(which), op.tensor(first)
+    for number, case in enumerate(others, 1):
+        result = op.Where(which if which.dtype == ir.DataType.BOOL else op.Equal(which, number), case, result)
+    return result
 
 
 @translates("jit")
@@ -66,14 +67,14 @@ def convert(op: Builder, x: Value, *, new_dtype: Any) -> Value:
 
 @translates("dim_as_value")
 def dimension(op: Builder, *, dim: Any) -> Value:
-    if _size(dim) == -1:
-        raise UnsupportedError(f"the size {dim} is a formula")
     return op.tensor(_size(dim), op.source.outputs[0].dtype)
 
 
 @translates("reshape", ignores=HINTS)
 def reshape(op: Builder, x: Value, *, new_sizes: Sequence[Any], dimensions: Sequence[int] | None) -> Value:
-    return op.reshape(op.transpose(x, dimensions or range(x.rank)), list(map(_size, new_sizes)))
+    formulas = [dim for dim in new_sizes if not str(dim).isalnum() and not str(dim).isidentifier()]
+    dims = [-1 if [dim] == formulas else _size(dim) for dim in new_sizes]
+    return op.reshape(op.transpose(x, dimensions or range(x.rank)), dims)
 
 
 @translates("broadcast_in_dim", ignores=HINTS)
@@ -86,15 +87,20 @@ def broadcast(op: Builder, x: Value, *, shape: Sequence[Any], broadcast_dimensio
 @translates("dot_general", ignores=HINTS)
 def dot(op: Builder, a: Value, b: Value, *, dimension_numbers: Any) -> Value:
     (summed_a, summed_b), (batch_a, batch_b) = dimension_numbers
+    a, b = (op.tensor(each, op.source.outputs[0].dtype) for each in (a, b))
     if b.rank == 2 and not batch_a and (summed_a, summed_b) == ((a.rank - 1,), (0,)):
         return op.MatMul(a, b)
-    left, right = string.ascii_lowercase[: a.rank], list(string.ascii_lowercase[a.rank :][: b.rank])
-    for axis_a, axis_b in zip((*summed_a, *batch_a), (*summed_b, *batch_b), strict=True):
-        right[axis_b] = left[axis_a]
-    result = [left[axis] for axis in batch_a] + [
-        label for label in (*left, *right) if (label in left) != (label in right)
-    ]
-    return op.Einsum(a, b, equation=f"{left},{''.join(right)}->{''.join(result)}")
+    shared = dict(zip((*summed_b, *batch_b), (*summed_a, *batch_a), strict=True))
+    left, right = range(a.rank), [shared.get(axis, a.rank + axis) for axis in range(b.rank)]
+    own = [label for label in (*left, *right) if label not in shared.values()]
+    return functions.contract(op, [(a, left), (b, right)], [*batch_a, *own])
+
+
+def _pads(padding: Sequence[Sequence[Any]]) -> list[int]:
+    pads = [_size(pair[side]) for side in (0, 1) for pair in padding]
+    if not all(isinstance(amount, int) and amount >= 0 for amount in pads):
+        raise UnsupportedError("padding that is negative, or depends on a dynamic size, is not translated")
+    return pads
 
 
 @translates("conv_general_dilated", ignores=HINTS)
@@ -114,7 +120,7 @@ def convolution(
     if max(lhs_dilation) > 1 or batch_group_count > 1:
         raise UnsupportedError("transposed convolutions and batch groups are not translated")
     x_order, weight_order, result_order = dimension_numbers
-    x, weight, pads = op.transpose(x, x_order), op.transpose(weight, weight_order), np.ravel(padding, "F").tolist()
+    x, weight, pads = op.transpose(x, x_order), op.transpose(weight, weight_order), _pads(padding)
     result = op.Conv(x, weight, strides=window_strides, pads=pads, dilations=rhs_dilation, group=feature_group_count)
     return op.transpose(result, np.argsort(result_order).tolist())
 
@@ -142,6 +148,6 @@ def max_pool(
         op.transpose(x, still[:2] + axes),
         kernel_shape=[window_dimensions[axis] for axis in axes],
         strides=[window_strides[axis] for axis in axes],
-        pads=[padding[axis][side] for side in (0, 1) for axis in axes],
+        pads=_pads([padding[axis] for axis in axes]),
     )
     return op.transpose(result, np.argsort(still[:2] + axes).tolist())
