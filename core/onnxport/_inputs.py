@@ -119,6 +119,8 @@ def _parse(text: str, position: int) -> InputSpec:
         # In 1x3x224x224 and Nx3xHxW, an x is a separator where it touches a digit or lies between capitals.
         shape = re.sub(r"(?<=\d)[xX]|[xX](?=\d)|(?<=[A-Z])x(?=[A-Z])", ",", shape)
     words = re.split(r"\s*[,\u00d7]\s*|\s+x\s+|\s+", shape.removesuffix(",").strip()) if shape else []
+    if dtype is None and words and _DTYPE_NAME.fullmatch(words[-1]) and words[-1][-1].isdigit():
+        raise InputError(f"the input '{text}' has its dtype in the shape; put a colon before {words[-1]}")
     return InputSpec(name, _dims(words, name or f"input{position}"), dtype)
 
 

@@ -86,6 +86,7 @@ def test_bad_file(message, change):
         ([SYMBOL], "add --input data:batch,1,HEIGHT,WIDTH"),
         ([SYMBOL, "--input", "data:1,3,8,8"], "conv1"),
         ([SYMBOL, "--input", "data:1,1,28,28"], "fc1"),
+        ([SYMBOL, "--input", "data:1,1,8,8,float32"], "put a colon before float32"),
         ([SYMBOL, "--input", "data:1,64"], "conv1"),
         ([SYMBOL, "--input", "data:1,1,8,8:float16"], "conv1"),
         ([SYMBOL, *SHAPE, "--output", "model.onnx"], "-o model.onnx"),

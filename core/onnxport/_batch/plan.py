@@ -64,7 +64,7 @@ def _from_manifest(path: Path) -> list[Task]:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"'{path}' is not TOML in UTF-8: {error}") from None
     if manifest.get("format", MANIFEST_VERSION) != MANIFEST_VERSION:
-        raise InputError(f"'{path}' has format {manifest['format']}; this onnxport reads format {MANIFEST_VERSION}")
+        raise InputError(f"'{path}' has format {manifest['format']!r}; this onnxport reads format {MANIFEST_VERSION}")
     if unknown := sorted(manifest.keys() - _MANIFEST_KEYS):
         raise InputError(f"'{path}' has the unknown key '{unknown[0]}'; put options under [defaults] or [[model]]")
     defaults, models = manifest.get("defaults", {}), manifest.get("model", [])
