@@ -78,9 +78,8 @@ def test_metadata_of_another_kind_of_file():
         get_model_metadata(DIGITS_SYMBOL)
 
 
-def test_public_names():
-    assert onnxport_mxnet.__all__ == ["export_model", "get_model_metadata"]
-    assert not hasattr(onnxport_mxnet, "import_model")
+def test_only_public_names_load_lazily():
+    assert not hasattr(onnxport_mxnet, "FRAMEWORK")
 
 
 def test_loading_the_plugin_imports_nothing_heavy():

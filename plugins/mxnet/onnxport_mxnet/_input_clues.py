@@ -120,13 +120,16 @@ class Clues:
                 )
         return None
 
-    def _batch(self, in_training: int | None = None) -> Dynamic:
-        # Verifying at the training batch size is slow, and only needed where a layer may have that size built in.
+    @functools.cached_property
+    def _may_fix_the_batch(self) -> bool:
         shapes = (
             text for index in self._order for key, text in self._nodes[index].attributes.items() if "shape" in key
         )
-        may_be_fixed = in_training and any(re.match(r"[(\[ ]*[1-9]", text) for text in shapes)
-        return Dynamic("batch", in_training if may_be_fixed else None, optional=True)
+        return any(re.match(r"[(\[ ]*[1-9]", text) for text in shapes)
+
+    def _batch(self, in_training: int | None = None) -> Dynamic:
+        # Verifying at the training batch size is slow, and only needed where a layer may have that size built in.
+        return Dynamic("batch", in_training if in_training and self._may_fix_the_batch else None, optional=True)
 
     def _first_layer(self, name: str) -> tuple[str, dict[str, str], Sequence[int]]:
         """The op, attributes and weight shape of the first dense or convolutional layer to see the input's shape."""

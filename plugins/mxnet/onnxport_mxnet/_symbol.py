@@ -125,7 +125,7 @@ def _load_json(text: str | bytes, origin: str) -> object:
         cause = "it ends early; copy or download it again" if cut_short else error.msg
         raise InputError(f"{origin} is not valid JSON (line {error.lineno}, column {error.colno}): {cause}") from None
     except ValueError:
-        raise InputError(f"{origin} is not JSON text; give the model's -symbol.json file") from None
+        raise InputError(f"{origin} is not JSON text in UTF-8; give the model's -symbol.json file") from None
 
 
 @dataclass

@@ -98,6 +98,7 @@ def repeat_each(op: Builder, x: Value, *, repeats: tuple[int, ...], axis: Litera
     if axis is None:
         x, axis = flat(op, x), 0
     op.require_equal(x.dims[x.axis(axis)], len(repeats), "the size of the axis and the number of repeats")
+    op.require_at_least(min(repeats), 0, "the least of the repeats")
     require_table(sum(repeats))
     return op.Gather(x, np.repeat(np.arange(len(repeats)), repeats), axis=axis)
 
