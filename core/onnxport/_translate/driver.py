@@ -74,18 +74,18 @@ class _Driver:
             self.raise_refusals()
 
         names = output_names(self.capture)
-        outputs: list[Value] = []
+        outputs: dict[Value, None] = {}
         for name, value in (pair for pair in zip(names, source.outputs, strict=True) if pair[1] in env):
             op._layer, op._provenance = name, self.provenance(value.producer())
             output = op.tensor(env[value], value.dtype)
             if output.name != name or output in outputs or output.const_value is not None:
                 output = op.Identity(output)
                 output.name = name
-            outputs.append(output)
+            outputs[output] = None
         used = [value for value in op._initializers if value.uses()]
         name = source.name or "main"
         graph = ir.Graph(
-            inputs, outputs, nodes=op._scope.nodes, initializers=used, opset_imports=op._imports, name=name
+            inputs, [*outputs], nodes=op._scope.nodes, initializers=used, opset_imports=op._imports, name=name
         )
         ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", op.opset)])
         model = ir.Model(graph, ir_version=ir_version)
