@@ -91,7 +91,7 @@ def dead_network(threshold):
 
 
 def test_an_output_that_ignores_the_inputs_is_weak_and_tried_again():
-    assert export(dead_network(1000)).report.weak_outputs == {"y": "is the same whatever the inputs"}
+    assert export(dead_network(1000)).report.weak_outputs == {"y": "hardly changes with the inputs"}
     assert not export(dead_network(100)).report.weak_outputs
     mismatch(dead_network(100), extra=planted("relu", lambda op, x: op.Relu(x) * 2))
 

@@ -15,7 +15,9 @@ from onnxport._verify.draws import is_float
 from onnxport._verify.observations import Observation
 from onnxport._verify.traits import values_from_inputs
 
-_UNMOVED = "is the same whatever the inputs"
+_UNMOVED = "hardly changes with the inputs"
+# If all that the inputs do is less than this, a gross fault on their way would stay within the tolerance.
+_LEAST_MOVE = Standard(rtol=5e-4)
 
 
 def is_discrete(output: Array) -> bool:
@@ -52,7 +54,7 @@ class Stillness:
             one, other = first.outputs[index], observation.outputs[index]
             # A count of detections, say, may move where the values do not.
             resized = one.shape != other.shape and first.sizes == observation.sizes
-            if resized or _moved(one, other, self._standard):
+            if resized or (_moved(one, other, _LEAST_MOVE) and _moved(one, other, self._standard)):
                 self._unmoved.remove(index)
                 mark_weak(probes, [index], None, replacing=_UNMOVED)
             elif self._inputs_moved:

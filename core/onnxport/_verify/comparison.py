@@ -62,9 +62,16 @@ def _subsample(values: Array) -> Array:
     return values if values.size <= _SAMPLE else values[np.random.default_rng(0).integers(0, values.size, _SAMPLE)]
 
 
+def _telling(values: Array) -> Array:
+    kept: Array = values[np.isfinite(values) & (values != 0)]
+    return kept
+
+
 def typical_size(values: Array) -> float:
     """The median of the distinct magnitudes, so that a fill value such as -1e9 counts once."""
-    sample = _subsample(values[np.isfinite(values) & (values != 0)])
+    sample = _telling(_subsample(values))
+    if sample.size < _SAMPLE // 2 < values.size:  # Mostly zeros, so a sample may miss the rest.
+        sample = _subsample(_telling(values))
     magnitudes = np.unique(np.abs(sample))
     if magnitudes.size == 1 and sample.size > 1 and not values.all():
         return min(float(magnitudes[0]), 1)  # A mask: its fill value says nothing of how exact its zeros are.
@@ -78,7 +85,8 @@ def _flat(array: Array) -> Array:
 def _distance(first: Array, second: Array) -> Array:
     """Zero where both hold the same infinity or NaN, and infinite where only one does."""
     with np.errstate(all="ignore"):
-        distance: Array = np.abs(first - second)
+        distance: Array = first - second
+    np.abs(distance, out=distance)
     odd = ~np.isfinite(distance)
     if odd.any():
         same = (first[odd] == second[odd]) | (np.isnan(first[odd]) & np.isnan(second[odd]))
@@ -104,12 +112,11 @@ def compare(name: str, actual: Array, expected: Array, standard: Standard, noise
     if expected.size == 0:
         return OutputResult(name, weak="is empty")
     got, want = _flat(actual), _flat(expected)
-    others = [_flat(each) for each in (*noise.reference, *noise.shaken) if each.shape == expected.shape]
     if is_float(expected.dtype):
         error = _distance(got, want)
         with np.errstate(over="ignore"):
             tolerance, measured, jump = _tolerance(got, want, expected, standard, noise)
-        tolerance = np.minimum(tolerance, np.finfo(np.float64).max)  # An infinite one would excuse a NaN.
+        np.minimum(tolerance, np.finfo(np.float64).max, out=tolerance)  # An infinite one would excuse a NaN.
         if not standard.is_fixed and tolerance.max() > _HALF_A_STEP:
             counts = _holds_counts(want.reshape(-1, expected.shape[-1] if expected.ndim else 1), expected.dtype).ravel()
             tolerance, jump = (np.where(counts, np.minimum(each, _HALF_A_STEP), each) for each in (tolerance, jump))
@@ -118,18 +125,21 @@ def compare(name: str, actual: Array, expected: Array, standard: Standard, noise
         error = np.where((actual != expected).ravel(), np.maximum(np.abs(got - want), 1), 0)
         tolerance, measured, jump = np.zeros_like(want), None, np.full_like(want, 0.5)
     wrong = error > tolerance
-    result = OutputResult(name, noise=measured, weak=_weakness(want, tolerance, is_float(expected.dtype)))
+    # One value can show that a check is not weak, so a sample usually settles it.
+    floating = is_float(expected.dtype)
+    weak = _weakness(_subsample(want), _subsample(tolerance), floating) and _weakness(want, tolerance, floating)
+    result = OutputResult(name, noise=measured, weak=weak)
 
     if wrong.any() and standard.decides and not standard.is_fixed:
         tied = np.zeros_like(wrong)
-        for other in others:
+        for other in (_flat(each) for each in (*noise.reference, *noise.shaken) if each.shape == expected.shape):
             tied |= wrong & (_distance(other, want) > jump) & (_distance(got, other) <= np.minimum(tolerance * 8, jump))
         if tied.any() and np.array_equal(tied, wrong):
             ties = f"{tied.sum()} of {tied.size} values are ones that the reference also gives after a tiny nudge"
             result, error, wrong = dataclasses.replace(result, ties=ties), np.where(tied, 0, error), wrong & ~tied
 
     with np.errstate(all="ignore"):
-        used = np.where(error > 0, error / tolerance, 0)
+        used = np.divide(error, tolerance, out=np.zeros_like(error), where=error > 0)
     worst = int(np.argmax(used))
     result = dataclasses.replace(result, max_error=float(error.max()), tolerance_used=float(used[worst]))
     if not wrong.any():
@@ -145,7 +155,8 @@ def _tolerance(
     got: Array, want: Array, expected: Array, standard: Standard, noise: Noise
 ) -> tuple[Array, float | None, Array]:
     """Each element's tolerance, the measured noise, and how far each element must move to count as a jump."""
-    magnitude, typical = np.where(np.isfinite(want), np.abs(want), 0), typical_size(want)
+    magnitude, typical = np.abs(want), typical_size(want)
+    magnitude[~np.isfinite(want)] = 0
     size = magnitude + typical
     own_type = expected.dtype.name if expected.dtype.name in _FLOORS else "bfloat16"
     precision = max(own_type, standard.precision or own_type, key=_FLOORS.__getitem__)
@@ -161,21 +172,23 @@ def _tolerance(
         tolerance += 4 * float(np.finfo(np.float32).eps)
 
     def spread(samples: Sequence[Array], centre: Array) -> Array | None:
-        moves = (_distance(_flat(sample), centre) for sample in samples if sample.shape == expected.shape)
-        steady = [
-            np.where(np.isfinite(move), move, 0) for move in moves if not (standard.decides and (move > jump).any())
-        ]
-        return _pooled(np.max(steady, axis=0), magnitude) if steady else None
+        largest = None
+        for move in (_distance(_flat(sample), centre) for sample in samples if sample.shape == expected.shape):
+            if not (standard.decides and (move > jump).any()):
+                move[~np.isfinite(move)] = 0
+                largest = move if largest is None else np.maximum(largest, move, out=largest)
+        return None if largest is None else _pooled(largest, magnitude)
 
-    measured, own = spread(noise.reference, want), spread(noise.own, got)
+    measured, most = spread(noise.reference, want), None
     if measured is not None:
         # Noise grows with the epsilon. A narrower model still accumulates in float32, hence no margin on top.
         coarser = float(limits.eps) / float(ml_dtypes.finfo(np.dtype(own_type)).eps)
-        allowance = measured * max(_MARGINS[precision], coarser)
-        tolerance += allowance if coarser == 1 else np.minimum(allowance, jump)
-    if own is not None:
+        most, measured = float(measured.max()), measured * max(_MARGINS[precision], coarser)
+        tolerance += measured if coarser == 1 else np.minimum(measured, jump)
+    del measured  # An output may be large.
+    if (own := spread(noise.own, got)) is not None:
         tolerance += np.minimum(own * _MARGINS[precision], _OWN_NOISE_CAP * size)
-    return tolerance, None if measured is None else float(measured.max()), jump
+    return tolerance, most, jump
 
 
 def _holds_counts(table: Array, dtype: np.dtype[np.generic]) -> Array:
@@ -208,7 +221,8 @@ def _pooled(moves: Array, magnitude: Array) -> Array:
     with np.errstate(over="ignore"):
         absolute = np.quantile(moves[small], 0.9)
         relative = np.quantile(np.minimum(moves[large] / magnitude[large], 1), 0.9)
-    pooled: Array = np.maximum(moves, np.maximum(absolute, relative * magnitude))
+    np.maximum(moves, absolute, out=moves)
+    pooled: Array = np.maximum(moves, relative * magnitude, out=moves)
     return pooled
 
 

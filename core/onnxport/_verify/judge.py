@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ NOISE_RUNS = (2, 5, 12)
 SHAKEN_RUNS = 6
 # More runs will not explain an error of this many tolerances.
 _HOPELESS = 30
+# The original changed within one more run, so a model that is as random will within this many.
+_MOST_RERUNS = 16
+_ONLY_ONE_VARIES = "it is the same on every run, but the original's is not"
 
 PastTies = Callable[[Observation, Sequence[Noise]], list[OutputResult] | None]
 
@@ -83,9 +87,14 @@ class Judge:
         # Chance in the reference must not be measured as rounding noise, which would then excuse anything.
         if failing():
             observation.find_unrepeatable()
+        reruns = functools.cache(lambda _: session(observation.inputs))
         for index in sorted(set(observation.unrepeatable or ()) - set(random)):
             random.append(index)
-            results[index] = self._against_chance(session, observation, index, actual[index])
+            tries = range(min(runs_needed(actual[index]), _MOST_RERUNS))
+            if any(relative_error(reruns(each)[index], actual[index]) != 0 for each in tries):
+                results[index] = self._by_distribution(session, observation, index)
+            else:
+                results[index] = OutputResult(self.names[index], _ONLY_ONE_VARIES)
         if self.standard.is_fixed:
             return results
         for runs in NOISE_RUNS:
@@ -107,12 +116,6 @@ class Judge:
                 observation.shake(SHAKEN_RUNS)
                 judge_again()
         return results
-
-    def _against_chance(self, session: Session, observation: Observation, index: int, actual: Array) -> OutputResult:
-        reruns = (session(observation.inputs)[index] for _ in range(runs_needed(actual)))
-        if any(relative_error(rerun, actual) != 0 for rerun in reruns):
-            return self._by_distribution(session, observation, index)
-        return OutputResult(self.names[index], "it is the same on every run, but the original's is not")
 
     def _by_distribution(self, session: Session, observation: Observation, index: int) -> OutputResult:
         reference, inputs = observation.reference, observation.inputs

@@ -35,7 +35,9 @@ def notes_on_portability(model: ir.Model, path: Path) -> list[str]:
 
 
 def _rounds_up(node: ir.Node) -> bool:
-    return node.op_type in _POOLS and not node.domain and bool(node.attributes.get_int("ceil_mode", 0))
+    if node.op_type not in _POOLS or node.domain or node.attributes.get_string("auto_pad", "").startswith("SAME"):
+        return False
+    return bool(node.attributes.get_int("ceil_mode", 0))
 
 
 def _inferred_shapes(path: Path) -> dict[str, list[int | None]]:

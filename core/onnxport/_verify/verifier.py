@@ -87,9 +87,10 @@ class Verifier:
                 return None
             layer = first_disagreement(source, observation.inputs, first, second)
             where = f", first at layer '{layer.name}' ({layer.op_type})" if layer else ""
-            notes.append(
+            notes.insert(
+                0,
                 f"{first.description} gives other results here with its usual kernels{where}; "
-                f"the file was compared with {second.description}"
+                f"the file was compared with {second.description}",
             )
             self._second_opinion = second
             return again
