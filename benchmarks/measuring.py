@@ -42,7 +42,7 @@ def cost(command, repeats=3, before=lambda: None):
 
 
 def latencies(paths, inputs, seconds=8):
-    """The median of each file on one thread. They take turns, so that all meet the same disturbances."""
+    """The median CPU time of each file on one thread. They take turns, so that all meet the same disturbances."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     sessions = [onnxruntime.InferenceSession(path, options) for path in paths]
@@ -50,9 +50,9 @@ def latencies(paths, inputs, seconds=8):
     while time.perf_counter() < end or len(times[0]) < 15:
         for session, samples in zip(sessions, times, strict=True):
             feeds = {slot.name: array for slot, array in zip(session.get_inputs(), inputs, strict=True)}
-            started = time.perf_counter()
+            started = time.thread_time()
             session.run(None, feeds)
-            samples.append(time.perf_counter() - started)
+            samples.append(time.thread_time() - started)
     return list(map(statistics.median, times))
 
 

@@ -24,6 +24,9 @@ class FirstOutput(torch.nn.Module):
     def __init__(self, model, names):
         super().__init__()
         self.model, self.names = model.eval(), names
+        for name, vector in model.state_dict().items():
+            if vector.ndim == 1 and vector.is_floating_point():  # An optimiser would drop or merge zeros and ones.
+                vector.uniform_(*(0.8, 1) if name.endswith(("weight", "var")) else (0, 0.1))
 
     def forward(self, *inputs):
         return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
