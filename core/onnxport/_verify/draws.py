@@ -105,7 +105,8 @@ def nudge(inputs: Mapping[str, Array], seed: int, ulps: int = 1) -> Inputs:
         if is_float(array.dtype):
             limits, values = ml_dtypes.finfo(array.dtype), array.astype(np.float64)
             with np.errstate(all="ignore"):
-                is_round = (np.frexp(values)[0] * 2 ** (limits.nmant // 2) % 1 == 0) | (values % 1 == 0)
+                leading = np.frexp(values)[0] * 2 ** (limits.nmant // 2)
+                is_round = (leading == np.rint(leading)) | (values == np.rint(values))
                 step = (rng.integers(0, 2, array.shape) * 2 - 1) * ((-1) ** seed * ulps * float(limits.eps))
                 nudged[name] = np.where(is_round, values, values * (1 + step)).astype(array.dtype)
     return nudged
