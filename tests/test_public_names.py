@@ -9,12 +9,12 @@ from onnxport import _hookspecs
 PUBLIC = {
     "onnxport": """
         Builder InputError MismatchError NotVerifiedError OnnxportError PluginError Program RejectedInputError Report
-        UnsupportedError Value compare export hookimpl record translates verify
+        GradientProgram UnsupportedError Value compare export hookimpl record translates verify
     """,
     "onnxport.plugin": """
         Array Capture Check Component Dim Dynamic Framework InputSpec Operand Pass Reference Runtime Size Step
-        Translator arguments_of call_factory ceil_divide dynamic_dimensions input_specs maximum minimum product
-        refuses source_node static translators_in
+        Translator arguments_of call_factory ceil_divide dynamic_dimensions flag input_specs maximum minimum product
+        refuses source_node static translators_in Autograd Importer Training import_onnx
     """,
     "onnxport.testing": """FrameworkConformance RuntimeConformance assert_parity""",
     "onnxport.functions": """
@@ -26,15 +26,17 @@ PUBLIC = {
         remainder round_half_away search_sorted sign_and_log_determinant signbit singular_values solve
         solve_triangular sort svd symmetric_eigen symmetric_eigenvalues trunc variance
     """,
-    "onnxport_mxnet": """export_model get_model_metadata""",
+    "onnxport_mxnet": """export_model get_model_metadata import_model""",
+    "onnxport_mxnet.backend": """Backend BackendRep is_compatible prepare run_model run_node supports_device""",
+    "onnxport_thinc": """ProgramWrapper""",
     "onnxport_torch": """export""",
 }
 
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_public_names_are_these(name):
-    if name == "onnxport_torch":
-        pytest.importorskip("torch")
+    if name in ("onnxport_thinc", "onnxport_torch"):
+        pytest.importorskip(name.removeprefix("onnxport_"))
     module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted(PUBLIC[name].split())
     assert all(hasattr(module, each) for each in module.__all__)

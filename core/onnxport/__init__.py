@@ -18,7 +18,7 @@ from onnxport._translator import translates
 if TYPE_CHECKING:
     from onnxport._compare import compare
     from onnxport._pipeline import export, record, verify
-    from onnxport._program import Program
+    from onnxport._program import GradientProgram, Program
     from onnxport._report import Report
     from onnxport._translate.builder import Builder
     from onnxport._translate.value import Value
@@ -28,7 +28,7 @@ else:
         {
             "onnxport._compare": "compare",
             "onnxport._pipeline": "export record verify",
-            "onnxport._program": "Program",
+            "onnxport._program": "GradientProgram Program",
             "onnxport._report": "Report",
             "onnxport._translate.builder": "Builder",
             "onnxport._translate.value": "Value",
@@ -38,6 +38,7 @@ else:
 __version__ = "0.1.0"
 __all__ = [
     "Builder",
+    "GradientProgram",
     "InputError",
     "MismatchError",
     "NotVerifiedError",

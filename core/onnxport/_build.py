@@ -47,6 +47,10 @@ def chosen_passes(plugins: Plugins, options: BuildOptions) -> list[Pass]:
 @paused_garbage_collection()
 def build(capture: Capture, plugins: Plugins, options: BuildOptions, passes: Sequence[Pass]) -> Translation:
     translation = translate(capture, plugins.registry(capture.framework), options.opset, options.allow_domains)
+    return finish(translation, capture.framework, passes)
+
+
+def finish(translation: Translation, framework: str, passes: Sequence[Pass]) -> Translation:
     model = translation.model
     for each in passes:
         try:
@@ -58,7 +62,7 @@ def build(capture: Capture, plugins: Plugins, options: BuildOptions, passes: Seq
     NameFixPass()(model)
     _renumber_unknown_sizes(model.graph)
     model.producer_name, model.producer_version = "onnxport", __version__
-    model.metadata_props.update({"onnxport.format": METADATA_VERSION, "onnxport.framework": capture.framework})
+    model.metadata_props.update({"onnxport.format": METADATA_VERSION, "onnxport.framework": framework})
     return translation
 
 
@@ -66,7 +70,7 @@ def _renumber_unknown_sizes(graph: ir.Graph) -> None:
     """Makes the file independent of what the process exported before."""
     pattern = re.compile(rf"\b{UNKNOWN_PREFIX}\d+")
     names: dict[str, str] = defaultdict(lambda: f"{UNKNOWN_PREFIX}{len(names)}")
-    values = [*graph.outputs, *(value for body in graph.subgraphs() for value in body.inputs)]
+    values = [*graph.outputs, *(value for body in (graph, *graph.subgraphs()) for value in body.inputs)]
     for value in dict.fromkeys([*values, *(value for node in graph.all_nodes() for value in node.outputs)]):
         if value.shape is not None and pattern.search(str(value.shape)):
             value.shape = ir.Shape(

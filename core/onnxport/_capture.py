@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,20 @@ from onnxport._translate.value import Array, Value
 from onnxport._translator import Translator
 
 _CALL = "onnxport.call"
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a gradient needs to know of a model, beyond what the model computes."""
+
+    frozen: Collection[str] = ()
+    """The weights that training leaves alone, such as moving statistics."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For each further name of a tied weight, its name in the graph."""
+    surrogates: Sequence[Translator] = ()
+    """For the ops that the framework does not differentiate as their translations would be. Each returns a value that
+    gets the gradient of the op's first result in its place, None to stop the gradient, or `NotImplemented`."""
+    notes: Sequence[str] = ()
 
 
 @dataclass
@@ -46,6 +60,8 @@ class Capture:
     notes: list[str] = field(default_factory=list)
     doubtful_sizes: Callable[[], Iterable[Mapping[str, int]]] = list
     """Sizes of dynamic dimensions that verification must also try, since the capture may not hold there."""
+    training: Callable[[], Training] | None = None
+    """Called only for a gradient."""
 
 
 def output_names(capture: Capture) -> list[str]:

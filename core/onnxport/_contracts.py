@@ -14,12 +14,31 @@ if TYPE_CHECKING:
 
     import onnx_ir as ir
 
+    from onnxport._inputs import InputSpec
     from onnxport._translate.value import Array
 
 
 @dataclass(frozen=True)
 class NoOptions:
     pass
+
+
+def flag(kind: Any, name: str, text: str, metavar: str | None = None) -> dict[str, Any]:
+    """The `metadata` that makes a field of a framework's options the flag `name`, whose value is of type `kind`."""
+    return {"flag": (kind, name, text, metavar)}
+
+
+@dataclass(frozen=True)
+class Importer:
+    """How ONNX models become a framework's files. Its translators are those of the framework `onnx-to-NAME`."""
+
+    files: Callable[[Path], Sequence[Path]]
+    """The files that a user means by an output path, all in one folder. The first can be captured as a model."""
+    save: Callable[[ir.Graph, Path], Mapping[str, InputSpec]]
+    """Writes the files of a path. Returns the inputs that they take, by their names in the graph."""
+    out_help: str = "The model to write."
+    options: Sequence[str] = ()
+    """The names of the framework's options that verifying an import takes."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +53,11 @@ class Framework:
     """Whether a model object or a path is this framework's. It must not import the framework."""
     options: type[Any] = NoOptions
     """A dataclass of the framework's own options, all with defaults. Each is a keyword of `onnxport.export`, and a
-    flag if its field has `metadata={"cli": Annotated[TYPE, typer.Option(...)]}`."""
+    flag if its field has `metadata=flag(...)`, or `metadata={"cli": Annotated[TYPE, typer.Option(...)]}`."""
     find: Callable[[Path], Iterable[tuple[str, Path]]] | None = None
     """The models under a folder, each with a relative name for its output, for `onnxport batch`."""
+    importer: Importer | None = None
+    """What gives it `onnxport NAME import` and `import_onnx`."""
 
 
 class Reference(Protocol):
@@ -45,7 +66,8 @@ class Reference(Protocol):
     Any method raises `RejectedInputError` if the model itself cannot take the inputs, and `NotVerifiedError` if the
     framework cannot run. Two further methods are optional, and let verification measure rounding noise:
     `run_precise(inputs)` runs in float64, or gives None if it cannot, and `run_nudged(inputs, seed)` runs with each
-    weight moved by about an ulp.
+    weight moved by about an ulp. So is `second_opinion(inputs)`, which is asked on a mismatch: the same model on other
+    kernels of its framework, as a reference that is closed with this one, or None.
     """
 
     @property
@@ -58,6 +80,20 @@ class Reference(Protocol):
         """Intermediate values, by their names in the captured graph. It leaves out those that it cannot get."""
 
     def close(self) -> None: ...
+
+
+class Autograd(Protocol):
+    """The framework's own gradients of the model as it runs for inference. A `Reference` that can check gradients has
+    a method `autograd(wrt)`, which gives one for these names of inputs and weights, and closes it with itself.
+
+    In both methods, `inputs` also holds a value for each weight in `wrt`, to use in place of the model's own.
+    """
+
+    def run(self, inputs: Mapping[str, Array], output_gradients: Sequence[Array | None]) -> list[Array]:
+        """The gradient of each of `wrt`. An output that holds no floats has None in `output_gradients`."""
+
+    def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        """As `Reference.trace`, rounded as in `run`. It shows on which side of a kink the framework was."""
 
 
 Session = Callable[[Mapping[str, "Array"]], list["Array"]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import importlib.metadata
@@ -32,7 +33,7 @@ from onnxport._translate.facts import Facts
 from onnxport._translate.schemas import DEFAULT_OPSET
 from onnxport._verify.alignment import Alignment
 from onnxport._verify.comparison import Standard
-from onnxport._verify.data import is_unnamed, read_data
+from onnxport._verify.data import is_unnamed, notes_on_nans, read_data
 from onnxport._verify.diagnosis import Detective, Origin, check_reproducer
 from onnxport._verify.observations import Observation, Prober
 from onnxport._verify.recording import Recording
@@ -83,6 +84,17 @@ class Job:
         self.reference: Reference | None = None
         self._untried: str | None = None
         self._precision: str | None = None
+
+    def again(self, options: Mapping[str, Any]) -> Job:
+        """A new job on the same model, with these fields of `VerifyOptions` changed, and against no recording."""
+        if unknown := options.keys() - {field.name for field in dataclasses.fields(VerifyOptions)}:
+            raise InputError(f"'{min(unknown)}' is not an option of verification; give it to export")
+        job = copy.copy(self)
+        job.options = dataclasses.replace(self.options, **{**options, "expected": None})
+        job.data = read_data(options["data"]) if "data" in options else self.data
+        job.report, job.recording, job.reference, job._untried = Report(self.report.framework), None, None, None
+        vars(job).pop("runtimes", None)
+        return job
 
     @functools.cached_property
     def runtimes(self) -> list[Runtime]:
@@ -226,6 +238,7 @@ class Job:
         checks = [check for _, check in self.plugins.provided("onnxport_checks")]
         failure = verifier.run(path, checks, self.runtimes, observations, report)
         if failure:
+            report.notes += notes_on_nans(failure.observation.inputs)
             reproducer = None if self.options.reproducer is None else Path(self.options.reproducer)
             with self.optional("the first bad layer could not be found"):
                 Detective(verifier, failure, origin, reproducer).diagnose(report)

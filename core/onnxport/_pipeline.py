@@ -5,20 +5,23 @@ from __future__ import annotations
 import contextlib
 import logging
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
 from onnxport._build import BuildOptions, build, chosen_passes
-from onnxport._capture import output_names
+from onnxport._capture import Capture, output_names
 from onnxport._errors import InputError, MismatchError
 from onnxport._files import StrPath
 from onnxport._job import Job
 from onnxport._optimise.legalise import PRECISION
 from onnxport._option_types import check_types, several
-from onnxport._program import Program
+from onnxport._program import Program, Source
 from onnxport._report import ProbeResult, Report, Route
 from onnxport._serialise import saving
+from onnxport._translate.driver import Translation
 from onnxport._translate.schemas import DEFAULT_OPSET
 from onnxport._verify.alignment import Alignment, declared_specs
 from onnxport._verify.comparison import compare
@@ -44,6 +47,8 @@ def export(
     allow_domains: Collection[str] = (),
     external_data: bool | None = None,
     verify: bool = True,
+    gradient: bool = False,
+    wrt: Collection[str] | None = None,
     plugins: Iterable[object] = (),
     **options: Any,
 ) -> Program:
@@ -51,6 +56,7 @@ def export(
 
     `inputs` are example arrays or shapes, as the model's framework takes them. `options` are the framework's own, and
     those of verification: `data`, `rtol`, `atol`, `seed`, `runtimes`, `expected`, `reproducer` and `per_layer`.
+    With `gradient`, or the names in `wrt`, the result and the file are what `Program.gradient(wrt)` gives.
     Raises `MismatchError` if the outputs differ, and `NotVerifiedError` if they could not be compared.
     """
     check_types(export, locals())
@@ -59,25 +65,22 @@ def export(
     job.check_outputs(None, path)
     capture = job.capture(model, inputs, framework)
     job.check_outputs(capture, path)
+    source = Source(capture, job, settings, verify)
+    if gradient or wrt is not None:
+        from onnxport._gradient.pipeline import differentiate
+
+        asked = {"fp16": fp16 or None, "expected": job.options.expected, "reproducer": job.options.reproducer}
+        refused = {name: option for name, option in asked.items() if option is not None}
+        return differentiate(source, None if wrt is None else several(wrt), refused, path, external_data)
 
     with job.started_reference(capture) if verify else contextlib.nullcontext():
         logger.info("Translating")
         passes = chosen_passes(job.plugins, settings)
         translation = build(capture, job.plugins, settings, passes)
         exported, facts = translation.model, translation.facts
-        report.opset = opset
-        report.inputs, report.outputs = describe(exported.graph.inputs), describe(exported.graph.outputs)
-        report.routes = [Route(*key, count) for key, count in sorted(translation.routes.items())]
-        report.notes += dict.fromkeys(facts.notes)
-        if not verify or job.recording:  # Otherwise the reference gets to confirm them first.
-            report.notes += SizePlanner(capture.graph.inputs, capture.dynamic, facts.requirements).restrictions()
-
-        with contextlib.ExitStack() as stack:
-            if path is not None or verify:
-                target = path or Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
-                logger.info("Writing the file")
-                staged = stack.enter_context(saving(exported, Path(target), external_data))
-            if verify:
+        describe_translation(job, capture, translation, verify=verify)
+        with staged_file(exported, path, external_data, verify=verify) as staged:
+            if verify and staged:
                 standard = job.standard("float16" if fp16 else exported.meta.get(PRECISION))
                 origin = Origin(
                     passes, lambda some: build(capture, job.plugins, settings, some).model, translation.plugins
@@ -85,7 +88,31 @@ def export(
                 observations = job.observations(capture, capture.graph.inputs, capture.dynamic, facts)
                 job.verify(Verifier(exported, standard, capture.graph, job.reference), staged, observations, origin)
     report.path = None if path is None else str(path)
-    return Program(exported, report, runtime, capture.flatten_inputs, capture.files)
+    return Program(exported, report, runtime, capture.flatten_inputs, capture.files, source)
+
+
+def describe_translation(job: Job, capture: Capture, translation: Translation, *, verify: bool) -> None:
+    report, graph, facts = job.report, translation.model.graph, translation.facts
+    report.opset = graph.opset_imports[""]
+    report.inputs, report.outputs = describe(graph.inputs), describe(graph.outputs)
+    report.routes = [Route(*key, count) for key, count in sorted(translation.routes.items())]
+    report.notes += dict.fromkeys(facts.notes)
+    if not verify or job.recording:  # Otherwise the reference gets to confirm them first.
+        report.notes += SizePlanner(capture.graph.inputs, capture.dynamic, facts.requirements).restrictions()
+
+
+@contextlib.contextmanager
+def staged_file(
+    model: ir.Model, path: StrPath | None, external_data: bool | None, *, verify: bool
+) -> Iterator[Path | None]:
+    """The model as a file, if one is asked for or to be verified. It moves to `path` if the block ends well."""
+    if path is None and not verify:
+        yield None
+        return
+    with contextlib.ExitStack() as stack:
+        target = path or Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+        logger.info("Writing the file")
+        yield stack.enter_context(saving(model, Path(target), external_data))
 
 
 def verify(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,9 +15,25 @@ import onnx_ir as ir
 from onnxport._contracts import Runtime, Session
 from onnxport._errors import InputError
 from onnxport._files import StrPath, check_target
+from onnxport._option_types import several
 from onnxport._report import Report
 from onnxport._serialise import saving
 from onnxport._translate.value import Array
+
+if TYPE_CHECKING:
+    from onnxport._build import BuildOptions
+    from onnxport._capture import Capture
+    from onnxport._job import Job
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """How a program was made. A gradient starts here, since the optimiser has fused the program's weights."""
+
+    capture: Capture
+    job: Job
+    settings: BuildOptions
+    verify: bool
 
 
 class Program:
@@ -28,8 +46,9 @@ class Program:
         runtime: Runtime,
         flatten_inputs: Callable[..., Sequence[Array]] | None = None,
         source_files: Sequence[str] = (),
+        source: Source | None = None,
     ) -> None:
-        self.model = model
+        self.model, self._source = model, source
         self.report = report
         self._runtime, self._flatten_inputs, self._source_files = runtime, flatten_inputs, source_files
         self._session: Session | None = None
@@ -47,6 +66,21 @@ class Program:
         inputs = dict(zip(names, args, strict=False)) | kwargs
         return self._session({name: np.asarray(value) for name, value in inputs.items()})
 
+    def gradient(
+        self, wrt: Collection[str] | None = None, *, verify: bool | None = None, **options: Any
+    ) -> GradientProgram:
+        """The program for the gradients of the inputs and weights that `wrt` names, as the source model names them.
+
+        The default is all float inputs and trainable weights. It is verified against the framework's autograd if the
+        export was verified; `verify` and the `options` of verification replace those of the export.
+        """
+        if self._source is None:
+            raise InputError("only the export of a framework's model has a gradient; use the result of onnxport.export")
+        from onnxport._gradient.pipeline import differentiate
+
+        source = self._source if verify is None else dataclasses.replace(self._source, verify=verify)
+        return differentiate(source, None if wrt is None else several(wrt), options)
+
     def save(self, path: StrPath, *, external_data: bool | None = None) -> Path:
         """Writes the file whole or not at all. Weights go to `PATH.data` on request, or by themselves above 2 GB."""
         check_target(Path(path), self._source_files)
@@ -56,3 +90,32 @@ class Program:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, tensors)) for tensors in (self.report.inputs, self.report.outputs))
         return f"<Program ({inputs}) -> ({outputs}), {self.report.status}>"
+
+
+class GradientProgram(Program):
+    """From a model's inputs, the gradients of its float outputs, and `weights`, to the gradient of each of `wrt`."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        report: Report,
+        runtime: Runtime,
+        source_files: Sequence[str],
+        wrt: Sequence[str],
+        weights: Mapping[str, Array],
+        build_forward: Callable[[], Program],
+    ) -> None:
+        super().__init__(model, report, runtime, source_files=source_files)
+        self.wrt = list(wrt)
+        self.weights = dict(weights)
+        """The source's own values of the weights in `wrt`. A call uses them for each weight that it is not given."""
+        self._build_forward = build_forward
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> list[Array]:
+        names = [str(value.name) for value in self.model.graph.inputs][len(args) :]
+        return super().__call__(*args, **{name: self.weights[name] for name in names if name in self.weights} | kwargs)
+
+    @functools.cached_property
+    def forward(self) -> Program:
+        """The model itself with `weights` as its last inputs, to run on trained values. It is verified as this was."""
+        return self._build_forward()

@@ -9,6 +9,7 @@ import typer
 import onnxport
 from onnxport._cli import model_commands
 from onnxport._cli import options as flags
+from onnxport._cli.import_command import import_command
 from onnxport._cli.options import given
 from onnxport._cli.terminal import run_and_report, say, working
 from onnxport._contracts import Framework
@@ -34,6 +35,10 @@ def framework_app(framework: Framework) -> typer.Typer:
             bool | None, typer.Option(help="Put the weights in OUT.data.", show_default="above 2 GB")
         ] = None,
         allow_domain: Annotated[list[str] | None, typer.Option(help="Allow ops of this non-standard domain.")] = None,
+        gradient: Annotated[bool, typer.Option("--gradient", help="Write the model's gradient in its place.")] = False,
+        wrt: Annotated[
+            list[str] | None, typer.Option(metavar="NAME", help="Write only the gradient of this input or weight.")
+        ] = None,
         plugin: flags.PluginFiles = None,
         as_json: flags.AsJson = False,
         verify: Annotated[bool, typer.Option(help="Compare with the original.", rich_help_panel="Verification")] = True,
@@ -53,7 +58,7 @@ def framework_app(framework: Framework) -> typer.Typer:
             allow_domains=allow_domain, plugins=plugin, data=data, expected=expected, reproducer=reproducer
         )
         options |= given(rtol=rtol, atol=atol, seed=seed, runtimes=runtime, **own)
-        options |= given(framework=framework.name)
+        options |= given(framework=framework.name, gradient=gradient, wrt=wrt)
 
         def run(**more: Any) -> "onnxport.Report":
             return onnxport.export(source, inputs, out, **options, **more).report
@@ -133,4 +138,6 @@ def framework_app(framework: Framework) -> typer.Typer:
         )
         say(json.dumps(rows, indent=2) if as_json else "\n".join(lines))
 
+    if framework.importer:
+        app.command("import")(import_command(framework, framework.importer))
     return app

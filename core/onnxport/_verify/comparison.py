@@ -41,6 +41,8 @@ class Standard:
     decides: bool = False
     """Whether the model has thresholds or rankings, whose results can jump."""
     floor_factor: float = 1
+    cancels: bool = False
+    """Whether the outputs are gradients: sums whose terms cancel, so that small ones carry the errors of large ones."""
 
     @property
     def is_fixed(self) -> bool:
@@ -158,6 +160,8 @@ def _tolerance(
     magnitude, typical = np.abs(want), typical_size(want)
     magnitude[~np.isfinite(want)] = 0
     size = magnitude + typical
+    if standard.cancels:
+        size += np.linalg.norm(magnitude) / np.sqrt(magnitude.size)
     own_type = expected.dtype.name if expected.dtype.name in _FLOORS else "bfloat16"
     precision = max(own_type, standard.precision or own_type, key=_FLOORS.__getitem__)
     jump = _JUMPS[precision] * size

@@ -132,7 +132,7 @@ def differing_scores(probe: LayerProbe) -> ir.Node | None:
 def _first_differing(
     probe: LayerProbe, standard: Standard, actual: Mapping[str, Array], values: Mapping[str, Array]
 ) -> str | None:
-    inner = dataclasses.replace(standard, floor_factor=_FLOOR_FACTOR)
+    inner = dataclasses.replace(standard, floor_factor=_FLOOR_FACTOR, cancels=False)
     if unsettled := [name for name in actual if compare(name, actual[name], values[name], inner).problem]:
         traces = [probe.trace(unsettled, nudge(probe.observation.inputs, 2 * seed)) for seed in range(_NOISE_RUNS)]
         for name in unsettled:

@@ -58,7 +58,12 @@ def _graph(closed: core.ClosedJaxpr, names: Sequence[str]) -> tuple[ir.Graph, di
             {key: argument(each) for key, each in equation.params.items()},
         )
         nodes.append(source_node("jax", equation.primitive.name, args, kwargs, name=name, outputs=outputs))
-    graph = ir.Graph(inputs, [values[each] for each in jaxpr.outvars], nodes=nodes, initializers=weights)
+    results = list(map(argument, jaxpr.outvars))
+    for index, result in enumerate(results):
+        if not isinstance(result, ir.Value):
+            results[index] = ir.val(f"constant{index}", const_value=ir.Tensor(result))
+            weights.append(results[index])
+    graph = ir.Graph(inputs, results, nodes=nodes, initializers=weights)
     return graph, {value.name: variable for variable, value in values.items()}
 
 
@@ -76,13 +81,39 @@ class Reference:
             outputs = self.function(*(jax.numpy.asarray(inputs[name]) for name in self.names))
         except (TypeError, ValueError) as error:
             raise RejectedInputError(str(error)) from error
-        return list(map(np.asarray, jax.tree.leaves(outputs)))
+        return [np.asarray(jax.numpy.asarray(output)) for output in jax.tree.leaves(outputs)]
 
     def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        names = [name for name in names if name in self.variables]
         opened = self.jaxpr.jaxpr.replace(outvars=[self.variables[name] for name in names])
         function = jax.jit(core.jaxpr_as_fun(core.ClosedJaxpr(opened, self.jaxpr.consts)))
         outputs = jax.export.export(function)(*self.arguments).call(*(inputs[name] for name in self.names))
         return dict(zip(names, map(np.asarray, outputs), strict=True))
 
+    def autograd(self, wrt: Sequence[str]) -> "Autograd":
+        return Autograd(self, wrt)
+
     def close(self) -> None:
         pass
+
+
+@dataclass
+class Autograd:
+    reference: Reference
+    wrt: Sequence[str]
+
+    def run(self, inputs: Mapping[str, Array], output_gradients: Sequence[Array | None]) -> list[Array]:
+        names = self.reference.names
+        closed = jax.make_jaxpr(self.reference.function)(*(inputs[name] for name in names))
+
+        def float_outputs(*varied: Array) -> list[Any]:
+            given = {**inputs, **dict(zip(self.wrt, varied, strict=True))}
+            weights = [given.get(f"weight{index}", own) for index, own in enumerate(closed.consts)]
+            outputs = jax.core.eval_jaxpr(closed.jaxpr, weights, *(given[name] for name in names))
+            return [output for output, seed in zip(outputs, output_gradients, strict=True) if seed is not None]
+
+        _, pull_back = jax.vjp(jax.jit(float_outputs), *(inputs[name] for name in self.wrt))
+        return list(map(np.asarray, pull_back([seed for seed in output_gradients if seed is not None])))
+
+    def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        return {}

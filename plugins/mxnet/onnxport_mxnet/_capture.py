@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onnxport.plugin import Capture, InputSpec, dynamic_dimensions, input_specs
+from onnxport.plugin import Capture, InputSpec, Training, dynamic_dimensions, input_specs
 from onnxport_mxnet._attributes import parse_attribute
 from onnxport_mxnet._graph import DOMAIN, SourceGraph, build_graph
 from onnxport_mxnet._inputs import resolve_inputs
@@ -29,6 +29,7 @@ class Original:
     heads: Sequence[Entry]
     captured: SourceGraph
     options: Options
+    params_file: str | None = None
 
 
 def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool = False) -> Capture:
@@ -43,10 +44,16 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
     resolved = resolve_inputs(source, heads, specs, weights)
     check_widths(source, symbol.walk(heads, inference_inputs))
     captured = build_graph(symbol, heads, resolved, source.weights)
+
+    def training() -> Training:
+        from onnxport_mxnet import _gradient
+
+        return _gradient.training(source, heads)
+
     return Capture(
         DOMAIN,
         captured.graph,
-        source=Original(symbol, heads, captured, options),
+        source=Original(symbol, heads, captured, options, source.params_file),
         output_names=captured.output_names,
         dynamic=dynamic_dimensions(list(resolved.values())),
         example={name: spec.example for name, spec in resolved.items() if spec.example is not None},
@@ -54,6 +61,7 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
         convert_attribute=_convert_attribute,
         weight_shape=weight_shape if source.absent_weights else None,
         notes=source.notes,
+        training=training,
     )
 
 

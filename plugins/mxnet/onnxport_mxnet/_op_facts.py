@@ -32,6 +32,8 @@ LOSS_HEADS = frozenset(
 LOSS_MARKERS = frozenset({"MakeLoss", "make_loss"})
 
 _BATCH_NORMS = ("BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU")
+# The inputs of these from the fourth on are moving statistics.
+MOVING_STATISTICS = frozenset(_BATCH_NORMS)
 _WITH_WEIGHT_AND_BIAS = ("Convolution", "Convolution_v1", "Deconvolution", "FullyConnected")
 
 # The input positions that hold learned values.

@@ -32,6 +32,9 @@ class Source:
     why_no_weights: str = "no params were given"
     argument_names: Sequence[str] | None = None
     """The arguments of a live block, in the order in which it takes them."""
+    frozen: Sequence[str] = ()
+    """The parameters of a live block that take no gradient."""
+    params_file: str | None = None
     files: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -50,6 +53,7 @@ def load_source(model: Any, specs: Sequence[InputSpec], options: Options) -> Sou
     elif is_block(model):
         symbol, argument_names, own_params = read_block(model, specs)
         source = Source(symbol, argument_names=argument_names)
+        source.frozen = [name for name, each in model.collect_params().items() if each.grad_req == "null"]
         params = own_params if params is None else params
     else:
         source = Source(read_live_symbol(model))
@@ -57,6 +61,7 @@ def load_source(model: Any, specs: Sequence[InputSpec], options: Options) -> Sou
     if isinstance(params, Path):
         source.weights, source.weights_origin = _without_prefixes(read_params(params)), str(params)
         source.files.append(str(params))
+        source.params_file = str(params.absolute())
     elif params is not None:
         source.weights, source.weights_origin = _without_prefixes(_tensors(params)), "the given params"
     return source

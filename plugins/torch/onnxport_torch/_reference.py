@@ -14,12 +14,12 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
 from onnxport import RejectedInputError
-from onnxport.plugin import Array
+from onnxport.plugin import Array, Autograd
 from onnxport_torch._call import FlatModel, left_as_it_was
 from onnxport_torch._capture.axes import Input
 from onnxport_torch._capture.programs import arguments_for
 from onnxport_torch._capture.tracing import first_line
-from onnxport_torch._tensors import from_array, to_array
+from onnxport_torch._tensors import from_array, identity_of, to_array
 
 # A second copy of more weights than this, in float64, could exhaust the memory.
 _MOST_PRECISE_WEIGHTS = 500_000_000
@@ -35,6 +35,8 @@ class Original:
     """For each captured value, its node in `program` and its position among that node's results."""
     written: Sequence[torch.Tensor]
     """The weights that the model writes to."""
+    weights: Mapping[str, torch.Tensor]
+    """By their names in the captured graph."""
 
 
 def run_eagerly(
@@ -123,14 +125,23 @@ class EagerReference:
 
         return self._run(self._tensors(inputs), nudge)
 
-    def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+    def autograd(self, wrt: Sequence[str]) -> Autograd:
+        from onnxport_torch._autograd import EagerAutograd
+
+        return EagerAutograd(self._original, wrt)
+
+    def trace(
+        self, inputs: Mapping[str, Array], names: Sequence[str], replaced: Mapping[object, torch.Tensor] = {}
+    ) -> dict[str, Array]:
         """Runs the captured ops one by one in torch, so a fault of the capture is told from one of a translation."""
         original = self._original
         recorder = _Recorder(original, names)
         written = set(map(id, original.written))
-        arguments = arguments_for(
-            original.program, self._tensors(inputs), lambda _, data: data.clone() if id(data) in written else data
-        )
+
+        def weight(_: str, data: torch.Tensor) -> torch.Tensor:
+            return replaced.get(identity_of(data), data.clone() if id(data) in written else data)
+
+        arguments = arguments_for(original.program, self._tensors(inputs), weight)
         # The captured ops may fail at sizes that the capture froze; what came before still helps.
         with left_as_it_was(original.model), contextlib.suppress(RuntimeError, AssertionError, IndexError):
             recorder.run(*arguments, enable_io_processing=False)

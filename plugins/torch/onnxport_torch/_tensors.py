@@ -45,6 +45,13 @@ def from_array(array: Array, *, is_complex: bool = False) -> torch.Tensor:
     return torch.view_as_complex(tensor) if is_complex else tensor
 
 
+def identity_of(tensor: torch.Tensor) -> object:
+    """What tied weights have in common."""
+    if tensor.layout != torch.strided:
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+
+
 def lazy_weight(tensor: torch.Tensor, name: str) -> ir.TensorProtocol:
     """`tensor` for the ONNX graph, with no copy before it is needed."""
     if tensor.device.type == "cpu":

@@ -25,6 +25,8 @@ class Graph:
     nodes: Sequence[Mapping[str, Any]]
     heads: Sequence[Entry]
     attributes: Mapping[str, Any]
+    wrt: Sequence[str] | None = None
+    """If set, the graph runs in training mode. If not empty, it gives the gradients of these variables."""
 
     @classmethod
     def parse(cls, symbol_json: str | bytes | Mapping[str, Any]) -> Graph:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import copy
 import os
 import re
 import sys
@@ -10,9 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from onnxport import InputError, NotVerifiedError, RejectedInputError
+from onnxport.plugin import Autograd
+from onnxport_mxnet._reference._exact_sums import ExactSums, summing_layers
 from onnxport_mxnet._reference._graph import Entry, Graph
 from onnxport_mxnet._reference._library import (
     MXNET_1,
@@ -46,6 +50,7 @@ def open_reference(
     library: str | os.PathLike[str] | None = None,
     offline: bool = False,
     time_limit: float | None = None,
+    params_file: str | None = None,
 ) -> MXNetReference:
     """Open a model in real MXNet. This returns at once; whatever is slow or may fail waits for the first run.
 
@@ -58,6 +63,7 @@ def open_reference(
         library: A libmxnet, or its folder, to use in place of an installed or official one.
         offline: Never download MXNet.
         time_limit: Seconds that one run may take.
+        params_file: The file that `weights` were read from. MXNet reads it too, and must find the same values.
     """
     graph = Graph.parse(symbol_json)
     return MXNetReference(
@@ -68,6 +74,7 @@ def open_reference(
         named_libraries(library),
         offline,
         _time_limit(time_limit),
+        params_file,
     )
 
 
@@ -83,7 +90,10 @@ class MXNetReference:
         named: Sequence[Library],
         offline: bool,
         time_limit: float,
+        params_file: str | None = None,
     ) -> None:
+        self._params_file = params_file
+        self._added_weights: Mapping[str, Array] = {}
         self._graph = graph
         self._weights = weights
         self._input_names = input_names
@@ -122,6 +132,26 @@ class MXNetReference:
             lambda name, array: nudge(array, random) if name in self._weights else array,
         )
 
+    def second_opinion(self, inputs: Mapping[str, Array]) -> MXNetReference:
+        """Return the model as MXNet runs it without the faults of oneDNN's kernels."""
+        worker, other = self._ready_worker(), copy.copy(self)
+        if layers := summing_layers(self._graph):  # These exist only in oneDNN.
+            data = self._run(self._graph.with_heads(list(layers.values())), self._select(inputs))
+            signed = {index: array.dtype == np.int8 for index, array in zip(layers, data, strict=True)}
+            exact = ExactSums(self._graph, self._weights, signed)
+            other._graph, other._added_weights = exact.graph, exact.weights
+            other._values = {name: exact.moved.get(entry, entry) for name, entry in self._values.items()}
+            other.description += " with its int8 sums kept exact"
+        else:
+            other._chosen = worker.native_twin()
+            other.description += " without oneDNN"
+        return other
+
+    def autograd(self, wrt: Sequence[str]) -> Autograd:
+        from onnxport_mxnet._reference._autograd import MXNetAutograd
+
+        return MXNetAutograd(self._graph, self._values, wrt, lambda *run: self._ready_worker().run(*run))
+
     def close(self) -> None:
         for worker in self._workers.values():
             worker.close()
@@ -132,7 +162,7 @@ class MXNetReference:
         return {name: np.asarray(inputs[name]) for name in self._input_names}
 
     def _run(self, graph: Graph, arrays: Mapping[str, Array], transform: Transform | None = None) -> list[Array]:
-        worker = self._ready_worker()
+        worker, arrays = self._ready_worker(), {**arrays, **self._added_weights}
         try:
             return worker.run(graph, arrays, transform=transform)
         except RejectedInputError as error:
@@ -164,12 +194,21 @@ class MXNetReference:
                 else:
                     self._weights = {name: np.asarray(self._weights[name]) for name in self._weights if name in used}
                     worker.keep(self._weights)
+                    self._check_reading(worker)
                     self._chosen, self.description = worker, f"MXNet {version}"
                     return worker
                 worker.close()
         except NotVerifiedError as error:
             failures.append(str(error))
         raise NotVerifiedError(" ".join(dict.fromkeys(failures)))
+
+    def _check_reading(self, worker: Worker) -> None:
+        """The export and the reference get their weights from one reader, whose mistakes would cancel out."""
+        if self._params_file and (names := worker.misread(self._params_file, self._graph.numpy_shapes)):
+            raise NotVerifiedError(
+                f"MXNet reads the weight {names[0]!r} of {self._params_file} differently from onnxport. "
+                "Unless the file has just changed, this is a bug in onnxport; load it and save it again with MXNet."
+            )
 
     def _candidates(self, failures: Sequence[str]) -> Iterator[Library]:
         """Yield libraries to try, best first. A wheel is downloaded only when `failures` so far call for it."""
@@ -186,12 +225,15 @@ class MXNetReference:
 
 def nudge(array: Array, random: np.random.Generator) -> Array:
     """Move each float to a neighbouring one. Zeros and tables of whole numbers stay: they were never rounded."""
-    if array.dtype.kind in "biu" or np.array_equal(array, np.rint(array)):
+    if array.dtype.kind in "biu" or all(np.array_equal(part, np.rint(part)) for part in (array.flat[:64], array)):
         return array
     bits = array.view(np.dtype(f"i{array.itemsize}").newbyteorder(array.dtype.byteorder))
-    steps = random.integers(0, 2, array.shape, np.int8) * np.int8(2) - np.int8(1)
-    moved = np.asarray(bits + steps, bits.dtype).view(array.dtype)
-    return np.where((array != 0) & np.isfinite(array) & np.isfinite(moved), moved, array)
+    coins = np.unpackbits(np.frombuffer(random.bytes(array.size // 8 + 1), np.uint8), count=array.size)
+    steps = coins.view(np.int8).reshape(array.shape) * np.int8(2) - np.int8(1)
+    largest = ml_dtypes.finfo(array.dtype.newbyteorder("=")).max
+    with np.errstate(invalid="ignore"):
+        steps *= (array != 0) & (array < largest) & (array > -largest)
+    return np.asarray(bits + steps, bits.dtype).view(array.dtype)
 
 
 def _with_layer(reason: str, worker: Worker, graph: Graph, arrays: Mapping[str, Array]) -> str:

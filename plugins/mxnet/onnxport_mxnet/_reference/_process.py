@@ -95,22 +95,39 @@ class Worker:
             if self._native or str(error).startswith(NAMES_ITS_CAUSE):
                 raise
             # oneDNN refuses some settings, such as wide padding, that MXNet accepts and runs with its own kernels.
-            if not self._native_twin:
-                self._native_twin = Worker(self._library, self._time_limit, native=True)
-                self._native_twin.keep(self._weights)
             with suppress(RejectedInputError, NotVerifiedError):
-                return self._native_twin._run(graph, arrays, seed, transform)
+                return self.native_twin()._run(graph, arrays, seed, transform)
             raise
+
+    def native_twin(self) -> Worker:
+        """Return a worker with the same weights that uses only MXNet's own kernels. It is closed with this one."""
+        if not self._native_twin:
+            self._native_twin = Worker(self._library, self._time_limit, native=True)
+            self._native_twin.keep(self._weights)
+        return self._native_twin
+
+    def misread(self, params: str, numpy_shapes: bool) -> list[str]:
+        """Return the kept weights that differ from what MXNet itself reads from that file, if it can read it."""
+        with suppress(RejectedInputError, NotVerifiedError), self._conversation():
+            self._send_weights()
+            request = {"action": "compare", "path": params, "numpy_shapes": numpy_shapes}
+            return list(self._exchange(request, {})[0]["differing"])
+        return []
+
+    def _send_weights(self) -> None:
+        if not self._has_weights:
+            self._exchange({"action": "keep"}, self._weights)
+            self._has_weights = True
 
     def _run(
         self, graph: Graph, arrays: Mapping[str, Array], seed: int | None, transform: Transform | None
     ) -> list[Array]:
         request = {"action": "run", "symbol": graph.text, "numpy_shapes": graph.numpy_shapes, "seed": seed}
         with self._conversation():
-            if not self._has_weights:
-                self._exchange({"action": "keep"}, self._weights)
-                self._has_weights = True
-            _, outputs = self._exchange(request, {**arrays, ANCHOR: np.zeros(1, np.float32)}, transform)
+            self._send_weights()
+            _, outputs = self._exchange(
+                request | {"wrt": graph.wrt}, {**arrays, ANCHOR: np.zeros(1, np.float32)}, transform
+            )
         return outputs[:-1]
 
     def close(self) -> None:

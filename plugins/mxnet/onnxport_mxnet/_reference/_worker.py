@@ -132,6 +132,21 @@ class Library:
             cleanup.callback(self.free_array, output)
         return outputs
 
+    def load_arrays(self, path: str, cleanup: ExitStack) -> list[tuple[str, c_void_p]]:
+        count, handles, named, names = c_uint(), POINTER(c_void_p)(), c_uint(), POINTER(c_char_p)()
+        self.call("MXNDArrayLoad", os.fsencode(path), *map(byref, (count, handles, named, names)))
+        keys = [names[index].decode(errors="replace") for index in range(named.value)]
+        return list(zip(keys, self._own(handles[: count.value], cleanup), strict=False))
+
+    def are_equal(self, first: c_void_p, second: c_void_p, cleanup: ExitStack) -> bool:
+        shape, dtype = self.layout(first)
+        if (shape, dtype) != self.layout(second):
+            return False
+        if self._integer("MXNDArrayGetStorageType", first) != _DENSE or not math.prod(shape):
+            return self.contents(first, cleanup) == self.contents(second, cleanup)
+        addresses = [self._create("MXNDArrayGetData", array) for array in (first, second)]
+        return not ctypes.CDLL(None).memcmp(*addresses, c_size_t(math.prod(shape) * _ITEM_SIZES[dtype]))
+
     def load_symbol(self, text: str, cleanup: ExitStack) -> c_void_p:
         symbol = self._create("MXSymbolCreateFromJSON", text.encode())
         cleanup.callback(self.call, "MXSymbolFree", symbol)
@@ -166,13 +181,14 @@ class Library:
                     inferred[name] = shape, max(dtype_groups[group][1][index], 0)
         return inferred
 
-    def forward(self, symbol: c_void_p, arrays: dict[str, c_void_p], cleanup: ExitStack) -> list[c_void_p]:
+    def forward(self, symbol: c_void_p, arrays: dict[str, Any], cleanup: ExitStack, **flags: bytes) -> list[c_void_p]:
         # A new executor for each run: some operators keep their first weights, and a failure leaves one unusable.
         executor = c_void_p()
+        keys, values = _c_array(c_char_p, list(map(str.encode, flags))), _c_array(c_char_p, list(flags.values()))
         try:
-            self.call("MXCreateCachedOp" + self._ex, symbol, 0, None, None, byref(executor), False)
+            self.call("MXCreateCachedOp" + self._ex, symbol, len(flags), keys, values, byref(executor), False)
         except MXNetError:
-            if not self._ex:
+            if not self._ex or flags:
                 raise
             return self._forward_without_gradient(symbol, arrays, cleanup)
         cleanup.callback(self.call, "MXFreeCachedOp", executor)
@@ -223,6 +239,7 @@ class Server:
     def serve(self) -> None:
         actions: dict[str, Callable[[Message, dict[str, c_void_p], ExitStack], tuple[Message, list[c_void_p]]]] = {
             "keep": self._keep,
+            "compare": self._compare,
             "load": self._load,
             "run": self._run,
             "operators": lambda *_: ({"operators": self._library.operators()}, []),
@@ -259,6 +276,14 @@ class Server:
         cleanup.pop_all()
         return {}, []
 
+    def _compare(self, request: Message, arrays: dict[str, c_void_p], cleanup: ExitStack) -> tuple[Message, list[Any]]:
+        equal = {}
+        for key, array in self._library.load_arrays(request["path"], cleanup):
+            if (name := key[4:] if key.startswith(("arg:", "aux:")) else key) in self._kept:
+                self._library.use_numpy_shapes(True)
+                equal[name] = self._library.are_equal(array, self._kept[name], cleanup)
+        return {"differing": [name for name in equal if not equal[name]]}, []
+
     def _load(self, request: Message, arrays: dict[str, c_void_p], cleanup: ExitStack) -> tuple[Message, list[Any]]:
         return {"variables": self._library.variables(self._library.load_symbol(request["symbol"], cleanup))}, []
 
@@ -278,6 +303,11 @@ class Server:
             memory[:] = bytes(memory.nbytes)
         if request["seed"] is not None:
             library.call("MXRandomSeed", request["seed"])
+        if request["wrt"] is not None:
+            import runpy  # This script is isolated from its package.
+
+            run_in_training = runpy.run_path(__file__.removesuffix(".py") + "_autograd.py")["run_in_training"]
+            return {}, run_in_training(library, symbol, given | bound, request["wrt"], cleanup)
         return {}, library.forward(symbol, bound, cleanup)
 
 

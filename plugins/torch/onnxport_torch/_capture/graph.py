@@ -20,7 +20,7 @@ from onnxport_torch._capture.locations import module_path, source_line, without_
 from onnxport_torch._capture.mutation import HARMLESS, functional_twin, is_op, writes
 from onnxport_torch._capture.programs import arguments_for
 from onnxport_torch._capture.sizes import Sizes
-from onnxport_torch._tensors import lazy_weight, onnx_dtype
+from onnxport_torch._tensors import identity_of, lazy_weight, onnx_dtype
 
 # Keys of `meta`: a source node's FX node, its op and its `OpCall`, and whether a value is complex in torch.
 FX_NODE, TORCH_OP, CALL, COMPLEX = "torch.node", "torch.op", "torch.call", "complex"
@@ -71,6 +71,8 @@ class Converter:
         self.sizes, self.names = sizes, names
         self.nodes: list[ir.Node] = []
         self.weights: dict[object, ir.Value] = {}
+        self.tensors: dict[str, torch.Tensor] = {}
+        """The tensor behind each weight, by the weight's name."""
         self.origins: dict[ir.Value, tuple[fx.Node, int]] = {}
         """For each result, the FX node and the position among that node's flattened results."""
 
@@ -92,11 +94,11 @@ class Converter:
         if tensor.is_meta:
             raise InputError(f"the weight '{name}' is on the meta device and has no data; load the weights first")
         value = self.value(name, tensor)
-        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg())
+        key = identity_of(tensor)
         if key not in self.weights:
             value.name = self.names.new(name)
             value.const_value = lazy_weight(tensor, value.name)
-            self.weights[key] = value
+            self.weights[key], self.tensors[value.name] = value, tensor
         return self.weights[key]
 
     def add(self, op: str, args: Sequence[Any], example: Any, name: str) -> ir.Value:

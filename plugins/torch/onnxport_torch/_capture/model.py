@@ -10,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 
 from onnxport import InputError, OnnxportError
-from onnxport.plugin import Capture
+from onnxport.plugin import Capture, Training
 from onnxport_torch._call import FlatModel, by_parameter, flatten_inputs
 from onnxport_torch._capture.assumptions import Assumptions, shape_at
 from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes
@@ -62,18 +62,30 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     sizes = {name: sizes[name] for name in dynamic}
     changed = [data for name, (_, data) in weights_of(program).items() if name in written]
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
+    fallback = Fallback()
+
+    def doubtful_sizes() -> list[dict[str, int]]:
+        assumptions.adopt(fallback.conditions, converter.sizes.known)
+        return [*({**sizes, **each} for each in source.probes), *assumptions.counterexamples(sizes)]
+
+    def training() -> Training:
+        from onnxport_torch import _gradient
+
+        return _gradient.training(program, converter.tensors)
+
     return Capture(
         "torch",
         graph,
-        Original(flat, inputs, program, origins, changed),
+        Original(flat, inputs, program, origins, changed, converter.tensors),
         output_names,
         dynamic=dynamic,
         example={each.name: to_array(each.example).copy() for each in inputs if each.name not in source.made_up},
         files=source.files,
-        fallback=Fallback(),
+        fallback=fallback,
         flatten_inputs=flatten_inputs(source.model, source.arguments),
         notes=list(dict.fromkeys(notes)),
-        doubtful_sizes=lambda: [*({**sizes, **each} for each in source.probes), *assumptions.counterexamples(sizes)],
+        doubtful_sizes=doubtful_sizes,
+        training=training,
     )
 
 

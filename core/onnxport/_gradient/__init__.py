@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation of a translated model. An ordinary export imports none of it."""

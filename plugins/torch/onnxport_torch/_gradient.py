@@ -1,0 +1,83 @@
+"""Which weights torch trains, and the ops whose gradients are not those of their translations."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from types import NotImplementedType
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from onnxport import Builder, UnsupportedError, Value, functions
+from onnxport.plugin import Training, Translator
+from onnxport_torch._capture.locations import without_wrapper
+from onnxport_torch._capture.programs import weights_of
+from onnxport_torch._ops import attention
+from onnxport_torch._tensors import identity_of
+
+
+def _embedding(
+    op: Builder, weight: Value, indices: Value, padding_index: int = -1, by_frequency: bool = False, *_: object
+) -> Value | NotImplementedType:
+    if by_frequency:
+        raise UnsupportedError("an embedding with scale_grad_by_freq has no gradient rule")
+    if padding_index < 0:
+        return NotImplemented
+    return op.Where(op.Unsqueeze(op.Equal(indices, padding_index), [indices.rank]), 0, op.Gather(weight, indices))
+
+
+def _strictly_between(op: Builder, x: Value, low: float = 0, high: float = 6) -> Value:
+    return op.Where((x > low) & (x < high), x, 0)
+
+
+def _at_its_index(find: Callable[..., Value], op: Builder, x: Value, dim: int, keepdim: bool = False) -> Value:
+    """Only the element whose index is returned gets the gradient."""
+    return op.GatherElements(x, find(op, x, dim, True), axis=dim) if x.rank else x
+
+
+def _adaptive_max_pool(count: int, op: Builder, x: Value, output_size: list[int]) -> Value | NotImplementedType:
+    if any(size != 1 for size in output_size):
+        return NotImplemented
+    return op.GlobalMaxPool(x if x.rank == count + 2 else op.Unsqueeze(x, [0]))
+
+
+def _masked_attention(
+    op: Builder, query: Value, key: Value, value: Value, mask: Value | None = None, *others: Any, **options: Any
+) -> Value | NotImplementedType:
+    """A row that may attend to nothing gives zeros. Its softmax, which is NaN, must stay out of the gradient."""
+    if mask is None:
+        return NotImplemented
+    bias = attention._as_bias(op, mask, query.dtype)
+    is_blind = op.Equal(functions.reduce(op, "ReduceMax", bias, [-1], keepdims=True), -math.inf)
+    opened = op.Where(is_blind, 0, bias)
+    return op.Where(
+        is_blind, 0, attention.scaled_dot_product_attention(op, query, key, value, opened, *others, **options)
+    )
+
+
+_SURROGATES: dict[str, Callable[..., Any]] = {
+    "detach detach_copy": lambda op, x: None,
+    "embedding": _embedding,
+    "relu6 hardtanh": _strictly_between,
+    "max.dim": functools.partial(_at_its_index, functions.argmax),
+    "min.dim": functools.partial(_at_its_index, functions.argmin),
+    **{f"adaptive_max_pool{count}d": functools.partial(_adaptive_max_pool, count) for count in (1, 2, 3)},
+    "scaled_dot_product_attention": _masked_attention,
+}
+
+
+def training(program: ExportedProgram, weights: Mapping[str, torch.Tensor]) -> Training:
+    names = {identity_of(tensor): name for name, tensor in weights.items()}
+    aliases, trained = {}, set()
+    for path, tensor in weights_of(program).values():
+        if (name := names.get(identity_of(tensor))) is not None:
+            aliases[without_wrapper(path)] = name
+            if isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad:
+                trained.add(name)
+    surrogates = [
+        Translator(tuple(f"aten::{op}" for op in ops.split()), function) for ops, function in _SURROGATES.items()
+    ]
+    return Training(weights.keys() - trained, aliases, surrogates)
