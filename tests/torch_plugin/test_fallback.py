@@ -36,6 +36,15 @@ def test_routes_keep_dimensions_dynamic(model, op, route):
     assert routes(check(model, torch.randn(4, 3), **options))[op] == route
 
 
+def test_a_borrowed_graph_passes_the_checker():
+    def model(x, mask, index):
+        return torch.ops.aten._unsafe_masked_index_put_accumulate(x, mask, [index], x)
+
+    check(
+        model, torch.randn(3), torch.tensor([True, False, True]), torch.tensor([2, 0, 1]), dynamic=True, fallback=True
+    )
+
+
 def test_a_wrong_translation_of_torchs_exporter_is_refused():
     def model(base, index, rows):
         return base.scatter_reduce(0, index, rows, "mean")
@@ -65,3 +74,23 @@ def test_custom_op():
         return x + by * (1 + twice)
 
     assert export(model, torch.randn(3), plugins=[translate]).report.verified
+
+
+def test_a_branch_on_a_size_inside_a_decomposition_is_tried_on_its_other_side():
+    def rule(x):
+        return x * 3 if x.shape[0] > 200 else x * 2
+
+    by_length = torch.library.custom_op(
+        "onnxport_tests::by_length", rule, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    by_length.register_fake(lambda x: torch.empty_like(x))
+    # As for torch's primitives, the rule is one that the capture of the whole model never sees.
+    torch.ops.onnxport_tests.by_length.default.impl_aten = rule
+
+    def model(x):
+        return by_length(x.repeat(2))
+
+    short = torch.export.Dim("length", max=100)
+    assert export(model, torch.randn(4), dynamic_shapes=({0: short},)).report.verified
+    with pytest.raises(onnxport.MismatchError):
+        export(model, torch.randn(4), dynamic_shapes=({0: "length"},))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -11,10 +11,19 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
+from onnxport.plugin import Dim
 from onnxport_torch._capture.axes import Input
 from onnxport_torch._capture.locations import source_line
 
 _LARGEST_SIZE, _GROWTH, _MOST_ELEMENTS, _MOST_PROBES = 1100, 4, 2**22, 8
+Condition = tuple[Any, dict[object, Dim]]
+"""A guard of another capture, with the size that each of its symbols stands for."""
+
+
+def guards_of(examples: Iterable[torch.Tensor]) -> list[Any]:
+    """The conditions on sizes that torch noted in the capture that these stand-ins belong to."""
+    sizes: Iterator[Any] = (size for example in examples for size in example.shape if isinstance(size, torch.SymInt))
+    return next((list(dict.fromkeys(guard.expr for guard in size.node.shape_env.guards)) for size in sizes), [])
 
 
 class Assumptions:
@@ -29,11 +38,18 @@ class Assumptions:
         ]
         # Conditions speak of each axis by the symbol that it had before torch found it equal to another.
         self._axes = {symbol: axis for node, axis in symbolic for symbol in (node._expr, node.expr) if symbol.is_Symbol}
-        guards = symbolic[0][0].shape_env.guards if symbolic else ()
-        self._conditions = [each for each in dict.fromkeys(guard.expr for guard in guards) if self._is_ours(each)]
+        self._conditions = list(filter(self._is_ours, guards_of(examples)))
 
     def _is_ours(self, condition: Any) -> bool:
         return bool(condition.free_symbols) and condition.free_symbols <= self._axes.keys()
+
+    def adopt(self, conditions: Iterable[Condition], known: Mapping[object, Dim]) -> None:
+        """Adds the conditions of single ops. `known` is the size that each of this program's formulas stands for."""
+        formulas: dict[Dim | None, object] = {size: formula for formula, size in known.items()}
+        for guard, sizes in conditions:
+            ours = {symbol: formulas[sizes[symbol]] for symbol in guard.free_symbols if sizes.get(symbol) in formulas}
+            if ours.keys() == guard.free_symbols and self._is_ours(condition := guard.xreplace(ours)):
+                self._conditions += [condition] * (condition not in self._conditions)
 
     def notes(self) -> Iterator[str]:
         for node in self._graph.nodes:

@@ -10,20 +10,21 @@ from torch.utils._pytree import tree_leaves
 
 from onnxport import Builder, UnsupportedError, Value
 from onnxport.plugin import Translator
+from onnxport_torch._capture.assumptions import Condition
 from onnxport_torch._capture.graph import CALL
 from onnxport_torch._capture.tracing import first_line, quiet
 from onnxport_torch._fallback.borrowing import borrow
 from onnxport_torch._fallback.decomposing import decompose, decomposition_of
-from onnxport_torch._fallback.single_op import SingleOp
+from onnxport_torch._fallback.single_op import NO_TRANSLATOR, SingleOp
 
 Result = TypeVar("Result")
-_ADVICE = "no translator; you can supply one with --plugin"
 
 
 class Fallback:
     """`Capture.fallback`. Nodes with the same op, shapes and constants share the work."""
 
     def __init__(self) -> None:
+        self.conditions: list[Condition] = []
         self._results: dict[object, Any] = {}
         self._decomposing: list[object] = []
 
@@ -47,7 +48,7 @@ class Fallback:
                 raise
             except Exception as error:
                 reason = f": {error}" if isinstance(error, UnsupportedError) else ""
-                self._results[key] = UnsupportedError(f"{_ADVICE} ({failure}{reason})")
+                self._results[key] = UnsupportedError(f"{NO_TRANSLATOR} ({failure}{reason})")
                 self._results[key].add_note(first_line(error))
         if isinstance(self._results[key], UnsupportedError):
             raise self._results[key]
@@ -56,14 +57,17 @@ class Fallback:
 
     def _decomposed(self, op: Builder, /, *args: Any, **kwargs: Any) -> list[Any]:
         node, single = op.source, SingleOp(op.source)
-        graph = self._once(("decomposed", single.key), lambda: decompose(single), "decomposing it failed")
+        graph, conditions = self._once(("decomposed", single.key), lambda: decompose(single), "decomposing it failed")
         self._decomposing.append(single.op)
         try:
             results = op.inline(graph, _translated(node, single, args, kwargs))
         except UnsupportedError as refusal:
-            raise UnsupportedError(f"{_ADVICE} ({str(refusal).partition(_ADVICE)[0]}no translator)") from None
+            raise UnsupportedError(
+                f"{NO_TRANSLATOR} ({str(refusal).partition(NO_TRANSLATOR)[0]}no translator)"
+            ) from None
         finally:
             self._decomposing.pop()
+        self.conditions += conditions
         return _for_outputs(node, results)
 
     def _borrowed(self, op: Builder, /, *args: Any, **kwargs: Any) -> list[Any]:
@@ -86,6 +90,6 @@ def _translated(node: ir.Node, single: SingleOp, args: Any, kwargs: Any) -> list
 def _for_outputs(node: ir.Node, results: list[Any]) -> list[Any]:
     """`results`, with a gap for each output that torch leaves undefined."""
     if len(results) != sum(output.type is not None for output in node.outputs):
-        raise UnsupportedError(_ADVICE)
+        raise UnsupportedError(NO_TRANSLATOR)
     remaining = iter(results)
     return [None if output.type is None else next(remaining) for output in node.outputs]

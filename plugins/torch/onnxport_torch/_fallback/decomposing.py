@@ -11,6 +11,7 @@ from torch._decomp import decomposition_table
 from torch.export import ExportedProgram
 
 from onnxport import UnsupportedError
+from onnxport_torch._capture.assumptions import Condition, guards_of
 from onnxport_torch._capture.graph import Converter, Names
 from onnxport_torch._capture.mutation import without_hidden_writes
 from onnxport_torch._capture.programs import tensor_inputs
@@ -42,13 +43,15 @@ def traced(single: SingleOp, function: Callable[..., Any]) -> tuple[ExportedProg
     return program, sizes
 
 
-def decompose(single: SingleOp) -> ir.Graph:
+def decompose(single: SingleOp) -> tuple[ir.Graph, list[Condition]]:
+    """The simpler ops, and what torch's rule took for granted about dynamic sizes."""
     function = decomposition_of(single.op)
     assert function is not None
     program, sizes = traced(single, function)
+    conditions = [(guard, sizes.known) for guard in guards_of(node.meta["val"] for node in tensor_inputs(program))]
     program, _ = without_hidden_writes(program)
     converter = Converter(sizes, Names())
     examples: list[torch.Tensor] = [node.meta["val"] for node in tensor_inputs(program)][: len(single.tensors)]
     inputs = [converter.value(converter.names.new("input"), example) for example in examples]
     results = converter.run_program(program, [*inputs, *[None] * len(single.sizes)])
-    return converter.finish(inputs, results, "decomposition")
+    return converter.finish(inputs, results, "decomposition"), conditions

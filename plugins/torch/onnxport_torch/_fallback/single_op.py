@@ -15,6 +15,8 @@ from onnxport_torch._call import Arguments, FlatModel
 from onnxport_torch._capture.graph import CALL, OpCall
 from onnxport_torch._capture.programs import example_size
 
+NO_TRANSLATOR = "no translator; you can supply one with --plugin"
+
 
 class SingleOp:
     """Its inputs are the node's tensors, then for each dynamic integer an empty tensor of that length."""
@@ -25,7 +27,7 @@ class SingleOp:
         self._leaves, self._spec = tree_flatten(call.arguments)
         examples = tree_leaves(call.examples)
         if len(examples) != len(self._leaves):
-            raise UnsupportedError("no translator; you can supply one with --plugin")
+            raise UnsupportedError(NO_TRANSLATOR)
         pairs = list(zip(self._leaves, examples, strict=True))
         self.tensors: list[ir.Value] = [leaf for leaf in self._leaves if isinstance(leaf, ir.Value)]
         self.sizes: list[Size] = [leaf for leaf in self._leaves if isinstance(leaf, Size)]
