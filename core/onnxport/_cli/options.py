@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,19 +62,26 @@ Reports = Annotated[
 FrameworkName = Annotated[str | None, typer.Option("--framework", help="Whose model it is, if the path does not show.")]
 
 
-def with_flags_of(options: type[Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _flag_of(field: dataclasses.Field[Any]) -> Any:
+    if "flag" not in field.metadata:
+        return field.metadata.get("cli")
+    kind, name, text, metavar = field.metadata["flag"]
+    return Annotated[kind, typer.Option(name, help=text, metavar=metavar, show_default=False)]
+
+
+def with_flags_of(
+    options: type[Any], only: Collection[str] | None = None
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Shows typer a command's `**keywords` as the flags that the dataclass `options` declares."""
 
     def extend(command: Callable[..., None]) -> Callable[..., None]:
         signature = inspect.signature(command)
         parameters = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
         for field in dataclasses.fields(options):
-            if "cli" in field.metadata:
+            if (annotation := _flag_of(field)) and (only is None or field.name in only):
                 default = None if field.default in (dataclasses.MISSING, ()) else field.default
                 kind = inspect.Parameter.KEYWORD_ONLY
-                parameters.append(
-                    inspect.Parameter(field.name, kind, default=default, annotation=field.metadata["cli"])
-                )
+                parameters.append(inspect.Parameter(field.name, kind, default=default, annotation=annotation))
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command

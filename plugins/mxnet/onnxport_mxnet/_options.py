@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-
-def _flag(kind: Any, name: str, help_text: str, metavar: str | None = None) -> dict[str, Any]:
-    return {"cli": Annotated[kind, typer.Option(name, help=help_text, metavar=metavar, show_default=False)]}
+from onnxport.plugin import flag
 
 
 @dataclass(frozen=True)
@@ -20,18 +16,18 @@ class Options:
 
     params: Any = field(
         default=None,
-        metadata=_flag(Path | None, "--params", "The weights, if their name does not pair with the symbol's.", "FILE"),
+        metadata=flag(Path | None, "--params", "The weights, if their name does not pair with the symbol's.", "FILE"),
     )
     """A path, a dict of arrays, or `[arg_params, aux_params]`."""
     epoch: int | None = field(
-        default=None, metadata=_flag(int | None, "--epoch", "Which of several saved epochs to take.", "N")
+        default=None, metadata=flag(int | None, "--epoch", "Which of several saved epochs to take.", "N")
     )
     outputs: Sequence[str] | None = field(
         default=None,
-        metadata=_flag(list[str] | None, "--output", "Cut the graph at this layer, such as fc1. Repeatable.", "NODE"),
+        metadata=flag(list[str] | None, "--output", "Cut the graph at this layer, such as fc1. Repeatable.", "NODE"),
     )
     mxnet_library: str | Path | None = field(
         default=None,
-        metadata=_flag(Path | None, "--mxnet-library", "The libmxnet, or its folder, to verify against.", "PATH"),
+        metadata=flag(Path | None, "--mxnet-library", "The libmxnet, or its folder, to verify against.", "PATH"),
     )
-    offline: bool = field(default=False, metadata=_flag(bool, "--offline", "Never download MXNet to verify."))
+    offline: bool = field(default=False, metadata=flag(bool, "--offline", "Never download MXNet to verify."))

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-
-def _flag(kind: Any, name: str, text: str, metavar: str | None = None) -> dict[str, Any]:
-    return {"cli": Annotated[kind, typer.Option(name, help=text, metavar=metavar, show_default=False)]}
+from onnxport.plugin import flag
 
 
 @dataclass(frozen=True)
@@ -23,17 +19,17 @@ class TorchOptions:
     dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None
     input_names: Sequence[str] | None = None
     output_names: Sequence[str] | None = field(
-        default=None, metadata=_flag(list[str] | None, "--output-name", "Name the next output. Repeatable.", "NAME")
+        default=None, metadata=flag(list[str] | None, "--output-name", "Name the next output. Repeatable.", "NAME")
     )
     weights: str | Path | None = field(
-        default=None, metadata=_flag(Path | None, "--weights", "Safetensors or a state dict, for a factory.", "FILE")
+        default=None, metadata=flag(Path | None, "--weights", "Safetensors or a state dict, for a factory.", "FILE")
     )
     model_class: str | None = field(
-        default=None, metadata=_flag(str | None, "--model-class", "A transformers class, such as AutoModel.", "NAME")
+        default=None, metadata=flag(str | None, "--model-class", "A transformers class, such as AutoModel.", "NAME")
     )
     cache: bool = field(
-        default=False, metadata=_flag(bool, "--cache", "Give a transformers decoder its key-value cache.")
+        default=False, metadata=flag(bool, "--cache", "Give a transformers decoder its key-value cache.")
     )
     allow_pickle: bool = field(
-        default=False, metadata=_flag(bool, "--allow-pickle", "Load a .pt2 file that holds pickles or compiled code.")
+        default=False, metadata=flag(bool, "--allow-pickle", "Load a .pt2 file that holds pickles or compiled code.")
     )
