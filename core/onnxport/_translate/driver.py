@@ -58,6 +58,8 @@ class _Driver:
         self.plugins: dict[str, str] = {}
         self.named: set[ir.Value | ir.Node] = set()
         op.inline = self.inline
+        # A constant that took a weight's name would take its place among the initializers.
+        op._source_names = {*capture.graph.initializers, *(value.name for value in capture.graph.inputs)}
 
     def run(self, partial: bool) -> Translation:
         source, op = self.capture.graph, self.op

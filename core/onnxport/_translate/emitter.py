@@ -42,6 +42,7 @@ class Emitter:
         self._opset_shortfalls: list[str] = []
         self._constants: dict[object, Value] = {}
         self._name_counts: Counter[str] = Counter()
+        self._source_names: set[str | None] = set()
         self._infer = Inference()
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
@@ -188,8 +189,11 @@ class Emitter:
 
     def _new_name(self, kind: str) -> str:
         stem = f"{self._layer}/{kind}"
-        self._name_counts[stem] += 1
-        return stem if self._name_counts[stem] == 1 else f"{stem}_{self._name_counts[stem]}"
+        while True:
+            self._name_counts[stem] += 1
+            name = stem if self._name_counts[stem] == 1 else f"{stem}_{self._name_counts[stem]}"
+            if name not in self._source_names:
+                return name
 
     def _new_value(self, name: str | None) -> Value:
         return Value(cast("Builder", self), name)
