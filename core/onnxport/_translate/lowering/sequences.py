@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,19 @@ if TYPE_CHECKING:
     from onnxport._translate.builder import Builder
 
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+# The activations that have settings, with the defaults.
+_SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {
+    name.lower(): (name, defaults)
+    for name, defaults in {
+        "Affine": {"alpha": 1.0, "beta": 0.0},
+        "Elu": {"alpha": 1.0},
+        "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+        "LeakyRelu": {"alpha": 0.01},
+        "ScaledTanh": {"alpha": 1.0, "beta": 1.0},
+        "ThresholdedRelu": {"alpha": 1.0},
+    }.items()
+}
+Activation = Callable[..., Value]
 
 
 @lowers("RNN", "GRU", "LSTM", below=ALWAYS)
@@ -32,28 +45,61 @@ def _batch_first(
     return [op.move_axis(y, 2, 0), *(op.move_axis(state, 0, 1) for state in states)]
 
 
+def _activations(
+    op: Builder, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], clip: float | None
+) -> list[Activation]:
+    """Each function that has an alpha or a beta takes the next one that is given."""
+    left = {"alpha": list(alphas), "beta": list(betas)}
+
+    def activation(name: str) -> Activation:
+        op_type, defaults = _SETTINGS.get(name.lower(), (name.capitalize(), {}))
+        settings = {key: left[key].pop(0) if left[key] else default for key, default in defaults.items()}
+
+        def apply(x: Value, clipped: bool = True) -> Value:
+            x = op.Clip(x, -clip, clip) if clip and clipped else x
+            if op_type == "Affine":
+                return x * settings["alpha"] + settings["beta"]
+            if op_type == "ScaledTanh":
+                return op.Tanh(x * settings["beta"]) * settings["alpha"]
+            return op.emit(op_type, x, **settings)[0]
+
+        return apply
+
+    return list(map(activation, names))
+
+
 def _cell(
-    op: Builder, functions: Sequence[str], fed: Value, state: list[Value], weight: Value, bias: Value, late_reset: int
+    op: Builder,
+    functions: Sequence[Activation],
+    fed: Value,
+    state: list[Value],
+    weight: Value,
+    bias: Value,
+    peepholes: Value | None,
+    *,
+    late_reset: int,
+    coupled: int,
 ) -> list[Value]:
     """The next state, from the input's share of the gates."""
-
-    def activate(index: int, x: Value) -> Value:
-        return op.emit(functions[index], x)[0]
 
     def split(x: Value, count: int) -> list[Value]:
         return op.emit("Split", x, axis=-1, num_outputs=count, outputs=count)
 
+    def gate(x: Value, index: int, memory: Value) -> Value:
+        return functions[0](x if peepholes is None else x + split(peepholes, 3)[index] * memory)
+
     recurrent = op.MatMul(state[0], weight) + bias
     if len(functions) == 1:
-        return [activate(0, fed + recurrent)]
+        return [functions[0](fed + recurrent)]
     if len(functions) == 3:
         admit, emit, keep, candidate = split(fed + recurrent, 4)
-        memory = activate(0, keep) * state[1] + activate(0, admit) * activate(1, candidate)
-        return [activate(0, emit) * activate(2, memory), memory]
+        admit = gate(admit, 0, state[1])
+        memory = (1 - admit if coupled else gate(keep, 2, state[1])) * state[1] + admit * functions[1](candidate)
+        return [gate(emit, 1, memory) * functions[2](memory, clipped=False), memory]
     outer, inner = split(fed, 3), split(recurrent, 3)
-    update, reset = activate(0, outer[0] + inner[0]), activate(0, outer[1] + inner[1])
+    update, reset = functions[0](outer[0] + inner[0]), functions[0](outer[1] + inner[1])
     remembered = reset * inner[2] if late_reset else split(op.MatMul(reset * state[0], weight) + bias, 3)[2]
-    return [(1 - update) * activate(1, outer[2] + remembered) + update * state[0]]
+    return [(1 - update) * functions[1](outer[2] + remembered) + update * state[0]]
 
 
 @expands("RNN", "GRU", "LSTM")
@@ -69,25 +115,32 @@ def _recurrent(
     hidden_size: int = 0,
     direction: str = "forward",
     activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    input_forget: int = 0,
     linear_before_reset: int = 0,
     **others: Any,
 ) -> list[Value] | None:
     from onnxport._translate.builder import Step
 
-    if any(others.values()) or any(initial[2:]):
+    if any(others.values()):
         return None
     (steps, batch, _), (_, gates, hidden) = x.dims, state_weights.dims
     count = len(_ACTIVATIONS[op_type])
+    every_function = _activations(op, activations or _ACTIVATIONS[op_type], activation_alpha, activation_beta, clip)
 
     def run(side: int, backward: bool) -> list[Value]:
-        functions = activations[side * count :][:count] or _ACTIVATIONS[op_type]
+        functions = every_function[side * count :][:count] or every_function
+        peepholes = op.Gather(initial[2], side) if any(initial[2:]) else None
         both = op.full([2 * gates], 0, x.dtype) if biases is None else op.Gather(biases, side)
         fed = op.MatMul(x, op.Transpose(op.Gather(input_weights, side))) + op.slice(both, 0, 0, gates)
         weight, bias = op.Transpose(op.Gather(state_weights, side)), op.slice(both, 0, gates)
 
         def advance(index: Value, state: list[Value]) -> Step:
             time = op.Sub(steps - 1, index) if backward else index
-            new = _cell(op, functions, op.Gather(fed, time), state, weight, bias, linear_before_reset)
+            settings = {"late_reset": linear_before_reset, "coupled": input_forget}
+            new = _cell(op, functions, op.Gather(fed, time), state, weight, bias, peepholes, **settings)
             if lengths is None:
                 return Step(new, new[:1])
             live = op.Unsqueeze(op.cast(lengths, DataType.INT64) > time, [1])
