@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
 from onnxport._capture import Capture
+from onnxport._contracts import Reference
 from onnxport._errors import MismatchError
 from onnxport._inputs import InputSpec, input_specs
 from onnxport._job import Job
@@ -69,23 +72,36 @@ def compare(
 
 
 def _judge(one: _Side, other: _Side, pairing: Pairing, observations: Iterable[Observation]) -> Report:
-    job, report = one.job, one.job.report
-    job.note_versions()
-    report.inputs = describe(one.capture.graph.inputs)
+    job = one.job
+    job.report.inputs = describe(one.capture.graph.inputs)
     ours = Renamed(job.require_reference(), {name: name for name in pairing.inputs}, pairing.first_outputs)
     theirs = Renamed(other.job.require_reference(), pairing.inputs, pairing.second_outputs)
     judge = Judge(pairing.names, dataclasses.replace(job.standard(), saturates=True, decides=True))
+    chosen = (
+        dataclasses.replace(each, outputs=[each.outputs[index] for index in pairing.first_outputs], reference=ours)
+        for each in observations
+    )
+    return judge_pair(job, judge, chosen, (one.capture.graph, ours), (other.capture.graph, theirs))
+
+
+def judge_pair(
+    job: Job,
+    judge: Judge,
+    observations: Iterable[Observation],
+    first: tuple[ir.Graph, Reference],
+    second: tuple[ir.Graph, Reference],
+) -> Report:
+    """Raises unless the second model gives what was observed of the first."""
+    report, theirs = job.report, second[1]
+    job.note_versions()
     for observation in observations:
-        outputs = [observation.outputs[index] for index in pairing.first_outputs]
-        result = judge(theirs.run, "", dataclasses.replace(observation, outputs=outputs, reference=ours))
+        result = judge(theirs.run, "", observation)
         report.probes.append(dataclasses.replace(result, runtime=theirs.description))
         if result.problems:
             report.status, report.reason = "mismatch", result.problems[0]
             if not result.problem:
                 with job.optional("the place where the models part could not be found"):
-                    report.diagnosis = find_divergence(
-                        observation.inputs, one.capture.graph, ours, other.capture.graph, theirs
-                    )
+                    report.diagnosis = find_divergence(observation.inputs, *first, *second)
             raise MismatchError(str(report), report)
     report.status = "verified"
     return report

@@ -49,7 +49,7 @@ def _first_few(label: str, values: list[str]) -> Iterator[tuple[str, str]]:
 
 def rows(report: Report) -> Iterator[tuple[str, str]]:
     if report.path:
-        yield "file", f"{report.path} (opset {report.opset})"
+        yield "file", report.path + f" (opset {report.opset})" * (report.opset is not None)
     yield from _first_few("input", list(map(str, report.inputs)))
     yield from _first_few("output", list(map(str, report.outputs)))
     if report.status == "mismatch":

@@ -85,16 +85,21 @@ def _progress() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _show(report: Report, *, as_json: bool, exporting: bool) -> None:
+def _show(report: Report, *, as_json: bool, remedy: str | None) -> None:
     from onnxport._summary import summary
 
     say(report.to_json() if as_json else summary(report))
-    if report.status == "not verified" and exporting:
-        console(stderr=True).print("Nothing was written. Compare with a recording (--expected), or use --no-verify.")
+    if report.status == "not verified" and remedy:
+        console(stderr=True).print(f"Nothing was written. {remedy}")
 
 
 def run_and_report(
-    produce: Callable[..., Report], files: Sequence[Path] | None, *, as_json: bool, out: Path | None = None
+    produce: Callable[..., Report],
+    files: Sequence[Path] | None,
+    *,
+    as_json: bool,
+    out: Path | None = None,
+    remedy: str = "Compare with a recording (--expected), or use --no-verify.",
 ) -> None:
     """Runs a verifying command that may export to `out`. The report is shown, and written to `files`, in any case."""
     with working(as_json=as_json):
@@ -110,7 +115,7 @@ def run_and_report(
         for file in files or ():
             with replacing(file) as staged:
                 staged.write_text(report.to_html() if file in pages else report.to_json(), encoding="utf-8")
-    _show(report, as_json=as_json, exporting=out is not None)
+    _show(report, as_json=as_json, remedy=None if out is None else remedy)
     raise typer.Exit(code)
 
 

@@ -103,10 +103,13 @@ class ImportBuilder(Builder):
         pairs = zip(results, expected, strict=True)
         return results if all(value.dtype and result.dtype == value.dtype.numpy() for result, value in pairs) else None
 
-    def _remember(self, call: Call, expected: Sequence[ir.Value], results: Sequence[Any]) -> None:
+    def _remember(self, call: Call, expected: Sequence[ir.Value], results: Sequence[Any], first_node: int) -> None:
+        """The op that made a value is noted last, over the steps that a translator took, some in its own ops."""
+        made = set(self._scope.nodes[first_node:]) if self._given else ()
         for index, result in enumerate(results if self._given else ()):
-            if isinstance(result, Value) and result.producer() is not None:
-                self._origins.setdefault(result, (call, expected, index))
+            producer = result and result.producer()
+            if producer in made or (producer and result not in self._origins and result not in call.inputs):
+                self._origins[result] = call, expected, index
 
     def _known(self, value: Value, what: str) -> Array:
         """The elements of a value that decides a shape. Where it is also data, it stays a run-time value."""

@@ -126,8 +126,9 @@ class ImportDriver(_Driver):
                 arrays = op._computed(fixed, [value and value.array for value in fixed.inputs], expected)
                 if arrays is not None:
                     return [op.tensor(array) for array in arrays]
+            first_node = len(op._scope.nodes)
             results = self.by_translator(call, forms.with_explicit_windows(fixed, expected), expected)
-            op._remember(fixed, expected, results)
+            op._remember(fixed, expected, results, first_node)
             return results
 
     @contextlib.contextmanager

@@ -18,10 +18,10 @@ from onnxport._translate.lowering.windows import windows_of
 from onnxport._translate.value import Value
 
 # The inputs that decide shapes, by their names in the schemas.
-_DECIDE_SHAPES = {"shape", "axes", "axis", "starts", "ends", "steps", "pads", "repeats", "split", "K", "depth"}
+_DECIDE_SHAPES = {"shape", "axes", "axis", "starts", "ends", "steps", "pads", "repeats", "split", "depth"}
 _DECIDE_SHAPES |= {"scales", "sizes", "roi", "image_shape", "block_shape", "output_shape", "training_mode"}
 _ALSO_DECIDE = {"ConstantOfShape": {"input"}, "Range": {"start", "limit", "delta"}, "AffineGrid": {"size"}}
-_ALSO_DECIDE |= {"Dropout": {"ratio"}}
+_ALSO_DECIDE |= {"Dropout": {"ratio"}, "TopK": {"K"}}
 
 _INPUT_NAMES = {"k": "K", "value": "constant_value", "paddings": "pads"}
 _WITHOUT_EFFECT = {"consumed_inputs", "output_sequence", "is_test", "broadcast"}
@@ -124,6 +124,10 @@ def in_newest_form(op: ImportBuilder, call: Call, schema: onnx.defs.OpSchema) ->
                 inputs[position] = op.tensor([value] if name == "k" else value, inputs[0].dtype if is_element else None)
     if call.op_type == "Resize":
         inputs = [None if index and value and 0 in value.dims else value for index, value in enumerate(inputs)]
+    if call.op_type == "Range":  # ONNX's own function bodies pass vectors of one element.
+        inputs = [op.reshape(value, []) for value in inputs]
+    if call.op_type == "Pad" and any(inputs[3:]):  # ONNX's inference cannot read the int32 that its schema allows.
+        inputs[3] = op.cast(inputs[3], ir.DataType.INT64)
     while inputs and inputs[-1] is None:
         inputs.pop()
     if call.op_type == "Split" and len(inputs) == 1:

@@ -12,6 +12,8 @@ from onnxport._inputs import Dynamic, InputSpec
 from onnxport._translate.value import Array
 from onnxport._verify.onnx_file import is_fixed, real_inputs
 
+_SOFTMAX_ALONG_ONE_AXIS = 13
+
 
 def prepare(model: ir.Model, specs: Sequence[InputSpec]) -> dict[str, Array]:
     """Changes `model` in place. Returns the example of each input that has one."""
@@ -36,12 +38,42 @@ def prepare(model: ir.Model, specs: Sequence[InputSpec]) -> dict[str, Array]:
         raise InputError(f"an import needs fixed sizes, but {shapes}; give the sizes that you will run, as in {flags}")
     graph.inputs.clear()
     graph.inputs.extend(inputs)
+    for node in graph:
+        _restore_log_softmax(node, opset)
     for node in reversed(graph):
         if not any(value.uses() or value.is_graph_output() for value in node.outputs):
             graph.remove(node, safe=True)
     for node in graph:
         node.name = node.name or next((value.name for value in node.outputs if value.name), node.op_type)
     return {name: spec.example for name, spec in given.items() if spec.example is not None}
+
+
+def _restore_log_softmax(last: ir.Node, opset: int) -> None:
+    """Spelt out as in its function body, LogSoftmax loses all digits of a result near 0."""
+    chain = [last]
+    for op_type, position in (("Log", 1), ("ReduceSum", 0), ("Exp", 0), ("Sub", 0), ("ReduceMax", 1)):
+        value = (*chain[-1].inputs, None, None)[position]
+        if value is None or (node := value.producer()) is None or (node.domain, node.op_type) != ("", op_type):
+            return
+        chain.append(node)
+    _, _, total, _, shifted, largest = chain
+    axes = _kept_axes(total)
+    is_wired = last.inputs[0] is shifted.outputs[0] and shifted.inputs[0] is (*largest.inputs, None)[0]
+    is_whole = (last.domain, last.op_type) == ("", "Sub") and is_wired and len(axes) == 1
+    if is_whole and axes == _kept_axes(largest) and opset >= _SOFTMAX_ALONG_ONE_AXIS:
+        last.op_type, last.attributes["axis"] = "LogSoftmax", ir.AttrInt64("axis", axes[0])
+        last.replace_input_with(0, shifted.inputs[0])
+        last.resize_inputs(1)
+
+
+def _kept_axes(reduction: ir.Node) -> list[int]:
+    if not reduction.attributes.get_int("keepdims", 1):
+        return []
+    given = (*reduction.inputs, None, None)[1]
+    if given is None:
+        return list(reduction.attributes.get_ints("axes", ()))
+    tensor = ir.convenience.get_const_tensor(given)
+    return [] if tensor is None else tensor.numpy().ravel().tolist()
 
 
 def _by_name(inputs: Sequence[ir.Value], specs: Sequence[InputSpec]) -> dict[str, InputSpec]:

@@ -140,6 +140,8 @@ STRUCTURAL: dict[str, Callable[..., Any]] = {
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,
+    "OptionalGetElement": lambda op, x: x,
+    "OptionalHasElement": lambda op, x=None: op.tensor(x is not None),
     "ConcatFromSequence": _concatenate,
     "SequenceAt": lambda op, items, position: items.values[items.position(op, position)],
     "SequenceConstruct": lambda op, *values: Items(values),

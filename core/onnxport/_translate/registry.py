@@ -47,7 +47,7 @@ class Registry:
         self.entries[op] = entry
 
     def op_name(self, node: ir.Node) -> str:
-        name = node.op_type if node.domain == self.framework else f"{node.domain}::{node.op_type}"
+        name = node.op_type if node.domain == self.framework else f"{node.domain or 'onnx'}::{node.op_type}"
         return f"{name}.{node.overload}" if node.overload else name
 
     def find(self, node: ir.Node) -> Entry | None:

@@ -35,15 +35,18 @@ def load_model(path: Path) -> ir.Model:
 
 def load_sound_model(path: Path) -> ir.Model:
     """For the commands that follow a graph's edges without asking ONNX's checker first."""
-    model = load_model(path)
+    return check_sound(load_model(path), f"'{path}'")
+
+
+def check_sound(model: ir.Model, name: str) -> ir.Model:
     graph = model.graph
     for value in (*(value for node in graph.all_nodes() for value in node.inputs), *graph.outputs):
         if value is not None and not (value.producer() or value.is_graph_input() or value.is_initializer()):
-            raise InputError(f"'{path}' is damaged: nothing computes its value '{value.name}'; export it again")
+            raise InputError(f"{name} is damaged: nothing computes its value '{value.name}'; export it again")
     try:
         graph.sort()
     except ValueError:
-        raise InputError(f"'{path}' is damaged: its graph has a cycle; export it again") from None
+        raise InputError(f"{name} is damaged: its graph has a cycle; export it again") from None
     return model
 
 

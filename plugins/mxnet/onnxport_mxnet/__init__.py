@@ -1,18 +1,22 @@
-"""Export MXNet models to ONNX. Exporting needs no MXNet."""
+"""Export MXNet models to ONNX, and import ONNX models. Neither needs MXNet."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxport_mxnet._api import export_model, get_model_metadata
+    from onnxport_mxnet._importing.api import import_model
 else:
 
     def __getattr__(name):
         # Loading the plugin imports this package, and must not import numpy or onnx.
         if name not in __all__:
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-        from onnxport_mxnet import _api
+        if name == "import_model":
+            from onnxport_mxnet._importing import api
+        else:
+            from onnxport_mxnet import _api as api
 
-        return getattr(_api, name)
+        return getattr(api, name)
 
 
-__all__ = ["export_model", "get_model_metadata"]
+__all__ = ["export_model", "get_model_metadata", "import_model"]

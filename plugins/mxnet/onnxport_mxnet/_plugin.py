@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from onnxport import hookimpl
 from onnxport.plugin import Component, Framework, Translator, translators_in
 from onnxport_mxnet._checkpoint import checkpoints_under, looks_like_checkpoint
+from onnxport_mxnet._importing import IMPORTER
 from onnxport_mxnet._options import Options
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ FRAMEWORK = "mxnet"
 def _recognises(model: Any) -> bool:
     if isinstance(model, str | os.PathLike):
         return looks_like_checkpoint(model)
-    return any(base.__module__.partition(".")[0] == "mxnet" for base in type(model).__mro__)
+    return any(base.__module__.partition(".")[0] in ("mxnet", __package__) for base in type(model).__mro__)
 
 
 @functools.cache
@@ -43,6 +44,7 @@ def onnxport_frameworks() -> list[Framework]:
             _recognises,
             Options,
             checkpoints_under,
+            IMPORTER,
         )
     ]
 
@@ -58,6 +60,10 @@ def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any, stru
 
 @hookimpl
 def onnxport_translators(framework: str) -> list[Translator] | None:
+    if framework == f"onnx-to-{FRAMEWORK}":
+        from onnxport_mxnet._importing.ops import TRANSLATORS
+
+        return TRANSLATORS
     return all_translators() if framework == FRAMEWORK else None
 
 

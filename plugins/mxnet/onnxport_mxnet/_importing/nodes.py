@@ -16,12 +16,14 @@ from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value
 from onnxport.plugin import Array, Translator
+from onnxport_mxnet._dtypes import DTYPES_BY_CODE
 
 DOMAIN = "mxnet"
 Shape = tuple[int, ...]
 Translate = Callable[..., Any]
 
-DTYPES = [DataType[name] for name in "FLOAT DOUBLE FLOAT16 INT8 UINT8 INT32 INT64 BOOL".split()]
+_CODES_OF_MXNET_1 = 8
+DTYPES = [dtype for code, dtype in DTYPES_BY_CODE.items() if code < _CODES_OF_MXNET_1]
 MOST_ELEMENTS = 2**31 - 1
 # MXNet's broadcasting and reducing kernels stop at this many axes.
 MOST_AXES = 5
@@ -37,10 +39,14 @@ def held_shape(dims: Sequence[int]) -> Shape:
     return tuple(dims) or (1,)
 
 
+def _lacking(dtype: DataType) -> str:
+    return f"MXNet 1.9 has no {dtype.numpy().name}"
+
+
 def why_not_held(value: ir.Value) -> str | None:
     assert value.shape is not None and value.dtype is not None
     if value.dtype not in DTYPES:
-        return f"MXNet 1.9 has no {value.dtype.numpy().name}"
+        return _lacking(value.dtype)
     if 0 in value.shape:
         return "MXNet's symbols have no empty tensors"
     if math.prod(value.shape.numpy()) > MOST_ELEMENTS:
@@ -148,10 +154,10 @@ def converted(op: Builder, x: Value, dtype: DataType) -> Value:
 def _in_dtypes(stand_ins: Mapping[DataType, DataType], function: Translate) -> Translate:
     @functools.wraps(function)
     def translate(op: Builder, *inputs: Value | None, **attributes: Any) -> list[Value]:
-        for value in inputs:
-            if value is not None and value.dtype not in DTYPES:
-                raise UnsupportedError(str(why_not_held(value)))
         wanted = [value.dtype for value in op.source.outputs]
+        for dtype in (*(value.dtype for value in inputs if value is not None), *wanted):
+            if dtype is not None and dtype not in DTYPES:
+                raise UnsupportedError(_lacking(dtype))
         returned = function(op, *(x and op.cast(x, stand_ins.get(x.dtype, x.dtype)) for x in inputs), **attributes)
         results = []
         for result, dtype in zip([returned] if isinstance(returned, Value) else returned, wanted, strict=False):
@@ -166,10 +172,10 @@ def _in_dtypes(stand_ins: Mapping[DataType, DataType], function: Translate) -> T
 TRANSLATORS: list[Translator] = []
 
 
-def _marking(stand_ins: Mapping[DataType, DataType] | None) -> Callable[..., Callable[[Translate], Translate]]:
+def _marking(stand_ins: Mapping[DataType, DataType]) -> Callable[..., Callable[[Translate], Translate]]:
     def mark(*ops: str, ignores: Sequence[str] = ()) -> Callable[[Translate], Translate]:
         def register(function: Translate) -> Translate:
-            translate = function if stand_ins is None else _in_dtypes(stand_ins, function)
+            translate = _in_dtypes(stand_ins, function)
             TRANSLATORS.append(Translator(tuple(f"onnx::{name}" for name in ops), translate, ignores))
             return function
 
@@ -180,4 +186,4 @@ def _marking(stand_ins: Mapping[DataType, DataType] | None) -> Callable[..., Cal
 
 # Each marks the translator of some ONNX ops. The first two widen the inputs that such ops cannot take in MXNet, and
 # give the results ONNX's dtypes; a boolean result must hold only 0 and 1.
-computes, moves, takes_as_given = _marking(_FOR_COMPUTING), _marking(_FOR_MOVING), _marking(None)
+computes, moves, takes_as_given = _marking(_FOR_COMPUTING), _marking(_FOR_MOVING), _marking({})

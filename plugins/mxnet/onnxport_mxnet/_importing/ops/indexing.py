@@ -77,7 +77,7 @@ def gather_elements(op: Builder, x: Value, indices: Value, *, axis: int = 0) -> 
 def gather_nd(op: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     dims, batches = result_shape(op), math.prod(shape_of(x)[:batch_dims])
     if batch_dims:
-        indices = op.reshape(indices, [batches, -1, indices.dims[-1]])
+        indices = op.reshape(op.cast(indices, DataType.INT64), [batches, -1, indices.dims[-1]])
         numbers = broadcast(op, _counting(op, batches, 0, 3), [*shape_of(indices)[:2], 1])
         x, indices = op.reshape(x, [batches, *x.dims[batch_dims:]]), op.Concat(numbers, indices, axis=2)
     return reshaped(op, op.Gather(*_rows(op, x, indices)), dims)
@@ -104,7 +104,8 @@ def _scattered(op: Builder, rows: Value, offsets: Value, updates: Value, reducti
     terms = op.Concat(op.Unsqueeze(rows, [1]), op.Where(hits, updates, neutral), axis=1)
     combined = op.emit(f"Reduce{kind}", terms, [1], keepdims=0)[0]
     if reduction == "mean":
-        return combined / (op.ReduceSum(op.cast(hits, rows.dtype), [1], keepdims=0) + 1)
+        counts = op.ReduceSum(op.cast(hits, rows.dtype), [1], keepdims=0) + 1
+        return (combined if is_float(rows) else combined - op.Mod(combined, counts)) / counts
     return combined
 
 

@@ -134,10 +134,10 @@ def pad(
     }
     if mode == "constant" and 0 in x.dims:
         return filled(op, dims, fill, x.dtype)
-    if mode == "constant" and x.dtype == DataType.FLOAT and x.rank in (4, 5) and min(widths, default=0) > 1:
-        if fill.array is not None and fill.array.item() == 0:
-            pad_width = [width for axis in range(x.rank) for width in widths.get(axis, (0, 0))]
-            return layer(op, "Pad", [x], dims, mode=mode, pad_width=pad_width)
+    with_zeros = mode == "constant" and fill.array is not None and fill.array.item() == 0
+    if with_zeros and x.dtype == DataType.FLOAT and x.rank in (4, 5) and min(widths, default=0) > 1:
+        pad_width = [width for axis in range(x.rank) for width in widths.get(axis, (0, 0))]
+        return layer(op, "Pad", [x], dims, mode=mode, pad_width=pad_width)
     for axis, pair in widths.items():
         if mode == "constant":
             margins = [[filled(op, _with_size(x, axis, width), fill, x.dtype)] if width else [] for width in pair]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from onnx_ir import DataType
 
 from onnxport import Builder, Value
@@ -51,3 +53,9 @@ def local_response_normalization(
 ) -> Value:
     only_if(x.dtype == DataType.FLOAT and x.rank == 4 and size % 2)
     return layer(op, "LRN", [x], nsize=size, alpha=alpha, beta=beta, knorm=bias)
+
+
+@computes("LpNormalization")
+def lp_normalization(op: Builder, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    norm = op.emit(f"ReduceL{p}", x, [axis])[0]
+    return x / op.Where(op.Equal(norm, 0), 1, norm)

@@ -18,6 +18,7 @@ from onnxport_mxnet._importing.nodes import (
     integers,
     is_float,
     layer,
+    only_if,
     reshaped,
     result_shape,
     shape_of,
@@ -89,7 +90,7 @@ for _name in ("ArgMax", "ArgMin"):
     computes(_name, ignores=["keepdims"])(_position(_name.lower()))
 
 
-def _shifted(op: Builder, x: Value, axis: int, places: int, fill: int) -> Value:
+def _shifted(op: Builder, x: Value, axis: int, places: int, fill: float) -> Value:
     """`x` moved along `axis` to later positions."""
     pads = [0] * (2 * x.rank)
     pads[axis], pads[axis + x.rank] = places, -places
@@ -117,6 +118,16 @@ computes("CumSum")(_running(is_product=False))
 computes("CumProd")(_running(is_product=True))
 
 
+@computes("LogCumSumExp")
+def log_running_sum_exp(op: Builder, x: Value, *, axis: int = 0) -> Value:
+    """In doubling steps, where its function body would be unrolled element by element."""
+    for power in range((int(x.dims[axis]) - 1).bit_length()):
+        earlier = _shifted(op, x, x.axis(axis), 2**power, -math.inf)
+        larger = op.Max(x, earlier)
+        x = op.Where(op.IsInf(larger), larger, larger + op.Softplus(-op.Abs(x - earlier)))
+    return x
+
+
 @computes("TopK", ignores=["sorted"])
 def top_k(op: Builder, x: Value, k: Value, *, axis: int = -1, largest: bool = True) -> list[Value]:
     """ONNX puts equal values in the order of their positions and MXNet in any, so a second sort settles that."""
@@ -134,12 +145,17 @@ def top_k(op: Builder, x: Value, k: Value, *, axis: int = -1, largest: bool = Tr
 
 @computes("Softmax")
 def softmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
+    only_if(op.source.outputs[0].dtype != DataType.FLOAT16)  # ONNX's definition rounds after each step.
     return layer(op, "softmax", [x], axis=x.axis(axis))
 
 
 @computes("LogSoftmax")
 def log_softmax(op: Builder, x: Value, *, axis: int = -1) -> Value:
-    return layer(op, "log_softmax", [x], axis=x.axis(axis))
+    """MXNet's `log_softmax` rounds away the small result of a dominant element, which ONNX's tests want."""
+    shifted = x - op.ReduceMax(x, [axis])
+    is_largest = op.cast(op.Equal(shifted, 0), x.dtype)
+    ties = op.ReduceSum(is_largest, [axis]) - 1
+    return shifted - layer(op, "log1p", [op.ReduceSum(op.Exp(shifted) - is_largest, [axis]) + ties])
 
 
 @computes("Hardmax")

@@ -82,8 +82,8 @@ def clip(op: Builder, x: Value, low: Value | None = None, high: Value | None = N
 
 @computes("Softplus")
 def softplus(op: Builder, x: Value) -> Value:
-    only_if(x.dtype == DataType.FLOAT)
-    return layer(op, "Activation", [x], act_type="softrelu")
+    """oneDNN's `softrelu` is off by a hundredth at -10."""
+    return op.Relu(x) + layer(op, "log1p", [op.Exp(-op.Abs(x))])
 
 
 @computes("LeakyRelu")
