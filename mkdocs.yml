@@ -5,6 +5,8 @@ nav:
   - torch.md
   - verification.md
   - optimisation.md
+  - gradients.md
+  - thinc.md
   - batch.md
   - plugins.md
   - reference.md
