@@ -90,7 +90,7 @@ class Job:
         if unknown := options.keys() - {field.name for field in dataclasses.fields(VerifyOptions)}:
             raise InputError(f"'{min(unknown)}' is not an option of verification; give it to export")
         job = copy.copy(self)
-        job.options = dataclasses.replace(self.options, **{**options, "expected": None})
+        job.options = dataclasses.replace(dataclasses.replace(self.options, expected=None), **options)
         job.data = read_data(options["data"]) if "data" in options else self.data
         job.report, job.recording, job.reference, job._untried = Report(self.report.framework), None, None, None
         vars(job).pop("runtimes", None)

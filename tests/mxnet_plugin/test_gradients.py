@@ -98,6 +98,14 @@ CASES = [
         node("_ones", shape=(2,)),
         *(node("LeakyReLU", "x", act_type=kind) for kind in ("leaky", "rrelu", "elu", "selu")),
     ),
+    group(
+        "others",
+        {"x": (2, 4, 4, 6), "lengths": tensor(np.array([2, 1, 2, 2], np.float32))},
+        *(node("softsign", "x"), node("L2Normalization", "x"), node("space_to_depth", "x", block_size=2)),
+        node("SequenceReverse", "x", "lengths", use_sequence_length=True),
+        node("topk", "x", axis=1, k=2, ret_typ="value"),
+        dynamic=False,
+    ),
     Case("LeakyReLU", [IMAGE, weight((4,))], {"act_type": "prelu"}, dynamic=(0, 2)),
     Case("broadcast_mul", [(3, 5), (3, 5)], opset=11),
 ]

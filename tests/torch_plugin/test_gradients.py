@@ -63,6 +63,7 @@ CASES = {
         (lambda x: (F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2)), (1, 4, 2, 4)),
         (lambda x: F.embedding(INDICES, x, padding_idx=1), X),
         (overwritten, X, (2, 4)),
+        (lambda x: x.masked_select(x > 0).sum(), X),
         (lambda x, y: x.scatter(1, torch.tensor([[2, 0], [1, 3]]), y), X, (2, 2)),
     ],
     "reductions and products": [

@@ -133,18 +133,18 @@ def build_gradient(
     found = backward(op, seeds, [by_name[name] for name in wrt])
 
     op._layer, op._provenance = "gradient", {}
-    results, constant = [], []
+    results, zeros = [], []
     for value in (by_name[name] for name in wrt):
         results.append(op.declare(op.Identity(found.get(value) or op.full(value.dims, 0, value.dtype)), value.dims))
         results[-1].name = name_for(value)
-        constant += [str(results[-1].name)] * (value not in found)
+        zeros += [str(results[-1].name)] * (value not in found)
     graph.extend(op._scope.nodes[translated:])
-    for value in op._initializers:
-        if value.uses() and not value.is_initializer():
-            graph.initializers.add(value)
+    for constant in op._initializers:
+        if constant.uses() and not constant.is_initializer():
+            graph.initializers.add(constant)
     inputs = [*list(graph.inputs)[: len(capture.graph.inputs)], *seeds.values(), *driver.weights.values()]
     for slots, values in ((graph.inputs, inputs), (graph.outputs, results)):
         slots.clear()
         slots.extend(values)
     finish(translation, capture.framework, chosen_passes(plugins, options))
-    return Gradient(translation, [seeds[y].name if y in seeds else None for y in outputs], constant)
+    return Gradient(translation, [seeds[y].name if y in seeds else None for y in outputs], zeros)

@@ -147,7 +147,7 @@ class GradientVerifier(Verifier):
         for index, probe in enumerate(forward):
             autograd.description = report.reference = f"the autograd of {report.reference}"
             drawn = {
-                name: rng.standard_normal(output.shape).astype(output.dtype)
+                name: np.asarray(rng.standard_normal(output.shape), output.dtype)
                 for name, output in zip(autograd.output_gradients, probe.outputs, strict=True)
                 if name is not None
             }

@@ -1,6 +1,5 @@
 """The layer. Its arguments, and the forms of its results and gradients, are those of thinc's `MXNetWrapper`."""
 
-import functools
 import importlib.util
 import os
 from collections.abc import Callable, Sequence
@@ -66,7 +65,6 @@ class OnnxModel(Model[Any, Any]):
         return twin
 
 
-@functools.cache
 def _with_own_devices(model_class: type[Any]) -> type[Any]:
     """A subclass in which the user's own methods still come first."""
     if model_class is Model:

@@ -31,7 +31,7 @@ def _dtype(slot: Any) -> np.dtype[Any]:
 def _run(session: Any, values: Sequence[Any]) -> list[Array]:
     feeds = {}
     for slot, value in zip(session.get_inputs(), values, strict=True):
-        array = to_numpy(value)
+        array = to_numpy(value)  # type: ignore[no-untyped-call]
         if not np.can_cast(array.dtype, _dtype(slot), "same_kind") and {array.dtype.kind, _dtype(slot).kind} != {*"iu"}:
             raise InputError(f"the input '{slot.name}' holds {array.dtype}, but the model takes {_dtype(slot)}")
         feeds[slot.name] = np.asarray(array, _dtype(slot), order="C")

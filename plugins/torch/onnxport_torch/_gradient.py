@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping
-from types import NotImplementedType
 from typing import Any
 
 import torch
@@ -21,7 +20,7 @@ from onnxport_torch._tensors import identity_of
 
 def _embedding(
     op: Builder, weight: Value, indices: Value, padding_index: int = -1, by_frequency: bool = False, *_: object
-) -> Value | NotImplementedType:
+) -> Any:
     if by_frequency:
         raise UnsupportedError("an embedding with scale_grad_by_freq has no gradient rule")
     if padding_index < 0:
@@ -38,7 +37,7 @@ def _at_its_index(find: Callable[..., Value], op: Builder, x: Value, dim: int, k
     return op.GatherElements(x, find(op, x, dim, True), axis=dim) if x.rank else x
 
 
-def _adaptive_max_pool(count: int, op: Builder, x: Value, output_size: list[int]) -> Value | NotImplementedType:
+def _adaptive_max_pool(count: int, op: Builder, x: Value, output_size: list[int]) -> Any:
     if any(size != 1 for size in output_size):
         return NotImplemented
     return op.GlobalMaxPool(x if x.rank == count + 2 else op.Unsqueeze(x, [0]))
@@ -46,7 +45,7 @@ def _adaptive_max_pool(count: int, op: Builder, x: Value, output_size: list[int]
 
 def _masked_attention(
     op: Builder, query: Value, key: Value, value: Value, mask: Value | None = None, *others: Any, **options: Any
-) -> Value | NotImplementedType:
+) -> Any:
     """A row that may attend to nothing gives zeros. Its softmax, which is NaN, must stay out of the gradient."""
     if mask is None:
         return NotImplemented

@@ -57,8 +57,6 @@ RULES.update(
     Identity=lambda op, grad, y, x: grad,
     Cast=lambda op, grad, y, x, *, to, saturate=1: op.cast(grad, x.dtype),
     Neg=lambda op, grad, y, x: -grad,
-    Add=lambda op, grad, y, a, b: [grad, grad],
-    Sum=lambda op, grad, y, *terms: [grad] * len(terms),
     Sub=lambda op, grad, y, a, b: [grad, -grad],
     Mul=lambda op, grad, y, a, b: [grad * b, grad * a],
     Div=lambda op, grad, y, a, b: [grad / b, -(grad * (y / b))],
@@ -68,6 +66,11 @@ RULES.update(
     LeakyRelu=lambda op, grad, y, x, *, alpha=0.01: op.Where(x > 0, grad, grad * alpha),
     PRelu=lambda op, grad, y, x, slope: [op.Where(x > 0, grad, grad * slope), grad * op.Min(x, 0)],
 )
+
+
+@rule("Add", "Sum")
+def _add(op: Builder, grad: Value, y: Value, *terms: Value) -> Gradients:
+    return [grad] * len(terms)
 
 
 @rule("Elu")

@@ -34,7 +34,6 @@ _SPREADS: dict[str, Spread] = {
     "ReduceSumSquare": lambda op, grad, y, x, axes: grad * 2 * x,
     "ReduceL1": lambda op, grad, y, x, axes: grad * op.Sign(x),
     "ReduceL2": lambda op, grad, y, x, axes: op.Where(op.Equal(y, 0), 0, grad / y) * x,
-    "ReduceLogSumExp": lambda op, grad, y, x, axes: grad * op.Exp(x - y),
     "ReduceMax": _among_extremes,
     "ReduceMin": _among_extremes,
     "ReduceProd": _among_factors,
@@ -55,7 +54,8 @@ def _reduction(
 ) -> Value:
     axes = axes if axes_input is None else fixed(axes_input, "axes")
     if not x.rank or (noop_with_empty_axes and not axes):
-        return op.Squeeze(spread(op, *(op.Unsqueeze(each, [0]) for each in (grad, y, x)), [0]), [0])  # type: ignore[call-arg]
+        grad, y, x = (op.Unsqueeze(each, [0]) for each in (grad, y, x))
+        return op.Squeeze(spread(op, grad, y, x, [0]), [0])
     chosen = sorted(map(x.axis, axes or range(x.rank)))
     if not keepdims:
         grad, y = op.Unsqueeze(grad, chosen), op.Unsqueeze(y, chosen)

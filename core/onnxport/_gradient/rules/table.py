@@ -28,9 +28,8 @@ a gradient over the axes along which its input was broadcast, and drops what not
 COMPOSITES: dict[str, Lowering] = {
     op_type: EXPANSIONS.get(op_type) or LOWERINGS[op_type]
     for op_type in (
-        *("Attention", "Celu", "DepthToSpace", "Einsum", "Gelu", "GlobalAveragePool", "GlobalLpPool", "HardSwish"),
-        *("GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpPool", "LRN", "Mean", "Mish"),
-        *("Resize", "RMSNormalization", "SpaceToDepth", "ThresholdedRelu"),
+        *("Attention", "DepthToSpace", "Einsum", "Gelu", "GlobalAveragePool", "HardSwish", "InstanceNormalization"),
+        *("LayerNormalization", "LpPool", "LRN", "Mish", "Resize", "RMSNormalization", "SpaceToDepth"),
     )
 }
 """Ops that are differentiated through their definitions in simpler ops."""
