@@ -15,7 +15,7 @@ from onnxport._gradient.rules.table import sum_to
 from onnxport._optimise.editing import attributes_of, layer_of, op_set
 from onnxport._translate.builder import Builder
 from onnxport._translate.value import Value
-from onnxport._verify.traits import _RANDOM, with_bodies
+from onnxport._verify.traits import RANDOM_OPS, with_bodies
 
 SURROGATE = "onnxport.surrogate"
 """The key in an Identity node's `meta` of the value that gets its gradient in place of its input, of None if nothing
@@ -57,7 +57,7 @@ def backward(op: Builder, seeds: Mapping[Value, Value], wrt: Collection[Value]) 
     nodes, active = list(op._scope.nodes), set[ir.Value](wrt)
     refusals: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for node in nodes:
-        if any(each.op_type in _RANDOM for each in with_bodies(node)):
+        if any(each.op_type in RANDOM_OPS for each in with_bodies(node)):
             refusals[node.op_type, "the gradient would belong to another random draw"][layer_of(node)] = None
     gradients = dict(seeds)
     for node in _path(nodes, active, seeds):

@@ -16,7 +16,7 @@ from onnxport._gradient.backward import SURROGATE, backward, is_differentiable
 from onnxport._memory import paused_garbage_collection
 from onnxport._plugins import Plugins
 from onnxport._translate.builder import Builder
-from onnxport._translate.driver import Translation, _blaming, _Driver
+from onnxport._translate.driver import Driver, Translation, blaming
 from onnxport._translate.facts import Facts
 from onnxport._translate.registry import Entry, Registry
 from onnxport._translate.value import Value
@@ -34,7 +34,7 @@ class Gradient:
     """The outputs that are zero, since nothing differentiable connects their values to the source's outputs."""
 
 
-class _TrainingDriver(_Driver):
+class _TrainingDriver(Driver):
     """Weights are inputs from the start, so no translator can fold one, and no pass can merge or transpose it."""
 
     def __init__(
@@ -63,7 +63,7 @@ class _TrainingDriver(_Driver):
             return plugin
         args, kwargs = map_leaves(lambda leaf: env[leaf] if isinstance(leaf, ir.Value) else leaf, arguments_of(node))
         try:
-            with self.attempt(), _blaming(node, self.registry.op_name(node), entry.plugin):
+            with self.attempt(), blaming(node, self.registry.op_name(node), entry.plugin):
                 surrogate = entry.translator.function(self.op, *args, **self.keywords(entry.translator, kwargs))
         except UnsupportedError as refusal:
             surrogate = refusal  # It counts only if a gradient must pass here.

@@ -24,7 +24,7 @@ from onnxport._verify.draws import Inputs, nudge
 from onnxport._verify.layers import LayerProbe
 from onnxport._verify.observations import Observation
 from onnxport._verify.surgery import Part
-from onnxport._verify.ties import _upstream
+from onnxport._verify.ties import upstream
 from onnxport._verify.traits import decides
 from onnxport._verify.verifier import Verifier
 
@@ -130,7 +130,7 @@ class GradientVerifier(Verifier):
         if not kinks:
             return True
         probe = self.layer_probe(observation, runtime)
-        names = _upstream(kinks, probe.matched)[1]
+        names = upstream(kinks, probe.matched)[1]
         traces = [probe.trace(names, each) for each in (observation.inputs, inputs)]
         given = [name for name in dict.fromkeys(names) if name in probe.matched and name in traces[0]]
         part = Part(self.model, [str(node.outputs[-1].name) for node in kinks], given)

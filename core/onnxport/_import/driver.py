@@ -18,7 +18,7 @@ from onnxport._import.builder import ImportBuilder
 from onnxport._import.calls import Call, Context, run_function
 from onnxport._import.fallbacks import fallbacks, has_fallback
 from onnxport._import.structure import STRUCTURAL, Items, run_structural
-from onnxport._translate.driver import _NO_TRANSLATOR, _blaming, _declared, _Driver
+from onnxport._translate.driver import _NO_TRANSLATOR, Driver, _declared, blaming
 from onnxport._translate.registry import Entry, Registry
 from onnxport._translate.value import Array, Value
 
@@ -40,7 +40,7 @@ def _convert_attribute(value: Any, annotation: Any) -> Any:
     return annotation(value) if annotation in (bool, ir.DataType) else value
 
 
-class ImportDriver(_Driver):
+class ImportDriver(Driver):
     """The inputs of `model` have fixed shapes. Translators write their nodes in the domain `framework`."""
 
     op: ImportBuilder
@@ -87,7 +87,7 @@ class ImportDriver(_Driver):
     def translate_node(self, node: ir.Node, env: dict[ir.Value, Any]) -> str:
         for value in node.outputs:
             value.type = value.shape = None  # Old files declare wrong shapes, and others dynamic ones.
-        with self.attempt(), _blaming(node, self.registry.op_name(node), "onnxport"):
+        with self.attempt(), blaming(node, self.registry.op_name(node), "onnxport"):
             call = Context(self.model.opset_imports, env).call_of(self.op, node)
             results = self.translate_call(call, node.outputs)
             if len(results) < len(node.outputs):

@@ -45,10 +45,10 @@ def translate(
     capture: Capture, registry: Registry, opset: int, domains: Collection[str] = (), *, partial: bool = False
 ) -> Translation:
     """Raises one `UnsupportedError` that lists every op that cannot be exported, or if `partial` leaves them out."""
-    return _Driver(capture, registry, Builder(opset, domains)).run(partial)
+    return Driver(capture, registry, Builder(opset, domains)).run(partial)
 
 
-class _Driver:
+class Driver:
     verb = "exported"
 
     def __init__(self, capture: Capture, registry: Registry, op: Builder) -> None:
@@ -100,7 +100,7 @@ class _Driver:
                 entry = self.registry.find(node)
                 if entry is None or entry.translator.refusal:
                     raise UnsupportedError(str(entry.translator.refusal) if entry else _NO_TRANSLATOR)
-                with _blaming(node, self.registry.op_name(node), entry.plugin):
+                with blaming(node, self.registry.op_name(node), entry.plugin):
                     self.keywords(entry.translator, arguments_of(node)[1])
             except UnsupportedError as refusal:
                 self.refuse(node, str(refusal))
@@ -165,7 +165,7 @@ class _Driver:
         for position, value in enumerate(node.inputs if self.capture.weight_shape else ()):
             if value is not None and value not in env and value.producer() is None:
                 assert self.capture.weight_shape is not None
-                with _blaming(node, self.registry.op_name(node), self.capture.framework):
+                with blaming(node, self.registry.op_name(node), self.capture.framework):
                     shape = self.capture.weight_shape(node, position, first)
                 if shape is not None:
                     dtype = first.dtype if first is not None and first.dtype.is_floating_point() else ir.DataType.FLOAT
@@ -197,7 +197,7 @@ class _Driver:
         name, reasons = self.registry.op_name(node), []
         for entry in self.candidates(node):
             try:
-                with self.attempt(), _blaming(node, name, entry.plugin):
+                with self.attempt(), blaming(node, name, entry.plugin):
                     self.op.source = node
                     returned = self.call(entry, args, self.keywords(entry.translator, kwargs))
                     env.update(self.bind(node, returned))
@@ -304,7 +304,7 @@ def _bodies(node: ir.Node) -> list[ir.Graph]:
 
 
 @contextlib.contextmanager
-def _blaming(node: ir.Node, op: str, plugin: str) -> Iterator[None]:
+def blaming(node: ir.Node, op: str, plugin: str) -> Iterator[None]:
     """Names the layer in whatever goes wrong while it is translated."""
     where = f"layer '{node.name}' ({op})"
     try:

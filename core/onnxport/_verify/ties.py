@@ -29,7 +29,7 @@ _FLOOR_FACTOR = 4
 _BETWEEN_LEVELS = 0.005
 
 
-def _upstream(nodes: Sequence[ir.Node], matched: Mapping[str, ir.Value]) -> tuple[list[ir.Node], list[str]]:
+def upstream(nodes: Sequence[ir.Node], matched: Mapping[str, ir.Value]) -> tuple[list[ir.Node], list[str]]:
     """`nodes` and those before them, up to the nearest values that the reference has too; and those values."""
     found, seen, names = list(nodes), set(nodes), []
     for node in found:
@@ -63,7 +63,7 @@ def _is_left_open(
     if layer is None or (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return False
     if "TopK" in op_types and not arguments_of(layer)[1].get("stable"):
-        inputs = _upstream(nodes, probe.matched)[1]
+        inputs = upstream(nodes, probe.matched)[1]
         return any(_picks_equal_scores(ours, theirs, values[each]) for each in inputs if each in values)
     if "QuantizeLinear" in op_types and ours.dtype.kind in "iu":
         levels = np.abs(ours.astype(np.int64) - theirs)
@@ -75,13 +75,13 @@ def compare_past_ties(probe: LayerProbe, standard: Standard, noise: Sequence[Noi
     """The results for the outputs if only flipped decisions made them differ, else None."""
     graph, observation = probe.model.graph, probe.observation
     ours = values_by_name(graph)
-    layers = {name: _upstream([node], probe.matched)[0] for name in probe.matched if (node := ours[name].producer())}
+    layers = {name: upstream([node], probe.matched)[0] for name in probe.matched if (node := ours[name].producer())}
     open_ended = {
         name: nodes
         for name, nodes in layers.items()
         if any(node.op_type in ("TopK", "QuantizeLinear") for node in nodes)
     }
-    cuts = [*_upstream([node for node in graph if decides(node)], probe.matched)[1], *open_ended]
+    cuts = [*upstream([node for node in graph if decides(node)], probe.matched)[1], *open_ended]
     values = probe.trace(cuts)
     cuts = [name for name in dict.fromkeys(cuts) if name in values and name in ours]
     if not cuts:
@@ -115,7 +115,7 @@ def compare_past_ties(probe: LayerProbe, standard: Standard, noise: Sequence[Noi
 def differing_scores(probe: LayerProbe) -> ir.Node | None:
     """The layer whose scores are wrong, if any, though a decision follows that may hide it."""
     graph = probe.model.graph
-    cuts = _upstream([node for node in graph if decides(node)], probe.matched)[1]
+    cuts = upstream([node for node in graph if decides(node)], probe.matched)[1]
     values = probe.trace(cuts)
     cuts = [name for name in dict.fromkeys(cuts) if name in values and name in probe.matched]
     if not cuts:

@@ -9,7 +9,7 @@ _DECIDING = frozenset(
     {"ArgMax", "ArgMin", "TopK", "Hardmax", "NonMaxSuppression", "NonZero", "Unique", "MaxRoiPool", "QuantizeLinear"}
     | {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Round", "Floor", "Ceil", "Sign", "Mod"}
 )
-_RANDOM = frozenset(
+RANDOM_OPS = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 )
 _SHAPE_ONLY = frozenset({"Shape", "Size", "EyeLike"})
@@ -45,7 +45,7 @@ def random_values(graph: ir.Graph) -> set[ir.Value]:
     found: set[ir.Value] = set()
     for node in graph:
         inner = with_bodies(node)
-        if any(each.op_type in _RANDOM or (found and not found.isdisjoint(each.inputs)) for each in inner):
+        if any(each.op_type in RANDOM_OPS or (found and not found.isdisjoint(each.inputs)) for each in inner):
             found.update(node.outputs)
     return found
 

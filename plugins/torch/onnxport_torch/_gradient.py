@@ -49,7 +49,7 @@ def _masked_attention(
     """A row that may attend to nothing gives zeros. Its softmax, which is NaN, must stay out of the gradient."""
     if mask is None:
         return NotImplemented
-    bias = attention._as_bias(op, mask, query.dtype)
+    bias = attention.as_bias(op, mask, query.dtype)
     is_blind = op.Equal(functions.reduce(op, "ReduceMax", bias, [-1], keepdims=True), -math.inf)
     opened = op.Where(is_blind, 0, bias)
     return op.Where(

@@ -18,14 +18,14 @@ _FUSED_FROM_OPSET = 23
 _KEY_PADDING_MASK = 1
 
 
-def _as_bias(op: Builder, mask: Value, dtype: DataType) -> Value:
+def as_bias(op: Builder, mask: Value, dtype: DataType) -> Value:
     if mask.dtype == DataType.BOOL:
         return op.Where(mask, op.tensor(0.0, dtype), -math.inf)
     return op.cast(mask, dtype)
 
 
 def _causal_bias(op: Builder, query: Value, key: Value) -> Value:
-    return _as_bias(op, op.Unsqueeze(op.arange(query.dims[-2]), [1]) >= op.arange(key.dims[-2]), query.dtype)
+    return as_bias(op, op.Unsqueeze(op.arange(query.dims[-2]), [1]) >= op.arange(key.dims[-2]), query.dtype)
 
 
 def _repeat_heads(op: Builder, x: Value, query: Value) -> Value:
@@ -72,7 +72,7 @@ def scaled_dot_product_attention(
     fused = fused and (scale is None or (isinstance(scale, int | float) and scale > 0))
     fused = fused and query.dtype != DataType.DOUBLE
     query, key, value = ((to_result if fused else widen)(op, x) for x in (query, key, value))
-    bias = None if mask is None else _as_bias(op, mask, query.dtype)
+    bias = None if mask is None else as_bias(op, mask, query.dtype)
     if is_causal and (bias is not None or not fused):
         bias, is_causal = _causal_bias(op, query, key) if bias is None else bias + _causal_bias(op, query, key), False
     if fused and bias is not None and mask is not None and mask.dtype != DataType.BOOL:
@@ -137,7 +137,7 @@ def multi_head_attention(
     bias = None
     if mask is not None:
         # Here, unlike in scaled_dot_product_attention, whatever is not zero hides a key.
-        bias = _as_bias(op, ~op.cast(mask, DataType.BOOL), queries.dtype)
+        bias = as_bias(op, ~op.cast(mask, DataType.BOOL), queries.dtype)
         bias = op.Unsqueeze(bias, [1, 2]) if mask_type == _KEY_PADDING_MASK and mask.rank == 2 else bias
     shares = _shares(op, queries, keys, bias)
     mixed = op.reshape(op.move_axis(op.MatMul(shares, values), 1, 2), query.dims)
