@@ -26,6 +26,7 @@ def open_original(capture: Capture) -> Reference:
         values={name: (positions[entry.node], entry.output) for name, entry in original.captured.entries.items()},
         library=original.options.mxnet_library,
         offline=original.options.offline,
+        params_file=original.params_file,
     )
 
 
