@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,8 @@ def import_onnx(
     axes that the model takes as inputs. `options` are those of verification, and the framework's own.
     """
     check_types(import_onnx, locals())
+    if not isinstance(model, str | os.PathLike | ir.Model):
+        raise InputError(f"cannot import a {type(model).__name__}; give the path of an ONNX file")
     job = Job(plugins, options)
     importer = job.plugins.framework_for(None, None, framework).importer
     if importer is None:
@@ -88,14 +91,18 @@ def import_onnx(
                 report.notes.append(f"No output needs {', '.join(unused)}, so the imported model has no such input.")
             files = importer.files(folder / _STAGED_NAME)
             if verify:
-                original = folder / "model.onnx" if isinstance(model, ir.Model) else Path(model)
-                with saving(model, original) if isinstance(model, ir.Model) else contextlib.nullcontext():
-                    pass
                 written = job.capture(str(files[0]), list(saved.values()), framework)
-                verify_import(job, original, source, example, written, saved, graph.outputs)
+                verify_import(job, _as_file(model, folder), source, example, written, saved, graph.outputs)
             _move_together(files if targets else [], targets)
     report.path = str(targets[0]) if targets else None
     return Imported(graph, report, driver.op._relied_on)
+
+
+def _as_file(model: StrPath | ir.Model, folder: Path) -> Path:
+    if not isinstance(model, ir.Model):
+        return Path(model)
+    with saving(model, path := folder / "original.onnx"):
+        return path
 
 
 @contextlib.contextmanager

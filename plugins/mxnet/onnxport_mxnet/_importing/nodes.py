@@ -27,12 +27,14 @@ DTYPES = [dtype for code, dtype in DTYPES_BY_CODE.items() if code < _CODES_OF_MX
 MOST_ELEMENTS = 2**31 - 1
 # MXNet's broadcasting and reducing kernels stop at this many axes.
 MOST_AXES = 5
+_MOST_AXES_IN_ONEDNN = 6
 
 # The dtypes that MXNet's CPU kernels mostly lack, with those that stand in for them.
 _FOR_MOVING = {DataType.BOOL: DataType.INT32}
 _FOR_COMPUTING = dict.fromkeys((DataType.BOOL, DataType.INT8, DataType.UINT8), DataType.INT32)
 _FOR_COMPUTING[DataType.FLOAT16] = DataType.FLOAT
-_AS_NUMBERS = "as_numbers"
+# Keys of a value's `meta`, for an earlier value that holds the same elements.
+_AS_NUMBERS, _BEFORE_RESHAPE = "as_numbers", "before_reshape"
 
 
 def held_shape(dims: Sequence[int]) -> Shape:
@@ -80,6 +82,14 @@ def is_float(x: Value) -> bool:
     return x.dtype.is_floating_point()
 
 
+def as_number(x: Value | None) -> float | None:
+    """A float32 constant of one element, if MXNet's parser of attributes can read it back."""
+    if x is None or x.dtype != DataType.FLOAT or math.prod(shape_of(x)) != 1 or x.array is None:
+        return None
+    number = float(x.array.item())
+    return number if number == 0 or 1e-30 < abs(number) < 1e30 else None
+
+
 def only_if(condition: object) -> None:
     """Leaves a form that MXNet's own layer lacks to the core, which builds it from simpler ops."""
     if not condition:
@@ -109,8 +119,12 @@ def layer(
     op: Builder, op_type: str, inputs: Sequence[Value], dims: Sequence[int] | None = None, /, **attributes: Any
 ) -> Value:
     """One of MXNet's ops. Its result is like the first input, unless it has `dims` or the attribute `dtype`."""
-    dtype = attributes.get("dtype") or inputs[0].dtype
-    return layers(op, op_type, inputs, [(dtype, shape_of(inputs[0]) if dims is None else tuple(dims))], **attributes)[0]
+    dtype, dims = attributes.get("dtype") or inputs[0].dtype, shape_of(inputs[0]) if dims is None else tuple(dims)
+    if op_type in ("Reshape", "Concat") and dtype == DataType.FLOAT and len(dims) > _MOST_AXES_IN_ONEDNN:
+        # MXNet hands these to oneDNN, which then fails, unless they are in a dtype that it lacks.
+        wide = [converted(op, x, DataType.DOUBLE) for x in inputs]
+        return converted(op, layer(op, op_type, wide, dims, **attributes), dtype)
+    return layers(op, op_type, inputs, [(dtype, dims)], **attributes)[0]
 
 
 def reshaped(op: Builder, x: Value, dims: Sequence[int]) -> Value:
@@ -118,10 +132,11 @@ def reshaped(op: Builder, x: Value, dims: Sequence[int]) -> Value:
         return x
     if x.array is not None:
         return op.tensor(x.array.reshape(dims))
-    producer = x.producer()
-    if producer is not None and producer.op_type == "Reshape" and isinstance(producer.inputs[0], Value):
-        return reshaped(op, producer.inputs[0], dims)
-    return layer(op, "Reshape", [x], dims, shape=held_shape(dims))
+    if _BEFORE_RESHAPE in x.meta:
+        return reshaped(op, x.meta[_BEFORE_RESHAPE], dims)
+    result = layer(op, "Reshape", [x], dims, shape=held_shape(dims))
+    result.meta[_BEFORE_RESHAPE] = x
+    return result
 
 
 def broadcast(op: Builder, x: Value, dims: Sequence[int]) -> Value:

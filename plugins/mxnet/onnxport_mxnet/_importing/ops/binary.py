@@ -13,6 +13,7 @@ from onnxport import Builder, Value
 from onnxport_mxnet._importing.nodes import (
     MOST_AXES,
     Translate,
+    as_number,
     broadcast,
     computes,
     is_float,
@@ -45,18 +46,10 @@ _FORMS = {
 _WIDEST_SHIFT = 63
 
 
-def _as_number(x: Value, other: Value) -> float | None:
-    """The constant, if MXNet's parser of attributes reads it back exactly."""
-    if x.dtype != DataType.FLOAT or x.array is None or x.array.size != 1 or x.rank > other.rank:
-        return None
-    number = float(x.array.item())
-    return number if number == 0 or 1e-30 < abs(number) < 1e30 else None
-
-
 def _apply(op: Builder, name: str, a: Value, b: Value) -> Value:
     on_tensors, with_number, number_first = _FORMS[name]
     for form, tensor, other in ((with_number, a, b), (number_first, b, a)):
-        if form and (number := _as_number(other, tensor)) is not None:
+        if form and other.rank <= tensor.rank and (number := as_number(other)) is not None:
             return layer(op, form, [tensor], scalar=number, is_int=False)
     dims = np.broadcast_shapes(shape_of(a), shape_of(b))
     if len(dims) > MOST_AXES:

@@ -9,6 +9,7 @@ from onnx_ir import DataType
 from onnxport import Builder, UnsupportedError, Value
 from onnxport_mxnet._importing.nodes import (
     Translate,
+    as_number,
     computes,
     constant,
     converted,
@@ -73,9 +74,9 @@ def is_infinite(op: Builder, x: Value, *, detect_negative: bool = True, detect_p
 
 @computes("Clip")
 def clip(op: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    bounds = [each.array.item() for each in (low, high) if each is not None and each.array is not None]
-    if x.dtype == DataType.FLOAT and len(bounds) == 2 and -1e30 < bounds[0] <= bounds[1] < 1e30:
-        return layer(op, "clip", [x], a_min=bounds[0], a_max=bounds[1])
+    least, most = as_number(low), as_number(high)
+    if least is not None and most is not None and least <= most:
+        return layer(op, "clip", [x], a_min=least, a_max=most)
     x = x if low is None else op.Max(x, reshaped(op, low, ()))
     return x if high is None else op.Min(x, reshaped(op, high, ()))
 
