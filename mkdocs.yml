@@ -1,7 +1,7 @@
 site_name: onnxport
 nav:
   - index.md
-  - MXNet: [mxnet.md, mxnet-reference.md, mxnet-ops.md]
+  - MXNet: [mxnet.md, mxnet-reference.md, mxnet-ops.md, import.md]
   - torch.md
   - verification.md
   - optimisation.md
