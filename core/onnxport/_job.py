@@ -11,7 +11,7 @@ import logging
 import math
 import os
 import platform
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,15 @@ class VerifyOptions:
             raise InputError("a recording brings its own inputs; give --data or --expected, not both")
 
 
+@dataclass(frozen=True)
+class GradientOptions:
+    gradient: bool = False
+    wrt: Collection[str] | None = None
+
+    def __post_init__(self) -> None:
+        check_types(GradientOptions, vars(self))
+
+
 def _is_small_and_precise(graph: ir.Graph) -> bool:
     """Whether further probes are cheap, and large inputs will not overflow."""
     weights = [value.const_value for value in graph.initializers.values() if value.const_value is not None]
@@ -108,6 +117,14 @@ class Job:
                 raise InputError(f"the runtime '{name}' has no choice of device; leave out ':{device}'")
             chosen.append(known[name].on(device) if device else known[name])
         return chosen
+
+    def gradient_options(self, model: Any, inputs: Any, framework: str | None) -> GradientOptions:
+        """Takes them out of the options given. A framework that has an option of such a name keeps it."""
+        given = self._framework_options
+        if names := given.keys() & vars(GradientOptions()):
+            own = dataclasses.fields(self.plugins.framework_for(model, inputs, framework).options)
+            names -= {field.name for field in own}
+        return GradientOptions(**{name: given.pop(name) for name in names})
 
     @paused_garbage_collection()
     def capture(

@@ -47,8 +47,6 @@ def export(
     allow_domains: Collection[str] = (),
     external_data: bool | None = None,
     verify: bool = True,
-    gradient: bool = False,
-    wrt: Collection[str] | None = None,
     plugins: Iterable[object] = (),
     **options: Any,
 ) -> Program:
@@ -56,22 +54,23 @@ def export(
 
     `inputs` are example arrays or shapes, as the model's framework takes them. `options` are the framework's own, and
     those of verification: `data`, `rtol`, `atol`, `seed`, `runtimes`, `expected`, `reproducer` and `per_layer`.
-    With `gradient`, or the names in `wrt`, the result and the file are what `Program.gradient(wrt)` gives.
+    With the option `gradient`, or names in `wrt`, the result and the file are what `Program.gradient(wrt)` gives.
     Raises `MismatchError` if the outputs differ, and `NotVerifiedError` if they could not be compared.
     """
     check_types(export, locals())
     job, settings = Job(plugins, options), BuildOptions(opset, optimize, fp16, several(allow_domains))
     report, runtime = job.report, job.runtimes[0]
     job.check_outputs(None, path)
+    wanted = job.gradient_options(model, inputs, framework)
     capture = job.capture(model, inputs, framework)
     job.check_outputs(capture, path)
     source = Source(capture, job, settings, verify)
-    if gradient or wrt is not None:
+    if wanted.gradient or wanted.wrt is not None:
         from onnxport._gradient.pipeline import differentiate
 
         asked = {"fp16": fp16 or None, "expected": job.options.expected, "reproducer": job.options.reproducer}
         refused = {name: option for name, option in asked.items() if option is not None}
-        return differentiate(source, None if wrt is None else several(wrt), refused, path, external_data)
+        return differentiate(source, wanted.wrt, refused, path, external_data)
 
     with job.started_reference(capture) if verify else contextlib.nullcontext():
         logger.info("Translating")

@@ -15,7 +15,6 @@ import onnx_ir as ir
 from onnxport._contracts import Runtime, Session
 from onnxport._errors import InputError
 from onnxport._files import StrPath, check_target
-from onnxport._option_types import several
 from onnxport._report import Report
 from onnxport._serialise import saving
 from onnxport._translate.value import Array
@@ -34,6 +33,9 @@ class Source:
     job: Job
     settings: BuildOptions
     verify: bool
+
+    def __deepcopy__(self, _memo: object) -> Source:
+        return self  # Plugins and a framework's live objects cannot be copied.
 
 
 class Program:
@@ -79,7 +81,7 @@ class Program:
         from onnxport._gradient.pipeline import differentiate
 
         source = self._source if verify is None else dataclasses.replace(self._source, verify=verify)
-        return differentiate(source, None if wrt is None else several(wrt), options)
+        return differentiate(source, wrt, options)
 
     def save(self, path: StrPath, *, external_data: bool | None = None) -> Path:
         """Writes the file whole or not at all. Weights go to `PATH.data` on request, or by themselves above 2 GB."""

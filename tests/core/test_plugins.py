@@ -1,12 +1,15 @@
+import dataclasses
 import importlib
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import onnxport
 from onnxport import translates
+from onnxport._cli.framework_commands import framework_app
 from onnxport._plugins import Plugins
-from onnxport.plugin import refuses
+from onnxport.plugin import Framework, flag, refuses
 from tests.core import toy
 
 INPUTS = {"x": (2,)}
@@ -102,3 +105,23 @@ def test_a_plugin_for_a_newer_hook_api_is_refused(tmp_path):
     (tmp_path / "future.py").write_text("ONNXPORT_API = 2")
     with pytest.raises(onnxport.PluginError, match="needs hook API 2, and this is 1"):
         Plugins([tmp_path / "future.py"])
+
+
+def test_a_framework_keeps_its_own_option_beside_a_shared_one_of_that_name():
+    @dataclasses.dataclass
+    class Options:
+        gradient: str = dataclasses.field(default="none", metadata=flag(str, "--gradient", "Of colours."))
+
+    class Painter:
+        @onnxport.hookimpl
+        def onnxport_frameworks(self):
+            return [framework]
+
+        @onnxport.hookimpl
+        def onnxport_capture(self, options):
+            raise onnxport.InputError(f"got {options.gradient}")
+
+    framework = Framework("paint", "Paintings.", "A painting.", lambda model: False, Options)
+    with pytest.raises(onnxport.InputError, match="got blue"):
+        onnxport.export("sky", framework="paint", gradient="blue", plugins=[Painter()])
+    assert "Of colours." in CliRunner().invoke(framework_app(framework), ["export", "--help"]).output

@@ -24,6 +24,7 @@ def framework_app(framework: Framework) -> typer.Typer:
 
     @app.command()
     @own_flags
+    @flags.with_flags_of(flags.Verification)
     def export(
         source: Source,
         out: Annotated[Path, typer.Option("--out", "-o", help="The ONNX file to write.")],
@@ -35,30 +36,20 @@ def framework_app(framework: Framework) -> typer.Typer:
             bool | None, typer.Option(help="Put the weights in OUT.data.", show_default="above 2 GB")
         ] = None,
         allow_domain: Annotated[list[str] | None, typer.Option(help="Allow ops of this non-standard domain.")] = None,
-        gradient: Annotated[bool, typer.Option("--gradient", help="Write the model's gradient in its place.")] = False,
+        gradient: Annotated[bool | None, typer.Option("--gradient", help="Write the model's gradient instead.")] = None,
         wrt: Annotated[
             list[str] | None, typer.Option(metavar="NAME", help="Write only the gradient of this input or weight.")
         ] = None,
         plugin: flags.PluginFiles = None,
         as_json: flags.AsJson = False,
         verify: Annotated[bool, typer.Option(help="Compare with the original.", rich_help_panel="Verification")] = True,
-        data: flags.Data = None,
-        expected: flags.Expected = None,
-        rtol: flags.Rtol = None,
-        atol: flags.Atol = None,
-        seed: flags.Seed = 0,
-        runtime: flags.Runtimes = None,
-        reproducer: flags.Reproducer = None,
         report: flags.Reports = None,
-        **own: Any,
+        **others: Any,
     ) -> None:
         """Export a model to ONNX, and write the file only if it computes what the model does."""
         options = given(opset=opset, optimize=optimize, fp16=fp16, external_data=external_data, verify=verify)
-        options |= given(
-            allow_domains=allow_domain, plugins=plugin, data=data, expected=expected, reproducer=reproducer
-        )
-        options |= given(rtol=rtol, atol=atol, seed=seed, runtimes=runtime, **own)
-        options |= given(framework=framework.name, gradient=gradient, wrt=wrt)
+        options |= given(framework=framework.name, allow_domains=allow_domain, gradient=gradient, wrt=wrt)
+        options |= given(plugins=plugin, **others)
 
         def run(**more: Any) -> "onnxport.Report":
             return onnxport.export(source, inputs, out, **options, **more).report
@@ -67,6 +58,7 @@ def framework_app(framework: Framework) -> typer.Typer:
 
     @app.command()
     @own_flags
+    @flags.with_flags_of(flags.Verification)
     def verify(
         source: Source,
         model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="The ONNX file, from any exporter.")],
@@ -74,20 +66,11 @@ def framework_app(framework: Framework) -> typer.Typer:
         fp16: Annotated[bool, typer.Option("--fp16", help="The file was converted to float16 on purpose.")] = False,
         plugin: flags.PluginFiles = None,
         as_json: flags.AsJson = False,
-        data: flags.Data = None,
-        expected: flags.Expected = None,
-        rtol: flags.Rtol = None,
-        atol: flags.Atol = None,
-        seed: flags.Seed = 0,
-        runtime: flags.Runtimes = None,
-        reproducer: flags.Reproducer = None,
         report: flags.Reports = None,
-        **own: Any,
+        **others: Any,
     ) -> None:
         """Check that an ONNX file computes what the model does."""
-        options = given(fp16=fp16, plugins=plugin, data=data, expected=expected, reproducer=reproducer)
-        options |= given(rtol=rtol, atol=atol, seed=seed, runtimes=runtime, **own)
-        options |= given(framework=framework.name)
+        options = given(framework=framework.name, fp16=fp16, plugins=plugin, **others)
         run_and_report(
             lambda **more: onnxport.verify(source, model, inputs, **options, **more), report, as_json=as_json
         )

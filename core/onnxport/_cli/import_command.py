@@ -18,6 +18,7 @@ _INPUTS_HELP = "The fixed shape of an input that has dynamic dimensions, such as
 
 def import_command(framework: Framework, importer: Importer) -> Callable[..., None]:
     @flags.with_flags_of(framework.options, only=importer.options)
+    @flags.with_flags_of(flags.Verification, only=("data", "rtol", "atol", "seed", "runtimes"))
     def command(
         model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="The ONNX file, from any exporter.")],
         out: Annotated[Path, typer.Option("--out", "-o", help=importer.out_help)],
@@ -27,16 +28,11 @@ def import_command(framework: Framework, importer: Importer) -> Callable[..., No
         plugin: flags.PluginFiles = None,
         as_json: flags.AsJson = False,
         verify: Annotated[bool, typer.Option(help="Compare with the original.", rich_help_panel="Verification")] = True,
-        data: flags.Data = None,
-        rtol: flags.Rtol = None,
-        atol: flags.Atol = None,
-        seed: flags.Seed = 0,
-        runtime: flags.Runtimes = None,
         report: flags.Reports = None,
-        **own: Any,
+        **others: Any,
     ) -> None:
         """Import an ONNX model, and write the result only if it computes what the model does."""
-        options = given(plugins=plugin, data=data, rtol=rtol, atol=atol, seed=seed, runtimes=runtime, **own)
+        options = given(plugins=plugin, **others)
 
         def run(**_: Any) -> "onnxport.Report":
             return plugin_api.import_onnx(model, inputs, out, framework=framework.name, verify=verify, **options).report

@@ -62,6 +62,19 @@ Reports = Annotated[
 FrameworkName = Annotated[str | None, typer.Option("--framework", help="Whose model it is, if the path does not show.")]
 
 
+@dataclasses.dataclass
+class Verification:
+    """For `with_flags_of`: these flags under the names of the API's options."""
+
+    data: Any = dataclasses.field(default=None, metadata={"cli": Data})
+    expected: Any = dataclasses.field(default=None, metadata={"cli": Expected})
+    rtol: Any = dataclasses.field(default=None, metadata={"cli": Rtol})
+    atol: Any = dataclasses.field(default=None, metadata={"cli": Atol})
+    seed: Any = dataclasses.field(default=0, metadata={"cli": Seed})
+    runtimes: Any = dataclasses.field(default=None, metadata={"cli": Runtimes})
+    reproducer: Any = dataclasses.field(default=None, metadata={"cli": Reproducer})
+
+
 def _flag_of(field: dataclasses.Field[Any]) -> Any:
     if "flag" not in field.metadata:
         return field.metadata.get("cli")
@@ -76,14 +89,15 @@ def with_flags_of(
 
     def extend(command: Callable[..., None]) -> Callable[..., None]:
         signature = inspect.signature(command)
-        parameters = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        parameters = {name: each for name, each in signature.parameters.items() if each.kind is not each.VAR_KEYWORD}
         for field in dataclasses.fields(options):
             if (annotation := _flag_of(field)) and (only is None or field.name in only):
                 default = None if field.default in (dataclasses.MISSING, ()) else field.default
                 kind = inspect.Parameter.KEYWORD_ONLY
-                parameters.append(inspect.Parameter(field.name, kind, default=default, annotation=annotation))
-        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}
+                parameters.pop(field.name, None)  # A plugin keeps its flag if a shared one of that name is added.
+                parameters[field.name] = inspect.Parameter(field.name, kind, default=default, annotation=annotation)
+        command.__signature__ = signature.replace(parameters=[*parameters.values()])  # type: ignore[attr-defined]
+        command.__annotations__ = {name: each.annotation for name, each in parameters.items()}
         return command
 
     return extend

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -17,6 +17,7 @@ from onnxport._files import StrPath
 from onnxport._gradient.models import build_forward, build_gradient, chosen_names
 from onnxport._gradient.verification import GradientVerifier, autograd_of
 from onnxport._optimise.legalise import PRECISION
+from onnxport._option_types import several
 from onnxport._pipeline import describe_translation, staged_file
 from onnxport._program import GradientProgram, Program, Source
 from onnxport._report import Diagnosis, Report
@@ -35,7 +36,7 @@ _REFUSED_OPTIONS = {
 
 def differentiate(
     source: Source,
-    wrt: Sequence[str] | None,
+    wrt: Collection[str] | None,
     options: Mapping[str, Any],
     path: StrPath | None = None,
     external_data: bool | None = None,
@@ -48,7 +49,7 @@ def differentiate(
     source = dataclasses.replace(source, job=job, settings=dataclasses.replace(source.settings, fp16=False))
     capture, report = source.capture, job.report
     training = capture.training() if capture.training else Training()
-    names = chosen_names(capture, training, wrt)
+    names = chosen_names(capture, training, None if wrt is None else several(wrt))
     stored = (capture.graph.initializers.get(name) for name in names)
     weights = {str(value.name): value.const_value.numpy() for value in stored if value and value.const_value}
     report.notes += [*capture.notes, *training.notes]
