@@ -10,7 +10,16 @@ DROP_IN = (
     f"from onnxport_mxnet import export_model as run; prefix = {str(DIGITS / 'digits')!r};"
     "run(prefix + '-symbol.json', prefix + '-0020.params', [(1, 1, 8, 8)], 'float32', 'm.onnx')"
 )
-HEAVY = {"sympy", "torch", "onnxruntime", "onnxscript", "thinc", "onnxport._gradient", "onnxport_mxnet._importing"}
+HEAVY = {
+    "sympy",
+    "torch",
+    "onnxruntime",
+    "onnxscript",
+    "thinc",
+    "onnxport._gradient",
+    "onnxport._import",
+    "onnxport_mxnet._importing",
+}
 
 
 @pytest.mark.parametrize(

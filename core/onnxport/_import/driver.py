@@ -60,7 +60,7 @@ class ImportDriver(Driver):
         env: dict[Any, Any] = {None: None, **self.environment(source, inputs)}
         for value, parameter in zip(source.inputs, inputs, strict=True):
             if 0 in parameter.dims:
-                env[value] = op.tensor(np.empty(parameter.dims, parameter.dtype.numpy()))  # type: ignore[arg-type]
+                env[value] = op.tensor(np.empty(parameter.dims, parameter.dtype.numpy()))
         self.named.update(env.values())
         for node in source:
             if all(value in env for value in node.inputs):

@@ -25,6 +25,8 @@ _ALSO_DECIDE |= {"Dropout": {"ratio"}, "TopK": {"K"}}
 
 _INPUT_NAMES = {"k": "K", "value": "constant_value", "paddings": "pads"}
 _WITHOUT_EFFECT = {"consumed_inputs", "output_sequence", "is_test", "broadcast"}
+_PYTHON_TYPES: dict[str, Any] = {"INT": int, "FLOAT": int | float, "STRING": str, "GRAPH": Callable}
+_PYTHON_TYPES["TENSOR"] = ir.TensorProtocol
 _POOLS = {"MaxPool", "AveragePool", "LpPool"}
 _WEIGHT_POSITIONS = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}
 
@@ -95,12 +97,22 @@ CHANGED: dict[str, tuple[float, Callable[[ImportBuilder, Call], list[Value]]]] =
 }
 
 
+def _is_of_type(value: object, kind: str) -> bool:
+    if kind.removesuffix("S") not in _PYTHON_TYPES:
+        return True
+    if kind in _PYTHON_TYPES:
+        return isinstance(value, _PYTHON_TYPES[kind])
+    return isinstance(value, list | tuple) and all(_is_of_type(item, kind.removesuffix("S")) for item in value)
+
+
 def check_form(call: Call, schema: onnx.defs.OpSchema) -> None:
     if unknown := call.attributes.keys() - schema.attributes.keys():
         raise UnsupportedError(f"its attribute '{min(unknown)}' is not supported")
     for name, attribute in schema.attributes.items():
         if attribute.required and name not in call.attributes:
             raise InputError(f"the attribute '{name}' is missing")
+        if name in call.attributes and not _is_of_type(call.attributes[name], attribute.type.name):  # type: ignore[attr-defined]
+            raise InputError(f"the attribute '{name}' has the wrong type")
     if not schema.min_input <= len(call.inputs) <= schema.max_input or len(call.outputs) > schema.max_output:
         raise InputError(f"the op cannot have {len(call.inputs)} inputs and {len(call.outputs)} outputs")
     for formal, value in zip(schema.inputs, call.inputs, strict=False):

@@ -10,7 +10,7 @@ from onnxport._errors import InputError, UnsupportedError
 from onnxport._import.calls import NEWEST_FORM
 from onnxport._inputs import Dynamic, InputSpec
 from onnxport._translate.value import Array
-from onnxport._verify.onnx_file import is_fixed, real_inputs
+from onnxport._verify.onnx_file import _tensors, is_fixed, real_inputs
 
 _SOFTMAX_ALONG_ONE_AXIS = 13
 
@@ -20,6 +20,14 @@ def prepare(model: ir.Model, specs: Sequence[InputSpec]) -> dict[str, Array]:
     graph = model.graph
     if (opset := model.opset_imports.get("", 1)) > NEWEST_FORM:
         raise InputError(f"the model has opset {opset}, and the installed onnx ends at {NEWEST_FORM}; upgrade onnx")
+    for tensor in _tensors(graph):
+        try:
+            if tensor is not None and not isinstance(tensor, ir.LazyTensor):
+                tensor.numpy()
+        except (ValueError, TypeError):
+            raise InputError(
+                f"the tensor '{tensor and tensor.name}' is damaged: its data do not fit its shape"
+            ) from None
     inputs = real_inputs(graph)
     for value in inputs:
         if not isinstance(value.type, ir.TensorType) or value.dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from onnxport import hookimpl
 from onnxport.plugin import Component, Framework, Translator, translators_in
 from onnxport_mxnet._checkpoint import checkpoints_under, looks_like_checkpoint
-from onnxport_mxnet._importing import IMPORTER
+from onnxport_mxnet._importer import IMPORTER
 from onnxport_mxnet._options import Options
 
 if TYPE_CHECKING:

@@ -1,8 +1,6 @@
 """`onnxport mxnet import` and `import_model`, without MXNet's Python package."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -145,11 +143,3 @@ def test_the_results_of_import_model_can_be_exported():
     sym.save("back-symbol.json")
     export_model("back-symbol.json", arguments | states, [x.shape], onnx_file_path="again.onnx")
     assert onnxport.compare("model.onnx", "again.onnx").verified
-
-
-def test_an_export_loads_nothing_of_the_import():
-    script = f"""
-import sys, onnxport_mxnet
-onnxport_mxnet.export_model({str(DIGITS)!r}, None, [(1, 1, 8, 8)])
-print([name for name in sys.modules if name.startswith(("onnxport._import", "onnxport_mxnet._importing."))])"""
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"

@@ -53,7 +53,7 @@ def _activations(
 
     def activation(name: str) -> Activation:
         op_type, defaults = _SETTINGS.get(name.lower(), (name.capitalize(), {}))
-        settings = {key: left[key].pop(0) if left[key] else default for key, default in defaults.items()}
+        settings: dict[str, Any] = {key: left[key].pop(0) if left[key] else usual for key, usual in defaults.items()}
 
         def apply(x: Value, clipped: bool = True) -> Value:
             x = op.Clip(x, -clip, clip) if clip and clipped else x

@@ -173,6 +173,9 @@ def _in_dtypes(stand_ins: Mapping[DataType, DataType], function: Translate) -> T
         for dtype in (*(value.dtype for value in inputs if value is not None), *wanted):
             if dtype is not None and dtype not in DTYPES:
                 raise UnsupportedError(_lacking(dtype))
+        for output in op.source.outputs:
+            if output.shape is not None and 0 not in output.shape and (reason := why_not_held(output)):
+                raise UnsupportedError(reason)
         returned = function(op, *(x and op.cast(x, stand_ins.get(x.dtype, x.dtype)) for x in inputs), **attributes)
         results = []
         for result, dtype in zip([returned] if isinstance(returned, Value) else returned, wanted, strict=False):

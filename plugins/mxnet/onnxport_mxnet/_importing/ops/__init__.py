@@ -21,6 +21,7 @@ _REFUSED = {
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike": (
         "MXNet would draw other random numbers"
     ),
+    "Pack": "ONNX defines it in uint32, which MXNet 1.9 lacks",
     "SequenceMap": "its body runs over a sequence",
 }
 

@@ -10,10 +10,12 @@ import numpy as np
 from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value
+from onnxport.plugin import Array
 from onnxport_mxnet._importing.nodes import (
     along,
     broadcast,
     computes,
+    constant,
     integers,
     is_float,
     layer,
@@ -34,6 +36,11 @@ def _from_front(op: Builder, indices: Value, sizes: int | Sequence[int]) -> Valu
     return indices + op.cast(indices < 0, DataType.INT64) * sizes
 
 
+def _check_inside(indices: Array | None, size: int) -> None:
+    if indices is not None and not -size <= indices.min() <= indices.max() < size:
+        raise InputError(f"an index lies outside the axis of size {size}; check the input shapes")
+
+
 def _counting(op: Builder, size: int, axis: int, rank: int) -> Value:
     return along(op, np.arange(size, dtype=np.int64), axis, rank)
 
@@ -41,8 +48,7 @@ def _counting(op: Builder, size: int, axis: int, rank: int) -> Value:
 @moves("Gather")
 def gather(op: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     dims, axis, size = result_shape(op), x.axis(axis), int(x.dims[axis])
-    if indices.array is not None and not -size <= indices.array.min() <= indices.array.max() < size:
-        raise InputError(f"an index lies outside the axis of size {size}; check the input shapes")
+    _check_inside(indices.array, size)
     if indices.array is not None and indices.array.size == 1:
         position = indices.array.item() % size
         return reshaped(op, op.slice(x, axis, position, position + 1), dims)
@@ -93,7 +99,8 @@ def _scattered(op: Builder, rows: Value, offsets: Value, updates: Value, reducti
         if offsets.array is None:
             sources = op.Max(layer(op, "scatter_nd", [numbers, offsets], [places], shape=(places,)), own)
         else:
-            own[offsets.array[0]] = numbers.array
+            _check_inside(offsets.array, places)
+            own[offsets.array[0]] = constant(numbers)
             sources = op.tensor(own)
         return op.Gather(op.Concat(rows, updates, axis=0), sources)
     if places * count * width > _MOST_PAIRS:

@@ -35,7 +35,7 @@ def gemm(
     dims = result_shape(op)
     if x.rank != 2:
         rows = op.move_axis(x, -1, -2) if transA and x.rank > 1 else x
-        product = op.Gemm(op.reshape(rows, [-1, rows.dims[-1]]), weight, alpha=alpha, transB=transB)
+        product = op.Gemm(op.reshape(rows, [math.prod(dims[:-1]), rows.dims[-1]]), weight, alpha=alpha, transB=transB)
         return op.reshape(product, dims) if bias is None or not beta else op.reshape(product, dims) + bias * beta
     only_if(is_float(x) and alpha == beta == 1 and 0 not in x.dims)
     only_if(bias is None or shape_of(bias) in (dims[1:], (1, dims[1])))

@@ -54,7 +54,7 @@ def _of_nothing(name: str, dtype: DataType) -> float:
         return {"sum": 0, "prod": 1, "mean": math.nan if dtype.is_floating_point() else 0}[name]
     if dtype.is_floating_point():
         return math.inf if name == "min" else -math.inf
-    return name == "min" if dtype == DataType.BOOL else dtype.max if name == "min" else dtype.min
+    return name == "min" if dtype == DataType.BOOL else int(dtype.max if name == "min" else dtype.min)
 
 
 def _reduction(name: str) -> Translate:

@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class _Axis:
     start: float
     end: float
 
-    def positions(self, coordinates: Coordinates, number: type[np.floating]) -> Array:
+    def positions(self, coordinates: Coordinates, number: type[np.floating]) -> Any:
         """Where each element of the result lies in the input."""
         index, scale, half = np.arange(self.count, dtype=number), number(self.scale), number(0.5)
         last, gaps = number(self.size - 1), number(max(self.count - 1, 1))

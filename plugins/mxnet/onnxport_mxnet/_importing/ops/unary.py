@@ -110,6 +110,13 @@ def hard_sigmoid(op: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5
     return layer(op, "hard_sigmoid", [x], alpha=alpha, beta=beta)
 
 
+@computes("Shrink")
+def shrink(op: Builder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    """Its function body would round the attributes for integers."""
+    x = x if is_float(x) else op.cast(x, DataType.DOUBLE)
+    return op.Where(x < -lambd, x + bias, op.Where(x > lambd, x - bias, 0))
+
+
 @computes("Dropout", ignores=["seed"])
 def dropout(op: Builder, x: Value, ratio: Value | None = None, training: Value | None = None) -> list[Value]:
     if training is not None and constant(training).item() and (ratio is None or constant(ratio).item()):

@@ -57,7 +57,7 @@ class _Window:
         if not inside.any(axis=1).all():
             raise UnsupportedError("one of its windows holds only padding")
         first, last = np.where(inside, positions, size).min(axis=1), np.where(inside, positions, 0).max(axis=1)
-        return np.clip(positions, first[:, None], last[:, None])
+        return np.asarray(np.clip(positions, first[:, None], last[:, None]))
 
 
 def _check_channels(x: Value, needed: int) -> None:
