@@ -37,7 +37,7 @@ def notes_on_portability(model: ir.Model, path: Path) -> list[str]:
 def _rounds_up(node: ir.Node) -> bool:
     if node.op_type not in _POOLS or node.domain or node.attributes.get_string("auto_pad", "").startswith("SAME"):
         return False
-    return bool(node.attributes.get_int("ceil_mode", 0))
+    return node.attributes.get_int("ceil_mode", 0) != 0
 
 
 def _inferred_shapes(path: Path) -> dict[str, list[int | None]]:
@@ -56,6 +56,7 @@ def _doubts(node: ir.Node, shape: list[int | None] | None, model: ir.Model) -> I
     kernel = node.attributes.get_ints("kernel_shape", [])
     strides, dilations = (node.attributes.get_ints(name, [1] * len(kernel)) for name in ("strides", "dilations"))
     pads = node.attributes.get_ints("pads", [0] * 2 * len(kernel))
+    counts_padding = node.attributes.get_int("count_include_pad", 0) != 0
     for axis, (width, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True)):
         span, before, after = (width - 1) * dilation + 1, pads[axis], pads[axis + len(kernel)]
         known = shape[axis + 2] if shape else None
@@ -64,5 +65,5 @@ def _doubts(node: ir.Node, shape: list[int | None] | None, model: ir.Model) -> I
             if last_start >= size + before:
                 if model.opset_imports[""] < _DROPS_LATE_WINDOWS:
                     yield _LATE_WINDOW
-            elif last_start + span > size + before + after and node.attributes.get_int("count_include_pad", 0):
+            elif last_start + span > size + before + after and counts_padding:
                 yield _DIVISOR
