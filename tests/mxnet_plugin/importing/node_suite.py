@@ -1,6 +1,7 @@
 """ONNX's own node tests on the round trip. Run all with: python -m tests.mxnet_plugin.importing.node_suite"""
 
 import functools
+import re
 import sys
 import warnings
 from collections import Counter
@@ -15,6 +16,11 @@ from onnxport._import.driver import can_import
 from onnxport._plugins import Plugins
 from onnxport_mxnet import backend
 from onnxport_mxnet._importing.nodes import DTYPES
+
+# The manual names these: they hold numpy's random numbers, or a value that ONNX Runtime disputes.
+EXCEPTED = re.compile(
+    "test_training_dropout(_default)?(_mask)?|test_averagepool_3d_dilations_large_count_include_pad_is_1.*True"
+)
 
 
 @functools.cache
@@ -34,12 +40,11 @@ def is_claimed(test):
     graph = ir.from_proto(test.model).graph
     nodes, values = list(graph.all_nodes()), [*graph.inputs, *graph.outputs]
     casts = [ir.DataType(node.attributes.get_int("to")) for node in nodes if node.op_type == "Cast"]
-    is_random = test.name.startswith("test_training_dropout") and "zero_ratio" not in test.name
     return (
         all(not node.domain and node.op_type in claimed_ops() for node in nodes)
         and all(isinstance(value.type, ir.TensorType) and value.dtype in DTYPES for value in values)
         and set(casts) <= set(DTYPES)
-        and not is_random
+        and not EXCEPTED.fullmatch(test.name)
     )
 
 

@@ -58,9 +58,9 @@ def _activations(
         def apply(x: Value, clipped: bool = True) -> Value:
             x = op.Clip(x, -clip, clip) if clip and clipped else x
             if op_type == "Affine":
-                return x * settings["alpha"] + settings["beta"]
+                return op.Add(x * settings["alpha"], settings["beta"])
             if op_type == "ScaledTanh":
-                return op.Tanh(x * settings["beta"]) * settings["alpha"]
+                return op.Mul(op.Tanh(x * settings["beta"]), settings["alpha"])
             return op.emit(op_type, x, **settings)[0]
 
         return apply
