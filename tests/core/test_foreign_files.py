@@ -224,3 +224,11 @@ def test_two_random_models_are_compared_by_distribution():
     assert "random" in compare(narrow, narrow, {"x": (50, 40)}).weak_outputs["y"]
     with pytest.raises(onnxport.MismatchError, match="distribution differs"):
         compare(narrow, wide, {"x": (50, 40)})
+
+
+def test_a_mask_is_drawn_as_zeros_and_ones():
+    path = file(
+        "(float[4, 9] x, int64[4, 9] attention_mask) => (float[4, 9] y) <float one = {1}, float lowest = {-3.4e38}> {"
+        "m = Cast<to=1>(attention_mask) off = Sub(one, m) bias = Mul(off, lowest) s = Add(x, bias) y = Softmax(s) }"
+    )
+    assert not onnxport.compare(path, path).weak_outputs

@@ -63,6 +63,10 @@ class Drawer:
             return DISTRIBUTIONS[distribution](self._rng, shape)
         if dtype == ir.DataType.BOOL:
             return self._rng.integers(0, 2, shape)
+        if "mask" in name.lower():  # Attention turns any other number into an infinite score.
+            mask = self._rng.integers(0, 2, shape)
+            mask[(..., slice(1)) if shape else ...] = 1
+            return mask
         # Small positive integers are safe as divisors, counts and exponents alike.
         return self._rng.integers(0, 256, shape) if dtype == ir.DataType.UINT8 else self._rng.integers(1, 8, shape)
 
