@@ -172,10 +172,6 @@ def with_explicit_windows(call: Call, expected: Sequence[ir.Value]) -> Call:
         raise InputError(f"'{auto_pad}' is not a value of auto_pad")
     settings: dict[str, Any] = {name: attributes[name] for name in ("kernel_shape", "strides", "dilations")}
     windows = windows_of(sizes, pads=pads, auto_pad=auto_pad, **settings)
-    if attributes.get("count_include_pad") and attributes.get("ceil_mode") and max(attributes["dilations"]) > 1:
-        rounded_up = windows_of(sizes, pads=pads, auto_pad=auto_pad, ceil_mode=1, **settings)
-        if any(window.overhang > 0 for window in rounded_up):
-            raise UnsupportedError("ONNX's tests and ONNX Runtime disagree on whether it counts what ceil_mode adds")
     if call.op_type == "ConvTranspose" and (attributes.pop("output_shape", None) or auto_pad.startswith("SAME")):
         assert expected[0].shape is not None
         extras = list(attributes.get("output_padding") or [0] * len(sizes))

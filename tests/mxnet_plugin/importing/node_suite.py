@@ -17,10 +17,8 @@ from onnxport._plugins import Plugins
 from onnxport_mxnet import backend
 from onnxport_mxnet._importing.nodes import DTYPES
 
-# The manual names these: they hold numpy's random numbers, or a value that ONNX Runtime disputes.
-EXCEPTED = re.compile(
-    "test_training_dropout(_default)?(_mask)?|test_averagepool_3d_dilations_large_count_include_pad_is_1.*True"
-)
+# These expect the very numbers that numpy draws.
+RANDOM = re.compile("test_training_dropout(_default)?(_mask)?")
 
 
 @functools.cache
@@ -44,7 +42,7 @@ def is_claimed(test):
         all(not node.domain and node.op_type in claimed_ops() for node in nodes)
         and all(isinstance(value.type, ir.TensorType) and value.dtype in DTYPES for value in values)
         and set(casts) <= set(DTYPES)
-        and not EXCEPTED.fullmatch(test.name)
+        and not RANDOM.fullmatch(test.name)
     )
 
 

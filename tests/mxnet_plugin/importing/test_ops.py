@@ -201,7 +201,7 @@ def pooling(draw):
     hypothesis.assume("pads" in settings or all(np.greater_equal(kernel, settings["strides"])))
     settings["ceil_mode"] = "pads" in settings and draw(st.booleans())
     if name == "AveragePool":
-        disputed = settings["ceil_mode"] and max(settings["dilations"]) > 1
+        disputed = settings["ceil_mode"] and max(settings["dilations"]) > 1  # Here ONNX's own tests decide.
         settings["count_include_pad"] = not disputed and draw(st.booleans())
     if name == "MaxPool" and draw(st.booleans()):
         settings |= {"outputs": 2, "storage_order": draw(st.booleans())}
@@ -288,11 +288,6 @@ def test_ordinary_layers_become_those_of_mxnet(case, layers):
         (case("Reshape", X, np.int64([6, 4])), UnsupportedError, "'shape' is only known at run time"),
         (case("Add", whole(2, dtype="int16"), whole(2, dtype="int16")), UnsupportedError, "has no int16"),
         (case("Slice", X, [1], [1]), UnsupportedError, "no empty tensors"),
-        (
-            case("AveragePool", X, kernel_shape=[2], dilations=[2], strides=[2], ceil_mode=1, count_include_pad=1),
-            UnsupportedError,
-            "disagree",
-        ),
         (case("Dropout", X, 0.5, True), UnsupportedError, "training mode"),
         (case("BatchNormalization", IMAGE, *STATISTICS, opset=9, outputs=5), UnsupportedError, "training mode"),
         (case("Add", X, normal(5)), InputError, r"layer 'y0' \(onnx::Add\): the shapes"),

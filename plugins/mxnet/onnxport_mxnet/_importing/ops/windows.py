@@ -129,6 +129,12 @@ def _fits_pooling(x: Value, window: _Window) -> bool:
 @computes("AveragePool", ignores=["ceil_mode"])
 def average_pool(op: Builder, x: Value, *, count_include_pad: bool = False, **attributes: Any) -> Value:
     dims, window = result_shape(op), _Window(**attributes)
+    reach = np.subtract(dims[2:], 1) * window.strides + np.subtract(window.kernel_shape, 1) * window.dilations + 1
+    after = np.maximum(reach - window.before - shape_of(x)[2:], window.after).tolist()
+    if count_include_pad and window.is_dilated and after != window.after:
+        # Undilated pools come from frameworks that do not count the overhang, as ONNX Runtime never does.
+        op.note("A dilated AveragePool counts what ceil_mode adds as padding, as in ONNX's tests but not ONNX Runtime.")
+        return op.AveragePool(x, count_include_pad=1, **attributes | {"pads": window.before + after})
     only_if(_fits_pooling(x, window) and window.counts(x) == dims[2:])
     return layer(op, "Pooling", [x], dims, pool_type="avg", count_include_pad=count_include_pad, **window.settings())
 
