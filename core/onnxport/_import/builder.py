@@ -14,7 +14,7 @@ from onnxport._import.calls import NEWEST_FORM, Call
 from onnxport._optimise.evaluation import RANDOM, evaluator
 from onnxport._translate import schemas
 from onnxport._translate.builder import Builder, Step
-from onnxport._translate.emitter import _plain
+from onnxport._translate.emitter import plain_attribute
 from onnxport._translate.sizes import Dim
 from onnxport._translate.value import SMALL_CONSTANT, Array, Operand, Value
 
@@ -41,7 +41,7 @@ class ImportBuilder(Builder):
             raise ValueError(f"ONNX has no operator {op_type}")
         values = self._as_values(signature, inputs)
         narrow = self._widen(signature, values)
-        attributes = {name: _plain(value) for name, value in attributes.items() if value is not None}
+        attributes = {name: plain_attribute(value) for name, value in attributes.items() if value is not None}
         results = self.translate(Call(op_type, values, attributes, [True] * (outputs or signature.schema.min_output)))
         return [
             self.cast(result, narrow.get(signature.output(index).variable, result.dtype))

@@ -18,7 +18,7 @@ from onnxport._import.builder import ImportBuilder
 from onnxport._import.calls import Call, Context, run_function
 from onnxport._import.fallbacks import fallbacks, has_fallback
 from onnxport._import.structure import STRUCTURAL, Items, run_structural
-from onnxport._translate.driver import _NO_TRANSLATOR, Driver, _declared, blaming
+from onnxport._translate.driver import NO_TRANSLATOR, Driver, blaming, declaration_of
 from onnxport._translate.registry import Entry, Registry
 from onnxport._translate.value import Array, Value
 
@@ -56,7 +56,7 @@ class ImportDriver(Driver):
     def imported_graph(self) -> ir.Graph:
         """Raises one `UnsupportedError` that lists every op that cannot be imported."""
         source, op = self.model.graph, self.op
-        inputs = [op._parameter(*_declared(value), name=value.name) for value in source.inputs]
+        inputs = [op._parameter(*declaration_of(value), name=value.name) for value in source.inputs]
         env: dict[Any, Any] = {None: None, **self.environment(source, inputs)}
         for value, parameter in zip(source.inputs, inputs, strict=True):
             if 0 in parameter.dims:
@@ -82,7 +82,7 @@ class ImportDriver(Driver):
             elif not (entry or node.op_identifier() in self.model.functions) and (
                 node.domain or not can_import(self.registry, node.op_type)
             ):
-                self.refuse(node, _NO_TRANSLATOR)
+                self.refuse(node, NO_TRANSLATOR)
 
     def translate_node(self, node: ir.Node, env: dict[ir.Value, Any]) -> str:
         for value in node.outputs:

@@ -10,7 +10,7 @@ from onnxport._errors import InputError, UnsupportedError
 from onnxport._import.calls import NEWEST_FORM
 from onnxport._inputs import Dynamic, InputSpec
 from onnxport._translate.value import Array
-from onnxport._verify.onnx_file import _tensors, is_fixed, real_inputs
+from onnxport._verify.onnx_file import is_fixed, real_inputs, stored_tensors
 
 _SOFTMAX_ALONG_ONE_AXIS = 13
 
@@ -20,7 +20,7 @@ def prepare(model: ir.Model, specs: Sequence[InputSpec]) -> dict[str, Array]:
     graph = model.graph
     if (opset := model.opset_imports.get("", 1)) > NEWEST_FORM:
         raise InputError(f"the model has opset {opset}, and the installed onnx ends at {NEWEST_FORM}; upgrade onnx")
-    for tensor in _tensors(graph):
+    for tensor in stored_tensors(graph):
         try:
             if tensor is not None and not isinstance(tensor, ir.LazyTensor):
                 tensor.numpy()

@@ -25,7 +25,7 @@ from onnxport._translator import Translator
 
 # Keys of each ONNX node's metadata: the name and the op of the layer that it came from.
 SOURCE_LAYER, SOURCE_OP = "onnxport.layer", "onnxport.op"
-_NO_TRANSLATOR = "no translator; you can supply one with --plugin"
+NO_TRANSLATOR = "no translator; you can supply one with --plugin"
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Driver:
             self.scan(source)
         if not partial:
             self.raise_refusals()
-        inputs = [op._parameter(*_declared(value), name=value.name) for value in source.inputs]
+        inputs = [op._parameter(*declaration_of(value), name=value.name) for value in source.inputs]
         env = self.environment(source, inputs)
         self.named.update(env.values())
         for node in source:
@@ -99,7 +99,7 @@ class Driver:
             try:
                 entry = self.registry.find(node)
                 if entry is None or entry.translator.refusal:
-                    raise UnsupportedError(str(entry.translator.refusal) if entry else _NO_TRANSLATOR)
+                    raise UnsupportedError(str(entry.translator.refusal) if entry else NO_TRANSLATOR)
                 with blaming(node, self.registry.op_name(node), entry.plugin):
                     self.keywords(entry.translator, arguments_of(node)[1])
             except UnsupportedError as refusal:
@@ -141,7 +141,7 @@ class Driver:
             self.refuse(node, str(refusal))
             for value in node.outputs:
                 if value.dtype is not None and value.shape is not None:
-                    env[value] = op._parameter(*_declared(value))
+                    env[value] = op._parameter(*declaration_of(value))
             return
         for shortfall in dict.fromkeys(op._opset_shortfalls):
             self.refuse(node, shortfall)
@@ -206,7 +206,7 @@ class Driver:
             else:
                 self.routes[name, entry.translator.route, entry.plugin] += 1
                 return entry.plugin
-        raise UnsupportedError(reasons[0] if reasons else _NO_TRANSLATOR)
+        raise UnsupportedError(reasons[0] if reasons else NO_TRANSLATOR)
 
     def call(self, entry: Entry, inputs: Sequence[Any], keywords: dict[str, Any]) -> Any:
         try:
@@ -293,7 +293,7 @@ class Driver:
             self.op.declare(result, [ours if isinstance(ours, int) else theirs for ours, theirs in pairs])
 
 
-def _declared(value: ir.Value) -> tuple[ir.DataType, Sequence[Any]]:
+def declaration_of(value: ir.Value) -> tuple[ir.DataType, Sequence[Any]]:
     if value.dtype is None or value.shape is None:
         raise PluginError(f"the captured input '{value.name}' has no dtype or no shape")
     return value.dtype, dims_of(value.shape)

@@ -93,7 +93,7 @@ class Emitter:
         signature, attributes = self._fitting_signature(op_type, len(inputs), attributes)
         narrow = self._widen(signature, inputs)
         converted = [
-            ir.convenience.convert_attribute(name, _plain(value), signature.attribute_types[name])
+            ir.convenience.convert_attribute(name, plain_attribute(value), signature.attribute_types[name])
             for name, value in attributes.items()
         ]
         ruled: Sequence[Sequence[Dim | None]] = ()
@@ -278,7 +278,7 @@ def _has_sizes(data: object) -> bool:
     return isinstance(data, Size) or (isinstance(data, list | tuple) and any(isinstance(item, Size) for item in data))
 
 
-def _plain(attribute: Any) -> Any:
+def plain_attribute(attribute: Any) -> Any:
     if isinstance(attribute, np.ndarray):
         return ir.Tensor(attribute)
     if isinstance(attribute, list | tuple | range):

@@ -27,7 +27,7 @@ def load_model(path: Path) -> ir.Model:
         model = None
     if model is None or not model.graph.outputs or not model.opset_imports or _is_garbled(model.graph):
         raise InputError(f"'{path}' is not an ONNX model, or is cut short; check the path and the download")
-    for tensor in _tensors(model.graph):
+    for tensor in stored_tensors(model.graph):
         if isinstance(tensor, ir.ExternalTensor):
             _check_external(tensor, path)
     return model
@@ -59,11 +59,11 @@ def _is_garbled(graph: ir.Graph) -> bool:
     return (
         any(isinstance(name, bytes) for name in names)
         or any(attribute.type is ir.AttributeType.UNDEFINED for attribute in attributes)
-        or any(tensor.dtype is ir.DataType.UNDEFINED for tensor in _tensors(graph) if tensor is not None)
+        or any(tensor.dtype is ir.DataType.UNDEFINED for tensor in stored_tensors(graph) if tensor is not None)
     )
 
 
-def _tensors(graph: ir.Graph) -> Iterator[ir.TensorProtocol | None]:
+def stored_tensors(graph: ir.Graph) -> Iterator[ir.TensorProtocol | None]:
     yield from (value.const_value for each in (graph, *graph.subgraphs()) for value in each.initializers.values())
     attributes = (attribute for node in graph.all_nodes() for attribute in node.attributes.values())
     yield from (attribute.value for attribute in attributes if attribute.type is ir.AttributeType.TENSOR)

@@ -21,3 +21,4 @@ DTYPES_BY_NAME = {
     "bfloat16": DataType.BFLOAT16,
 }
 DTYPES_BY_CODE = dict(enumerate(DTYPES_BY_NAME.values()))
+CODES_BY_DTYPE = {dtype: code for code, dtype in DTYPES_BY_CODE.items()}

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import json
-import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxport import UnsupportedError
 from onnxport.plugin import Array, InputSpec
-from onnxport_mxnet._dtypes import DTYPES_BY_CODE
-from onnxport_mxnet._files import PARAMS_MAGIC
+from onnxport_mxnet._dtypes import CODES_BY_DTYPE
 from onnxport_mxnet._importing.nodes import DOMAIN, held_shape, why_not_held
 from onnxport_mxnet._names import UniqueNames
-from onnxport_mxnet._params._ndarray import _DENSE, _V2
+from onnxport_mxnet._params._ndarray import write_ndarray_list
 
 _MXNET_VERSION = 10901
-_CPU = (1, 0)
-_CODES = {dtype: code for code, dtype in DTYPES_BY_CODE.items()}
 _AUXILIARY_POSITIONS = {"BatchNorm": (3, 4)}
 
 
@@ -50,19 +45,7 @@ class Checkpoint:
     def save(self, symbol: Path, params: Path) -> None:
         symbol.write_text(self.symbol_json, encoding="utf-8")
         kinds = {"arg": self.arguments, "aux": self.auxiliary_states}
-        _write_params(params, {f"{kind}:{name}": each for kind in kinds for name, each in kinds[kind].items()})
-
-
-def _write_params(path: Path, arrays: Mapping[str, Array]) -> None:
-    with path.open("wb") as file:
-        file.write(PARAMS_MAGIC + struct.pack("<2Q", 0, len(arrays)))
-        for array in arrays.values():
-            code = _CODES[ir.DataType.from_numpy(array.dtype)]
-            file.write(struct.pack(f"<I2i{array.ndim}q3i", _V2, _DENSE, array.ndim, *array.shape, *_CPU, code))
-            file.write(np.ascontiguousarray(array).data)
-        file.write(struct.pack("<Q", len(arrays)))
-        for name in map(str.encode, arrays):
-            file.write(struct.pack("<Q", len(name)) + name)
+        write_ndarray_list(params, {f"{kind}:{name}": each for kind in kinds for name, each in kinds[kind].items()})
 
 
 def _loadable(name: str | None) -> str:
@@ -126,4 +109,8 @@ class _Writer:
         else:
             name = self._names.claim(_loadable(value.name).lstrip("/"))
             params[name] = value.const_value.numpy().reshape(shape)
-        return [self._add("null", name, {"__shape__": str(shape), "__dtype__": str(_CODES[value.dtype])}, []), 0, 0]
+        return [
+            self._add("null", name, {"__shape__": str(shape), "__dtype__": str(CODES_BY_DTYPE[value.dtype])}, []),
+            0,
+            0,
+        ]

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 import struct
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,14 @@ import onnx_ir as ir
 
 from onnxport import InputError
 from onnxport.plugin import Array
-from onnxport_mxnet._dtypes import DTYPES_BY_CODE
+from onnxport_mxnet._dtypes import CODES_BY_DTYPE, DTYPES_BY_CODE
+from onnxport_mxnet._files import PARAMS_MAGIC
 from onnxport_mxnet._limits import MAX_ARRAYS, MAX_RANK
 from onnxport_mxnet._params._tensors import csr_tensor, dense_tensor, row_sparse_tensor
 
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = 0, 1, 2
+_CPU = (1, 0)
 _INDEX_ARRAYS = {-1: 0, _DENSE: 0, _ROW_SPARSE: 1, _CSR: 2}  # -1 is the storage of an array with no value.
 
 
@@ -40,6 +44,19 @@ def read_ndarray_list(content: memoryview, origin: str) -> dict[str, ir.TensorPr
         raise stream.damaged(f"it has {name_count:,} names for {count:,} arrays")
     names = [str(stream.take(*stream.unpack("Q")), "utf-8", "replace") for _ in range(count)]
     return {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+
+
+def write_ndarray_list(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Writes what `mx.nd.save` would."""
+    with path.open("wb") as file:
+        file.write(PARAMS_MAGIC + struct.pack("<2Q", 0, len(arrays)))
+        for array in arrays.values():
+            code = CODES_BY_DTYPE[ir.DataType.from_numpy(array.dtype)]
+            file.write(struct.pack(f"<I2i{array.ndim}q3i", _V2, _DENSE, array.ndim, *array.shape, *_CPU, code))
+            file.write(np.ascontiguousarray(array).data)
+        file.write(struct.pack("<Q", len(arrays)))
+        for name in map(str.encode, arrays):
+            file.write(struct.pack("<Q", len(name)) + name)
 
 
 @dataclass
