@@ -3,7 +3,7 @@
     python benchmarks/peer_files.py --peer PYTHON_WITH_MXNET FOLDER_OF_CHECKPOINTS
 
 The `io.npz` beside each checkpoint holds inputs and MXNet's outputs, `out.0` and so on. A file is bad if it does not
-give those within 1e-3 in the runtime that `verify` uses.
+give those within 1e-3 in ONNX Runtime. `verify` may also fail one that only ONNX Runtime reads as it was meant.
 """
 
 import argparse
@@ -36,13 +36,12 @@ def state_of(file, folder):
 
 def verdict_on(file, folder):
     try:
-        report = onnxport.verify(folder, file)
+        onnxport.verify(folder, file)
     except onnxport.OnnxportError as error:
         found = error.report.diagnosis if getattr(error, "report", None) else None
         reason = error.report.reason if getattr(error, "report", None) else error
         return f"exit {error.exit_code}", f"at '{found.layer}'" if found and found.layer else str(reason)
-    doubts = [note for note in report.notes if "depends on the runtime" in note]
-    return "passes, with a warning" if doubts else "passes", " ".join(doubts)
+    return "passes", ""
 
 
 def main():
@@ -63,7 +62,7 @@ def main():
     print(f"The exporter wrote {outcomes.total()} files for {len(folders)} checkpoints.")
     for (state, verdict), count in sorted(outcomes.items()):
         print(f"| {state} | {verdict} | {count} |")
-    return any(state != "right" and verdict.startswith("passes") for state, verdict in outcomes)
+    return any(state != "right" and verdict == "passes" for state, verdict in outcomes)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ from onnxport._verify.comparison import compare
 from onnxport._verify.diagnosis import REPRODUCER_MODEL, REPRODUCER_RECORDING, Origin
 from onnxport._verify.judge import NOISE_RUNS, SHAKEN_RUNS
 from onnxport._verify.onnx_file import describe, load_model, real_inputs
+from onnxport._verify.portability import reference_evaluator_may_differ
 from onnxport._verify.recording import Recording
 from onnxport._verify.sizes import SizePlanner
 from onnxport._verify.verifier import Verifier
@@ -128,7 +129,16 @@ def verify(
 
     `model` may be None if `expected` names a recording. `fp16` says that the file was converted to float16 on purpose.
     """
-    job, loaded = Job(plugins, options), load_model(Path(path))
+    plugins = several(plugins)
+    report = _verify_file(Job(plugins, options), model, path, inputs, framework, fp16)
+    if "runtimes" not in options and reference_evaluator_may_differ(report.notes):
+        job = Job(plugins, options | {"runtimes": ("onnxruntime", "reference")})
+        return _verify_file(job, model, path, inputs, framework, fp16)
+    return report
+
+
+def _verify_file(job: Job, model: Any, path: StrPath, inputs: Any, framework: str | None, fp16: bool) -> Report:
+    loaded = load_model(Path(path))
     job.check_outputs(None, None, [path])
     report, graph = job.report, loaded.graph
     report.path, report.opset = str(path), loaded.opset_imports.get("")

@@ -131,3 +131,16 @@ def test_a_pooling_that_runtimes_read_differently_is_noted(opset, size, pool, do
     text += f"{{ r = Relu(x) y = {pool} strides=[2], ceil_mode=1>(r) }}"
     onnx.save(onnx.parser.parse_model(text), path := tmp_path / "pool.onnx")
     assert [doubt in note for note in notes_on_portability(load_model(path), path)] == [True] * bool(doubt)
+
+
+def test_an_average_that_only_onnx_runtime_reads_as_meant_fails_unless_that_runtime_is_named(tmp_path):
+    def pool(x):
+        return np.stack([x[..., :2].mean(-1), x[..., 2]], -1)
+
+    model = toy.Model(("y", "pool", ["x"]), functions={"pool": pool})
+    text = '<ir_version: 10, opset_import: ["": 20]> main (float[2, 3, 3] x) => (float[2, 3, 2] y)'
+    text += "{ y = AveragePool<kernel_shape=[2], strides=[2], ceil_mode=1, count_include_pad=1>(x) }"
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "pool.onnx")
+    with pytest.raises(onnxport.MismatchError, match=r"(?s)reference evaluator.*depends on the runtime"):
+        onnxport.verify(model, path, plugins=[toy])
+    assert onnxport.verify(model, path, plugins=[toy], runtimes=["onnxruntime"]).verified

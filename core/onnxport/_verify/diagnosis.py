@@ -180,7 +180,7 @@ class Detective:
         agreeing = f"each of the {checked} layers that could be checked is right by itself"
         if self.verifier.standard.is_fixed:
             return Diagnosis("unknown", f"{agreeing}; the given tolerance may be below the model's rounding noise")
-        return Diagnosis("unknown", agreeing)
+        return Diagnosis("unknown", f"{agreeing}; if small errors add up over the layers, judge them with --rtol")
 
 
 def _of_original(layer: ir.Node | None) -> Diagnosis:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
@@ -29,9 +29,14 @@ def notes_on_portability(model: ir.Model, path: Path) -> list[str]:
             doubtful.setdefault(doubt, []).append(node)
     return [
         f"the file's result depends on the runtime: in the {nodes[0].op_type} that gives '{nodes[0].outputs[0].name}'"
-        f"{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}, {doubt}; verify in the runtime that you deploy on"
+        f"{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}, {doubt}; name the one that you deploy on with --runtime"
         for doubt, nodes in sorted(doubtful.items())
     ]
+
+
+def reference_evaluator_may_differ(notes: Iterable[str]) -> bool:
+    """Whether a pass in ONNX Runtime leaves open what the file computes by ONNX's own reading."""
+    return any(_DIVISOR in note for note in notes)
 
 
 def _rounds_up(node: ir.Node) -> bool:
