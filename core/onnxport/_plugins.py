@@ -26,10 +26,9 @@ logger = logging.getLogger("onnxport")
 
 
 @functools.lru_cache(maxsize=1)
-def _installed(_search_path: tuple[str, ...]) -> list[tuple[importlib.metadata.EntryPoint, str]]:
+def _installed(_search_path: tuple[str, ...]) -> list[importlib.metadata.EntryPoint]:
     """Reading every package's metadata costs more than a small export, so it is done once for a search path."""
-    entry_points = importlib.metadata.entry_points(group="onnxport")
-    return [(each, f"{each.dist.name} {each.dist.version}" if each.dist else "") for each in entry_points]
+    return list(importlib.metadata.entry_points(group="onnxport"))
 
 
 class Plugins:
@@ -39,15 +38,15 @@ class Plugins:
         self.manager = pluggy.PluginManager("onnxport")
         self.manager.add_hookspecs(_hookspecs)
         self.hook = self.manager.hook
-        self.origins: dict[str, str] = {}
+        self.origins: dict[str, importlib.metadata.Distribution | None] = {}
         self.broken: dict[str, str] = {}
         self.files: list[Path] = []
         self._loose_translators: list[Entry] = []
-        for entry_point, origin in _installed(tuple(sys.path)):
+        for entry_point in _installed(tuple(sys.path)):
             name = entry_point.name
             try:
                 self._register(entry_point.load(), name)
-                self.origins[name] = origin
+                self.origins[name] = entry_point.dist
             except Exception as error:
                 self._report_broken(name, error)
         for plugin in several(extra):
@@ -79,7 +78,7 @@ class Plugins:
             name = getattr(plugin, "__name__", type(plugin).__name__)
         while name in self.origins:
             name += "'"
-        self.origins[name] = "given for this run"
+        self.origins[name] = None
         if not hasattr(plugin, "onnxport_translators"):
             self._loose_translators += [Entry(translator, name) for translator in translators_in(plugin)]
         if not isinstance(plugin, Translator | list | tuple):

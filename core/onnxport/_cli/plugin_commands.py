@@ -38,8 +38,12 @@ def _describe(plugins: Plugins) -> list[dict[str, Any]]:
             provides[plugin].append(f"translators for {count} {framework} ops")
         for op, earlier in registry.overridden.items():
             overrides[registry.entries[op].plugin].append(f"{op} from {earlier.plugin}")
+    origins = {
+        name: f"{package.name} {package.version}" if package else "given for this run"
+        for name, package in plugins.origins.items()
+    }
     return [
-        {"name": name, "from": plugins.origins.get(name), "broken": plugins.broken.get(name)}
+        {"name": name, "from": origins.get(name), "broken": plugins.broken.get(name)}
         | {"provides": provided, "overrides": overrides.get(name, [])}
         for name, provided in provides.items()
     ]
