@@ -52,6 +52,13 @@ class UnsupportedError(OnnxportError):
         self.ops = tuple(ops)
 
 
+def all_unsupported(ops: Sequence[UnsupportedOp], verb: str) -> UnsupportedError:
+    """One error that lists `ops` as those that cannot be `verb`, such as "exported"."""
+    count = len({each.op for each in ops})
+    lines = [f"{count} op{'s' * (count > 1)} cannot be {verb}:", *(f"  {each}" for each in ops)]
+    return UnsupportedError("\n".join(lines), ops)
+
+
 class _VerificationError(OnnxportError):
     def __init__(self, message: str, report: Report | None = None) -> None:
         super().__init__(message)

@@ -42,7 +42,7 @@ def framework_app(framework: Framework) -> typer.Typer:
         ] = None,
         plugin: flags.PluginFiles = None,
         as_json: flags.AsJson = False,
-        verify: Annotated[bool, typer.Option(help="Compare with the original.", rich_help_panel="Verification")] = True,
+        verify: flags.Verify = True,
         report: flags.Reports = None,
         **others: Any,
     ) -> None:

@@ -27,7 +27,7 @@ def import_command(framework: Framework, importer: Importer) -> Callable[..., No
         ] = None,
         plugin: flags.PluginFiles = None,
         as_json: flags.AsJson = False,
-        verify: Annotated[bool, typer.Option(help="Compare with the original.", rich_help_panel="Verification")] = True,
+        verify: flags.Verify = True,
         report: flags.Reports = None,
         **others: Any,
     ) -> None:

@@ -25,6 +25,7 @@ PluginFiles = Annotated[
 ]
 Opset = Annotated[int | None, typer.Option(help="ONNX opset, from 11.", show_default="20")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Verify = Annotated[bool, typer.Option(help="Compare with the original.", rich_help_panel=_VERIFYING)]
 Data = Annotated[
     list[Path] | None,
     typer.Option(help="Your own inputs, as .npz or .npy. May repeat.", rich_help_panel=_VERIFYING),

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import onnx_ir as ir
 
-from onnxport._errors import UnsupportedError, UnsupportedOp
+from onnxport._errors import UnsupportedError, UnsupportedOp, all_unsupported
 from onnxport._gradient.rules import COMPOSITES, RULES
 from onnxport._gradient.rules.table import sum_to
 from onnxport._optimise.editing import attributes_of, layer_of, op_set
@@ -70,9 +70,7 @@ def backward(op: Builder, seeds: Mapping[Value, Value], wrt: Collection[Value]) 
             refusals[node.op_type, str(refusal)][layer_of(node)] = None
             op._opset_shortfalls.clear()
     if ops := [UnsupportedOp(*key, tuple(reversed(layers))) for key, layers in sorted(refusals.items())]:
-        count = len({each.op for each in ops})
-        lines = [f"{count} op{'s' * (count > 1)} cannot be differentiated:", *(f"  {each}" for each in ops)]
-        raise UnsupportedError("\n".join(lines), ops)
+        raise all_unsupported(ops, "differentiated")
     return {value: gradients[value] for value in wrt if value in gradients}
 
 

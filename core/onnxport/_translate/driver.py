@@ -15,7 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxport._capture import Capture, arguments_of, map_leaves, output_names
-from onnxport._errors import InputError, PluginError, UnsupportedError, UnsupportedOp
+from onnxport._errors import InputError, PluginError, UnsupportedError, UnsupportedOp, all_unsupported
 from onnxport._translate.builder import Builder
 from onnxport._translate.facts import Facts
 from onnxport._translate.registry import Entry, Registry
@@ -113,9 +113,7 @@ class Driver:
 
     def raise_refusals(self) -> None:
         if ops := self.unsupported():
-            count = len({op.op for op in ops})
-            lines = [f"{count} op{'s' * (count > 1)} cannot be {self.verb}:", *(f"  {op}" for op in ops)]
-            raise UnsupportedError("\n".join(lines), ops)
+            raise all_unsupported(ops, self.verb)
 
     def environment(self, graph: ir.Graph, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
         env: dict[ir.Value, Any] = dict(zip(graph.inputs, inputs, strict=True))
