@@ -19,11 +19,11 @@ from pathlib import Path
 from models import find_models, in_half_precision
 
 import onnxport
-from onnxport._build import BuildOptions, build, chosen_passes
-from onnxport._job import Job
+from onnxport._commands.job import Job
+from onnxport._commands.stages.build import BuildOptions, build, chosen_passes
+from onnxport._io.serialise import saving
 from onnxport._optimise.legalise import PRECISION
-from onnxport._serialise import saving
-from onnxport._verify.runtimes import OnnxRuntime
+from onnxport._targets.runtimes import OnnxRuntime
 from onnxport._verify.verifier import Verifier
 
 PRECISIONS = {"float32": ("mxnet", "torch"), "fp16": ("mxnet", "torch"), "half": ("torch",)}

@@ -18,7 +18,7 @@ import onnxruntime
 from models import find_models
 
 import onnxport
-from onnxport._job import Job
+from onnxport._commands.job import Job
 from onnxport._translate.replace import replace_node
 from onnxport._verify.draws import Drawer
 from onnxport._verify.sizes import SizePlanner

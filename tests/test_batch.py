@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 import pytest
 
 import onnxport
-from onnxport._batch.journal import Journal
-from onnxport._batch.outcome import Outcome
-from onnxport._batch.plan import Task, plan
+from onnxport._commands.batch.journal import Journal
+from onnxport._commands.batch.outcome import Outcome
+from onnxport._commands.batch.plan import Task, plan
 
 DIGITS = Path(__file__).parent.parent / "examples" / "digits"
 COMMAND = [sys.executable, "-m", "onnxport", "batch"]

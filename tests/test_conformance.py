@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import onnxport
-from onnxport._scaffold import write_package
+from onnxport._commands.scaffold import write_package
 from onnxport.testing import FrameworkConformance, RuntimeConformance
 
 DIGITS = Path(__file__).parent.parent / "examples" / "digits"

@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 
-from onnxport import _hookspecs
+from onnxport._plugins import hookspecs
 
 PUBLIC = {
     "onnxport": """
@@ -43,7 +43,8 @@ def test_the_public_names_are_these(name):
 
 
 def test_the_hooks_are_these():
-    hooks = {name.removeprefix("onnxport_") for name in vars(_hookspecs) if name.startswith("onnxport_")}
+    hooks = {name.removeprefix("onnxport_") for name in vars(hookspecs) if name.startswith("onnxport_")}
     assert (
-        " ".join(sorted(hooks)) == "capture checks commands components frameworks passes reference runtimes translators"
+        " ".join(sorted(hooks))
+        == "capture checks commands components frameworks outline passes reference runtimes translators"
     )

@@ -16,8 +16,8 @@ HEAVY = {
     "onnxruntime",
     "onnxscript",
     "thinc",
-    "onnxport._gradient",
-    "onnxport._import",
+    "onnxport._commands.gradient",
+    "onnxport._commands.importing",
     "onnxport_mxnet._importing",
 }
 

@@ -2,40 +2,34 @@
 
 from typing import TYPE_CHECKING
 
-from onnxport._errors import (
-    InputError,
-    MismatchError,
-    NotVerifiedError,
-    OnnxportError,
-    PluginError,
-    RejectedInputError,
-    UnsupportedError,
-)
-from onnxport._hookspecs import hookimpl
-from onnxport._lazy import lazy_names
-from onnxport._translator import translates
+from onnxport._model.errors import InputError, OnnxportError, PluginError, RejectedInputError, UnsupportedError
+from onnxport._model.lazy import lazy_names
+from onnxport._model.translator import translates
+from onnxport._model.version import VERSION
+from onnxport._plugins.hookspecs import hookimpl
+from onnxport._report.errors import MismatchError, NotVerifiedError
 
 if TYPE_CHECKING:
-    from onnxport._compare import compare
-    from onnxport._pipeline import export, record, verify
-    from onnxport._program import GradientProgram, Program
-    from onnxport._report import Report
-    from onnxport._translate.builder import Builder
-    from onnxport._translate.value import Value
+    from onnxport._commands.compare import compare
+    from onnxport._commands.export import export, record, verify
+    from onnxport._commands.stages.program import GradientProgram, Program
+    from onnxport._report.report import Report
+    from onnxport._translate.building.builder import Builder
+    from onnxport._translate.building.value import Value
 else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "onnxport._compare": "compare",
-            "onnxport._pipeline": "export record verify",
-            "onnxport._program": "GradientProgram Program",
-            "onnxport._report": "Report",
-            "onnxport._translate.builder": "Builder",
-            "onnxport._translate.value": "Value",
+            "onnxport._commands.compare": "compare",
+            "onnxport._commands.export": "export record verify",
+            "onnxport._commands.stages.program": "GradientProgram Program",
+            "onnxport._report.report": "Report",
+            "onnxport._translate.building.builder": "Builder",
+            "onnxport._translate.building.value": "Value",
         },
     )
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Builder",
     "GradientProgram",

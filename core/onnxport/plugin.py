@@ -2,28 +2,30 @@
 
 from typing import TYPE_CHECKING
 
-from onnxport._contracts import Autograd, Check, Component, Framework, Importer, Pass, Reference, Runtime, flag
-from onnxport._lazy import lazy_names
-from onnxport._translator import Translator, refuses, translators_in
-from onnxport._user_code import call_factory
+from onnxport._model.contracts import Autograd, Check, Component, Framework, Importer, Pass, Reference, Runtime, flag
+from onnxport._model.lazy import lazy_names
+from onnxport._model.translator import Translator, refuses, translators_in
+from onnxport._plugins.user_code import call_factory
 
 if TYPE_CHECKING:
-    from onnxport._capture import Capture, Training, arguments_of, source_node
-    from onnxport._import.pipeline import import_onnx
-    from onnxport._inputs import Dynamic, InputSpec, dynamic_dimensions, input_specs
-    from onnxport._translate.builder import Step
-    from onnxport._translate.sizes import Dim, Size, ceil_divide, maximum, minimum, product, static
-    from onnxport._translate.value import Array, Operand
+    from onnxport._commands.importing.pipeline import import_onnx
+    from onnxport._model.arrays import Array
+    from onnxport._model.capture import Capture, Training, arguments_of, source_node
+    from onnxport._model.inputs import Dynamic, InputSpec, dynamic_dimensions, input_specs
+    from onnxport._model.sizes import Dim, Size, ceil_divide, maximum, minimum, product, static
+    from onnxport._translate.building.builder import Step
+    from onnxport._translate.building.value import Operand
 else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "onnxport._capture": "Capture Training arguments_of source_node",
-            "onnxport._import.pipeline": "import_onnx",
-            "onnxport._inputs": "Dynamic InputSpec dynamic_dimensions input_specs",
-            "onnxport._translate.builder": "Step",
-            "onnxport._translate.sizes": "Dim Size ceil_divide maximum minimum product static",
-            "onnxport._translate.value": "Array Operand",
+            "onnxport._model.capture": "Capture Training arguments_of source_node",
+            "onnxport._commands.importing.pipeline": "import_onnx",
+            "onnxport._model.inputs": "Dynamic InputSpec dynamic_dimensions input_specs",
+            "onnxport._translate.building.builder": "Step",
+            "onnxport._model.sizes": "Dim Size ceil_divide maximum minimum product static",
+            "onnxport._model.arrays": "Array",
+            "onnxport._translate.building.value": "Operand",
         },
     )
 

@@ -8,9 +8,9 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes.common import NameFixPass
 
-from onnxport._translate import schemas
-from onnxport._translate.builder import Builder
-from onnxport._translate.sizes import Size
+from onnxport._model.sizes import Size
+from onnxport._translate.building import schemas
+from onnxport._translate.building.builder import Builder
 
 
 @dataclass

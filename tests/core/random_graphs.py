@@ -5,8 +5,8 @@ import math
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder, Step
-from onnxport._translate.sizes import Size
+from onnxport._model.sizes import Size
+from onnxport._translate.building.builder import Builder, Step
 from tests.core.op_cases import model_of
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 1e-8, 1 + 2**-23, 2.5, np.inf]

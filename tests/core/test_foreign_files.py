@@ -11,9 +11,9 @@ import onnx
 import pytest
 
 import onnxport
-from onnxport._inspect.difference import diff_models
-from onnxport._inspect.inspection import inspect_model
-from onnxport._inspect.subject import load_subject
+from onnxport._commands.inspect.difference import diff_models
+from onnxport._commands.inspect.inspection import inspect_model
+from onnxport._commands.inspect.subject import load_subject
 from tests.core import toy
 from tests.core.test_verification import BATCHED, NETWORK, export, mismatch, planted
 

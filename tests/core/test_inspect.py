@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import onnxport
-from onnxport._inspect.cost import multiply_accumulates
-from onnxport._inspect.difference import diff_models
-from onnxport._inspect.inspection import graph_text, inspect_model
-from onnxport._inspect.subject import load_subject
+from onnxport._commands.inspect.cost import multiply_accumulates
+from onnxport._commands.inspect.difference import diff_models
+from onnxport._commands.inspect.inspection import graph_text, inspect_model
+from onnxport._commands.inspect.subject import load_subject
 from tests.core import toy
 from tests.core.building import export_function
 

@@ -10,8 +10,8 @@ from onnx_ir import DataType
 
 import onnxport
 from onnxport._optimise.legalise import legalise
-from onnxport._translate import schemas
-from onnxport._translate.lowering import LOWERINGS
+from onnxport._translate.building import schemas
+from onnxport._translate.building.rewrites import LOWERINGS
 from onnxport.plugin import Step
 from tests.core.building import export_function
 from tests.core.op_cases import CASES, Data, case, run

@@ -5,7 +5,7 @@ import pytest
 from onnx_ir import DataType
 
 import onnxport
-from onnxport._translate.sizes import UNKNOWN_PREFIX
+from onnxport._model.sizes import UNKNOWN_PREFIX
 from tests.core.building import export_function
 from tests.core.op_cases import CASES, Data, case, run
 

@@ -10,7 +10,7 @@ from onnx_ir import DataType
 import onnxport
 from onnxport._optimise import PASSES
 from onnxport._optimise.dead_code import remove_dead_code
-from onnxport._translate.builder import Builder
+from onnxport._translate.building.builder import Builder
 from tests.core import toy
 from tests.core.building import export_function
 from tests.core.op_cases import model_of, run

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import onnxport
 from onnxport import translates
 from onnxport._cli.framework_commands import framework_app
-from onnxport._plugins import Plugins
+from onnxport._plugins.manager import Plugins
 from onnxport.plugin import Framework, flag, refuses
 from tests.core import toy
 

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import onnxport
-from onnxport import _serialise
+from onnxport._io import serialise
 from tests.core import toy
 
 X = np.ones((1, 64), "f")
@@ -31,7 +31,7 @@ def test_the_streamed_file_is_what_protobuf_would_write(tmp_path):
 
 
 def test_weights_go_outside_above_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(_serialise, "PROTOBUF_LIMIT", 10_000)
+    monkeypatch.setattr(serialise, "PROTOBUF_LIMIT", 10_000)
     assert scale_of(program(2).save(tmp_path / "m.onnx")) == 2
     assert sorted(file.name for file in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
     with pytest.raises(onnxport.InputError, match="allow external data"):
@@ -67,12 +67,12 @@ def test_a_program_takes_each_input_once():
 
 @pytest.mark.parametrize("external", [False, True])
 def test_views_are_written_in_pieces_as_their_values(external, tmp_path, monkeypatch):
-    monkeypatch.setattr(_serialise, "_PIECE_BYTES", 8000)
+    monkeypatch.setattr(serialise, "_PIECE_BYTES", 8000)
     base = np.random.default_rng(0).standard_normal((70, 50, 3)).astype("f")
     views = [base[..., 0].T, base.transpose(2, 0, 1), base.ravel()[::-2], np.broadcast_to(base[0, 0], (999, 3)), base]
     values = [ir.val(f"w{index}", const_value=ir.Tensor(view)) for index, view in enumerate(views)]
     model = ir.Model(ir.Graph([], values, nodes=[], initializers=values, opset_imports={"": 20}), ir_version=9)
-    with _serialise.saving(model, tmp_path / "m.onnx", external):
+    with serialise.saving(model, tmp_path / "m.onnx", external):
         pass
     for stored, view in zip(onnx.load(tmp_path / "m.onnx").graph.initializer, views, strict=True):
         np.testing.assert_array_equal(onnx.numpy_helper.to_array(stored), view, strict=True)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onnxport._translate.sizes import Size, evaluate, maximum, minimum, never_negative
+from onnxport._model.sizes import Size, evaluate, maximum, minimum, never_negative
 from tests.core.building import export_function
 
 h, w = Size.named("h"), Size.named("w")

@@ -8,9 +8,9 @@ import pytest
 
 import onnxport
 from onnxport import translates
+from onnxport._io.onnx_file import load_model
+from onnxport._targets.portability import notes_on_portability
 from onnxport._verify.comparison import Standard, compare
-from onnxport._verify.onnx_file import load_model
-from onnxport._verify.portability import notes_on_portability
 from tests.core import toy
 from tests.core.test_verification import BATCHED, NETWORK, WEIGHTS, export, mismatch, planted
 

@@ -7,10 +7,10 @@ import pytest
 
 import onnxport
 from onnxport import translates
-from onnxport._pipeline import replay
+from onnxport._commands.export import replay
+from onnxport._targets.runtimes import OnnxRuntime
 from onnxport._verify import layers
 from onnxport._verify.comparison import Standard, compare
-from onnxport._verify.runtimes import OnnxRuntime
 from onnxport.plugin import Check, Pass
 from onnxport.testing import assert_parity
 from tests.core import toy

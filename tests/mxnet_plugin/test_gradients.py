@@ -11,7 +11,7 @@ import pytest
 
 import onnxport
 from onnxport import InputError, MismatchError, UnsupportedError
-from onnxport._gradient.rules import RULES
+from onnxport._commands.gradient.rules import RULES
 from tests.mxnet_plugin.harness import Case, each, export, node, tensor, var, weight
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits"

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from onnxport import OnnxportError
-from onnxport._plugins import Plugins
+from onnxport._plugins.manager import Plugins
 from onnxport_mxnet._attributes import parse_attribute
 from onnxport_mxnet._op_facts import canonical_name
 from tests.mxnet_plugin import ops

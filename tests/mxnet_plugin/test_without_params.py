@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import onnxport
-from onnxport._inspect.difference import diff_models
-from onnxport._inspect.inspection import inspect_model
-from onnxport._inspect.subject import load_subject
+from onnxport._commands.inspect.difference import diff_models
+from onnxport._commands.inspect.inspection import inspect_model
+from onnxport._commands.inspect.subject import load_subject
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits"
 INPUT = "data:batch,1,8,8"

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import onnxport_torch
 from onnxport import InputError, MismatchError, UnsupportedError
-from onnxport._gradient.rules import RULES
+from onnxport._commands.gradient.rules import RULES
 from tests.torch_plugin.harness import Call
 
 X, ROW, IMAGE = (3, 4), (4,), (2, 4, 7, 6)

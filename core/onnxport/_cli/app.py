@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from onnxport import __version__
 from onnxport._cli import model_commands, plugin_commands
 from onnxport._cli.batch_command import batch
 from onnxport._cli.framework_commands import framework_app
-from onnxport._plugins import Plugins
+from onnxport._model.version import VERSION
+from onnxport._plugins.manager import Plugins
 
 
 class _PlainHelp(TyperGroup):
@@ -26,7 +26,7 @@ class _PlainHelp(TyperGroup):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"onnxport {__version__}")
+        print(f"onnxport {VERSION}")
         raise typer.Exit
 
 

@@ -26,9 +26,9 @@ def batch(
 ) -> None:
     """Export many models. One that fails does not stop the rest, and a rerun skips what is done."""
     with working(as_json=as_json, interrupted="interrupted; run it again to go on"):
-        from onnxport._batch.outcome import to_json, to_table
-        from onnxport._batch.plan import plan
-        from onnxport._batch.run import run_batch
+        from onnxport._commands.batch.outcome import to_json, to_table
+        from onnxport._commands.batch.plan import plan
+        from onnxport._commands.batch.run import run_batch
 
         files = [str(file.absolute()) for file in plugin] if plugin else None
         tasks = plan(source, out, flags.given(inputs=inputs, opset=opset, verify=verify, plugins=files))

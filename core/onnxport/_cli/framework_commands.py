@@ -12,9 +12,9 @@ from onnxport._cli import options as flags
 from onnxport._cli.import_command import import_command
 from onnxport._cli.options import given
 from onnxport._cli.terminal import run_and_report, say, working
-from onnxport._contracts import Framework
-from onnxport._plugins import Plugins
-from onnxport._printable import printable
+from onnxport._model.contracts import Framework
+from onnxport._plugins.manager import Plugins
+from onnxport._report.printable import printable
 
 
 def framework_app(framework: Framework) -> typer.Typer:

@@ -11,7 +11,7 @@ from onnxport import plugin as plugin_api
 from onnxport._cli import options as flags
 from onnxport._cli.options import given
 from onnxport._cli.terminal import run_and_report, working
-from onnxport._contracts import Framework, Importer
+from onnxport._model.contracts import Framework, Importer
 
 _INPUTS_HELP = "The fixed shape of an input that has dynamic dimensions, such as data:1,3,224,224. May repeat."
 

@@ -12,8 +12,9 @@ import onnxport
 from onnxport._cli import options as flags
 from onnxport._cli.options import given
 from onnxport._cli.terminal import run_and_report, say, working
-from onnxport._errors import InputError, MismatchError
-from onnxport._printable import printable
+from onnxport._model.errors import InputError
+from onnxport._report.errors import MismatchError
+from onnxport._report.printable import printable
 
 app = typer.Typer()
 
@@ -52,8 +53,8 @@ def show_inspection(
     options: dict[str, Any],
 ) -> None:
     with working(as_json=as_json):
-        from onnxport._inspect.inspection import graph_text, inspect_model
-        from onnxport._inspect.subject import load_subject
+        from onnxport._commands.inspect.inspection import graph_text, inspect_model
+        from onnxport._commands.inspect.subject import load_subject
 
         subject = load_subject(source, inputs, plugins or (), {**given(framework=framework), **options}, partial=True)
         inspection = inspect_model(subject)
@@ -86,7 +87,7 @@ def diff(
 ) -> None:
     """Say whether two graphs are the same up to naming, and where they first differ."""
     with working(as_json=as_json):
-        from onnxport._inspect.difference import diff_models
+        from onnxport._commands.inspect.difference import diff_models
 
         options = _options(option_a, "--option-a"), _options(option_b, "--option-b")
         difference = diff_models(first, second, inputs, plugin or (), *options)
@@ -141,7 +142,7 @@ def replay(
     """Run the reproducer of a mismatch again. It needs no framework."""
 
     def run() -> "onnxport.Report":
-        from onnxport._pipeline import replay
+        from onnxport._commands.export import replay
 
         return replay(folder, **given(runtimes=runtime))
 

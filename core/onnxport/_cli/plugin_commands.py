@@ -11,10 +11,10 @@ import typer
 
 from onnxport._cli import options as flags
 from onnxport._cli.terminal import say, working
-from onnxport._contracts import Component
-from onnxport._errors import OnnxportError
-from onnxport._plugins import Plugins
-from onnxport._printable import printable
+from onnxport._model.contracts import Component
+from onnxport._model.errors import OnnxportError
+from onnxport._plugins.manager import Plugins
+from onnxport._report.printable import printable
 
 app = typer.Typer()
 
@@ -72,7 +72,7 @@ def new(
 ) -> None:
     """Write a working plugin package, with tests, to start from."""
     with working():
-        from onnxport._scaffold import write_package
+        from onnxport._commands.scaffold import write_package
 
         # A framework's name becomes a command.
         commands = getattr(context.find_root().command, "commands", ()) if kind == "framework" else ()

@@ -14,24 +14,17 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from onnxport._errors import (
-    INTERNAL_ERROR,
-    INTERRUPTED,
-    InputError,
-    MismatchError,
-    NotVerifiedError,
-    OnnxportError,
-    UnsupportedError,
-)
-from onnxport._files import check_target, replacing
-from onnxport._printable import printable
+from onnxport._io.files import check_target, replacing
+from onnxport._model.errors import INTERNAL_ERROR, INTERRUPTED, InputError, OnnxportError, UnsupportedError
+from onnxport._report.errors import MismatchError, NotVerifiedError
+from onnxport._report.printable import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.status import Status
     from rich.text import Text
 
-    from onnxport._report import Report
+    from onnxport._report.report import Report
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -86,7 +79,7 @@ def _progress() -> Iterator[None]:
 
 
 def _show(report: Report, *, as_json: bool, remedy: str | None) -> None:
-    from onnxport._summary import summary
+    from onnxport._report.summary import summary
 
     say(report.to_json() if as_json else summary(report))
     if report.status == "not verified" and remedy:
@@ -127,7 +120,7 @@ def _check_report_target(file: Path, out: Path | None) -> None:
         raise InputError(f"'{file}' is given for both the model and the report; write them to different paths")
     if file.suffix.lower() == ".html" or not file.exists() or not file.stat().st_size:
         return
-    from onnxport._report import Report
+    from onnxport._report.report import Report
 
     # Models and configurations are JSON too.
     try:
@@ -163,7 +156,7 @@ def working(*, as_json: bool = False, interrupted: str = "interrupted; nothing w
 def _fail(message: str, code: int, as_json: bool, unsupported: object = ()) -> None:
     from rich.text import Text
 
-    from onnxport._report import FORMAT_VERSION
+    from onnxport._report.report import FORMAT_VERSION
 
     if os.environ.get("ONNXPORT_DEBUG"):
         console(stderr=True).print_exception()

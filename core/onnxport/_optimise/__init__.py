@@ -1,6 +1,6 @@
 """The built-in passes."""
 
-from onnxport._contracts import Pass
+from onnxport._model.contracts import Pass
 from onnxport._optimise.channel_scaling import fuse_channel_scaling
 from onnxport._optimise.common_subexpressions import merge_common_subexpressions
 from onnxport._optimise.constants import fold_constants

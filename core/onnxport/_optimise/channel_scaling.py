@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from onnxport._model.arrays import Array
 from onnxport._optimise.editing import (
     SMALL_BYTES,
     is_used,
@@ -18,7 +19,6 @@ from onnxport._optimise.editing import (
     standard_nodes,
     take_over,
 )
-from onnxport._translate.value import Array
 
 _LAYERS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm")
 # Narrower floats would round the weights a second time, which shows in the results.

@@ -10,7 +10,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnxport._errors import InputError
+from onnxport._model.arrays import Array
+from onnxport._model.errors import InputError
 from onnxport._optimise.editing import (
     SMALL_BYTES,
     bodies,
@@ -23,9 +24,8 @@ from onnxport._optimise.editing import (
     standard_nodes,
 )
 from onnxport._optimise.evaluation import RANDOM, Evaluator, evaluator, runs_in_numpy
-from onnxport._translate import schemas
-from onnxport._translate.inference import Inference
-from onnxport._translate.value import Array
+from onnxport._translate.building import schemas
+from onnxport._translate.building.inference import Inference
 
 # How many bytes one fold may add to the file if it reads no weight, if it reads one, and how many all may add.
 _GROWTH, _GROWTH_OF_WEIGHTS, _TOTAL_GROWTH = 2**20, 2**16, 2**25

@@ -10,10 +10,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnxport._translate import schemas
+from onnxport._model.arrays import Array
+from onnxport._translate.building import schemas
 from onnxport._translate.driver import SOURCE_LAYER
 from onnxport._translate.replace import add_initializer
-from onnxport._translate.value import Array
 
 # Key of a node's metadata: the other layers whose work it took over.
 MERGED_LAYERS = "onnxport.merged"

@@ -12,8 +12,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from onnxport._model.arrays import Array
 from onnxport._optimise.editing import attributes_of, op_set
-from onnxport._translate.value import Array
 
 RANDOM = op_set("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 Evaluator = Callable[[Sequence[Array | None]], list[Array]]

@@ -8,10 +8,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnxport._contracts import Pass
+from onnxport._model.contracts import Pass
 from onnxport._optimise.editing import bodies, new_constant, node_like, op_set, operand
 from onnxport._optimise.identities import remove_identities
-from onnxport._translate import schemas
+from onnxport._translate.building import schemas
 
 # The ops that gain from float16. They take the model's data, never sizes or indices.
 _HEAVY = op_set("Conv ConvTranspose DeformConv Einsum Gemm GRU LSTM MatMul RNN")

@@ -9,7 +9,7 @@ from typing import Any
 
 from onnx_ir import DataType
 
-from onnxport._translate import schemas
+from onnxport._translate.building import schemas
 
 Kernel = Mapping[str, Collection[DataType]]
 """The dtypes that one kernel takes, by the schema's type variable."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from onnxport._model.sizes import may_be_zero
 from onnxport._optimise.editing import (
     Rule,
     apply_rules,
@@ -24,7 +25,6 @@ from onnxport._optimise.editing import (
     source_of,
     substitute,
 )
-from onnxport._translate.sizes import may_be_zero
 
 _RESHAPES = op_set("Flatten Reshape Squeeze Unsqueeze")
 _BROADCASTING = op_set("Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Where Xor")

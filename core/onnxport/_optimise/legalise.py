@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnxport._errors import UnsupportedError, UnsupportedOp
+from onnxport._model.errors import UnsupportedError, UnsupportedOp
 from onnxport._optimise.editing import attributes_of, bodies, layer_of, node_like, op_set, typed_slots
 from onnxport._optimise.kernels import Kernel, holds, kernels, nearest_dtypes
-from onnxport._translate import schemas
-from onnxport._translate.lowering import EXPANSIONS
+from onnxport._translate.building import schemas
+from onnxport._translate.building.rewrites import EXPANSIONS
 from onnxport._translate.replace import replace_node
 
 # These take every dtype.

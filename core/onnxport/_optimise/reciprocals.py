@@ -5,9 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxport._optimise.editing import operand, standard_nodes
-from onnxport._translate.builder import Builder
+from onnxport._translate.building.builder import Builder
+from onnxport._translate.building.value import Value
 from onnxport._translate.replace import replace_node
-from onnxport._translate.value import Value
 
 
 def shield_integer_reciprocals(model: ir.Model) -> None:

@@ -14,14 +14,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxport._capture import Capture, arguments_of, map_leaves, output_names
-from onnxport._errors import InputError, PluginError, UnsupportedError, UnsupportedOp, all_unsupported
-from onnxport._translate.builder import Builder
-from onnxport._translate.facts import Facts
-from onnxport._translate.registry import Entry, Registry
-from onnxport._translate.sizes import dims_of
-from onnxport._translate.value import Value
-from onnxport._translator import Translator
+from onnxport._model.capture import Capture, arguments_of, map_leaves, output_names
+from onnxport._model.errors import InputError, PluginError, UnsupportedError, UnsupportedOp, all_unsupported
+from onnxport._model.facts import Facts
+from onnxport._model.sizes import dims_of
+from onnxport._model.translator import Translator
+from onnxport._plugins.registry import Entry, Registry
+from onnxport._translate.building.builder import Builder
+from onnxport._translate.building.value import Value
 
 # Keys of each ONNX node's metadata: the name and the op of the layer that it came from.
 SOURCE_LAYER, SOURCE_OP = "onnxport.layer", "onnxport.op"

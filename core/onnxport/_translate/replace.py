@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from onnxport._errors import UnsupportedError
-from onnxport._translate.builder import Builder
-from onnxport._translate.sizes import Dim, Size, dims_of, symbols
-from onnxport._translate.value import Value
+from onnxport._model.errors import UnsupportedError
+from onnxport._model.sizes import Dim, Size, dims_of, symbols
+from onnxport._translate.building.builder import Builder
+from onnxport._translate.building.value import Value
 
 
 def replace_node(

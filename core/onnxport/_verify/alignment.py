@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxport._contracts import Session
-from onnxport._inputs import Dynamic, InputSpec
-from onnxport._translate.sizes import Size, dims_of
-from onnxport._translate.value import Array
-from onnxport._verify.onnx_file import is_fixed, real_inputs
+from onnxport._io.onnx_file import is_fixed, real_inputs
+from onnxport._model.arrays import Array
+from onnxport._model.contracts import Session
+from onnxport._model.inputs import Dynamic, InputSpec
+from onnxport._model.sizes import Size, dims_of
 
 
 def declared_specs(graph: ir.Graph) -> list[InputSpec]:

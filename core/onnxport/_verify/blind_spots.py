@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._report import ProbeResult
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._report.report import ProbeResult
 from onnxport._verify.comparison import Standard, compare
 from onnxport._verify.draws import is_float
 from onnxport._verify.observations import Observation

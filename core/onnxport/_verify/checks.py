@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 
-from onnxport._contracts import Check
+from onnxport._model.contracts import Check
 
 
 def _run_checker(path: Path) -> str | None:

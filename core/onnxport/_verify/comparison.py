@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from onnxport._report import OutputResult
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._report.report import OutputResult
 from onnxport._verify.draws import is_float
 
 # What kernels differ by even on a well-conditioned op, relative to the values. ONNX stores attributes such as an

@@ -14,11 +14,11 @@ from zipfile import BadZipFile
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._errors import InputError
-from onnxport._inputs import Dynamic
-from onnxport._option_types import as_list
-from onnxport._translate.sizes import Size, dims_of, evaluate, symbols
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._model.errors import InputError
+from onnxport._model.inputs import Dynamic
+from onnxport._model.options import as_list
+from onnxport._model.sizes import Size, dims_of, evaluate, symbols
 from onnxport._verify.draws import Inputs, is_float
 
 # What numpy calls the arrays that were saved without a name.

@@ -11,17 +11,17 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxport._capture import arguments_of
-from onnxport._contracts import Pass, Runtime
-from onnxport._errors import InputError
-from onnxport._files import StrPath, writing
-from onnxport._report import Diagnosis, Report, Stage
-from onnxport._serialise import saving
+from onnxport._io.files import StrPath, writing
+from onnxport._io.serialise import saving
+from onnxport._model.capture import arguments_of
+from onnxport._model.contracts import Pass, Runtime
+from onnxport._model.errors import InputError
+from onnxport._report.report import Diagnosis, Report, Stage
+from onnxport._targets.runtimes import OnnxRuntime, ReferenceEvaluator
 from onnxport._verify.comparison import compare
 from onnxport._verify.layers import LayerProbe, Measurement
 from onnxport._verify.observations import Observation
 from onnxport._verify.recording import Recording
-from onnxport._verify.runtimes import OnnxRuntime, ReferenceEvaluator
 from onnxport._verify.self_disagreement import first_disagreement
 from onnxport._verify.verifier import Failure, Verifier
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnxport._report import OutputResult
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._report.report import OutputResult
 
 _VALUES_WANTED, _MOST_RUNS = 20_000, 200
 # Kolmogorov and Smirnov's critical value for one false alarm in a billion.

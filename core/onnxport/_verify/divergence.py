@@ -8,9 +8,9 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._contracts import Reference
-from onnxport._report import Diagnosis
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._model.contracts import Reference
+from onnxport._report.report import Diagnosis
 from onnxport._verify.comparison import relative_error
 
 _VALUES_PER_RUN, _SAMPLED = 64, 256

@@ -9,10 +9,10 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._errors import NotVerifiedError
-from onnxport._translate.facts import IndexRange
-from onnxport._translate.sizes import dims_of, evaluate, symbols
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._model.facts import IndexRange
+from onnxport._model.sizes import dims_of, evaluate, symbols
+from onnxport._report.errors import NotVerifiedError
 
 Inputs = dict[str, Array]
 Shape = tuple[int, ...]

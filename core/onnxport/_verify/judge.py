@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxport._contracts import Session
-from onnxport._errors import NotVerifiedError, UnsupportedError
-from onnxport._report import OutputResult, ProbeResult
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._model.contracts import Session
+from onnxport._model.errors import UnsupportedError
+from onnxport._report.errors import NotVerifiedError
+from onnxport._report.report import OutputResult, ProbeResult
 from onnxport._verify.comparison import Noise, Standard, compare, relative_error
 from onnxport._verify.distribution import compare_distributions, runs_needed
 from onnxport._verify.draws import nudge

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxport._contracts import Reference, Runtime
-from onnxport._errors import OnnxportError
-from onnxport._report import LayerError
-from onnxport._translate.sizes import dims_of, evaluate
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._model.contracts import Reference, Runtime
+from onnxport._model.errors import OnnxportError
+from onnxport._model.sizes import dims_of, evaluate
+from onnxport._report.report import LayerError
 from onnxport._verify.comparison import Noise, Standard, compare, relative_error
 from onnxport._verify.draws import nudge
 from onnxport._verify.observations import Observation

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnxport._contracts import Reference
-from onnxport._errors import InputError, NotVerifiedError, RejectedInputError
-from onnxport._inputs import Dynamic
-from onnxport._translate.facts import Facts
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._model.contracts import Reference
+from onnxport._model.errors import InputError, RejectedInputError
+from onnxport._model.facts import Facts
+from onnxport._model.inputs import Dynamic
+from onnxport._report.errors import NotVerifiedError
 from onnxport._verify.comparison import relative_error
 from onnxport._verify.data import fit_data, sizes_of
 from onnxport._verify.distribution import runs_needed

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxport._capture import Capture
-from onnxport._contracts import Runtime
-from onnxport._errors import InputError, RejectedInputError
-from onnxport._inputs import InputSpec, dynamic_dimensions
-from onnxport._translate.facts import Facts, IndexRange, origins
-from onnxport._translate.value import Array
+from onnxport._io.onnx_file import real_inputs
+from onnxport._model.arrays import Array
+from onnxport._model.capture import Capture
+from onnxport._model.contracts import Runtime
+from onnxport._model.errors import InputError, RejectedInputError
+from onnxport._model.facts import Facts, IndexRange, origins
+from onnxport._model.inputs import InputSpec, dynamic_dimensions
 from onnxport._verify.alignment import declared_specs
 from onnxport._verify.layers import one_line
-from onnxport._verify.onnx_file import real_inputs
 from onnxport._verify.surgery import Part
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from onnxport._capture import Capture, output_names
-from onnxport._contracts import Reference
-from onnxport._errors import InputError
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._model.capture import Capture, output_names
+from onnxport._model.contracts import Reference
+from onnxport._model.errors import InputError
 
 
 @dataclass(frozen=True)

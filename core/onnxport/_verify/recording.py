@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._errors import InputError
-from onnxport._files import replacing
-from onnxport._translate.value import Array
+from onnxport._io.files import replacing
+from onnxport._io.onnx_file import describe, has_shape, is_fixed
+from onnxport._model.arrays import Array
+from onnxport._model.errors import InputError
 from onnxport._verify.data import read_arrays
 from onnxport._verify.observations import Observation
-from onnxport._verify.onnx_file import describe, has_shape, is_fixed
 
 FORMAT_VERSION = 1
 _KIND = "onnxport recording"

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from onnxport._contracts import Reference
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._model.contracts import Reference
 from onnxport._verify.observations import differ_by_chance
 
 _VALUES_PER_RUN = 48

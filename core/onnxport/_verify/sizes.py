@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnxport._errors import InputError
-from onnxport._inputs import Dynamic
-from onnxport._translate.facts import Requirement
-from onnxport._translate.sizes import dims_of, symbols
+from onnxport._model.errors import InputError
+from onnxport._model.facts import Requirement
+from onnxport._model.inputs import Dynamic
+from onnxport._model.sizes import dims_of, symbols
 
 Sizes = dict[str, int]
 

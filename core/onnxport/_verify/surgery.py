@@ -9,9 +9,9 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from onnxport._contracts import Runtime
-from onnxport._serialise import saving
-from onnxport._translate.value import Array
+from onnxport._io.serialise import saving
+from onnxport._model.arrays import Array
+from onnxport._model.contracts import Runtime
 
 GIVEN = " (given)"
 

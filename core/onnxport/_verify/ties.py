@@ -13,9 +13,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._capture import arguments_of
-from onnxport._report import OutputResult
-from onnxport._translate.value import Array
+from onnxport._model.arrays import Array
+from onnxport._model.capture import arguments_of
+from onnxport._report.report import OutputResult
 from onnxport._verify.comparison import Noise, Standard, compare
 from onnxport._verify.draws import nudge
 from onnxport._verify.layers import LayerProbe

@@ -11,17 +11,18 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxport._contracts import Check, Reference, Runtime, Session
-from onnxport._errors import InputError, NotVerifiedError, OnnxportError, RejectedInputError, UnsupportedError
-from onnxport._report import OutputResult, ProbeResult, Report
+from onnxport._io.onnx_file import has_shape
+from onnxport._model.contracts import Check, Reference, Runtime, Session
+from onnxport._model.errors import InputError, OnnxportError, RejectedInputError, UnsupportedError
+from onnxport._report.errors import NotVerifiedError
+from onnxport._report.report import OutputResult, ProbeResult, Report
+from onnxport._targets.portability import notes_on_portability
 from onnxport._verify import traits
 from onnxport._verify.blind_spots import Stillness, is_discrete, mark_weak
 from onnxport._verify.comparison import Noise, Standard, compare
 from onnxport._verify.judge import Judge
 from onnxport._verify.layers import LayerProbe, one_line
 from onnxport._verify.observations import Observation
-from onnxport._verify.onnx_file import has_shape
-from onnxport._verify.portability import notes_on_portability
 from onnxport._verify.self_disagreement import first_disagreement
 from onnxport._verify.ties import compare_past_ties, differing_scores
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder, Step
-from onnxport._translate.value import Value
+from onnxport._translate.building.builder import Builder, Step
+from onnxport._translate.building.value import Value
 from onnxport.functions._elementwise import broadcast
 from onnxport.functions._precision import at_least
 from onnxport.functions._reductions import reduce_any

@@ -8,8 +8,9 @@ import math
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder, Step
-from onnxport._translate.value import Array, Value
+from onnxport._model.arrays import Array
+from onnxport._translate.building.builder import Builder, Step
+from onnxport._translate.building.value import Value
 from onnxport.functions._elementwise import broadcast, is_finite, log1p
 from onnxport.functions._fitting import Fit, integral
 from onnxport.functions._precision import at_least

@@ -6,10 +6,10 @@ import string
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from onnxport._errors import InputError, UnsupportedError
-from onnxport._translate.builder import Builder
-from onnxport._translate.sizes import Dim
-from onnxport._translate.value import Value
+from onnxport._model.errors import InputError, UnsupportedError
+from onnxport._model.sizes import Dim
+from onnxport._translate.building.builder import Builder
+from onnxport._translate.building.value import Value
 
 Labels = Sequence[Hashable]
 

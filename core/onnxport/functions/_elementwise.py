@@ -6,8 +6,8 @@ import math
 
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder
-from onnxport._translate.value import Value
+from onnxport._translate.building.builder import Builder
+from onnxport._translate.building.value import Value
 from onnxport.functions._precision import at_least
 
 

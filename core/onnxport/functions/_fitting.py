@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from onnxport._translate.builder import Builder
-from onnxport._translate.value import Array, Value
+from onnxport._model.arrays import Array
+from onnxport._translate.building.builder import Builder
+from onnxport._translate.building.value import Value
 from onnxport.functions._special import polynomial
 
 _DEGREE, _NEGLIGIBLE = 40, 2e-14

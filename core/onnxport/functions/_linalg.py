@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder, Step
-from onnxport._translate.sizes import Dim, minimum
-from onnxport._translate.value import Value
+from onnxport._model.sizes import Dim, minimum
+from onnxport._translate.building.builder import Builder, Step
+from onnxport._translate.building.value import Value
 from onnxport.functions._precision import at_least
 
 

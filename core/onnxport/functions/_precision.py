@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder
-from onnxport._translate.value import Value
+from onnxport._translate.building.builder import Builder
+from onnxport._translate.building.value import Value
 
 Function = TypeVar("Function", bound=Callable[..., Value])
 

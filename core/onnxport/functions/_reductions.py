@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder, Step
-from onnxport._translate.sizes import Dim, product
-from onnxport._translate.value import Operand, Value
+from onnxport._model.sizes import Dim, product
+from onnxport._translate.building.builder import Builder, Step
+from onnxport._translate.building.value import Operand, Value
 from onnxport.functions._precision import at_least
 
 Axes = Sequence[int] | None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder, Step
-from onnxport._translate.value import Value
+from onnxport._translate.building.builder import Builder, Step
+from onnxport._translate.building.value import Value
 
 
 def search_sorted(op: Builder, edges: Value, points: Value, right: bool = False) -> Value:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder
-from onnxport._translate.value import Value
+from onnxport._translate.building.builder import Builder
+from onnxport._translate.building.value import Value
 from onnxport.functions._precision import at_least
 
 # Chebyshev fits of erfinv(x) / (x r) in 8 (1 / r - 0.28), where r² = 6 - log(1 - x²). Errors: 1e-6 and 2e-11.

@@ -6,9 +6,9 @@ import math
 
 from onnx_ir import DataType
 
-from onnxport._translate.builder import Builder, Step
-from onnxport._translate.sizes import minimum
-from onnxport._translate.value import Value
+from onnxport._model.sizes import minimum
+from onnxport._translate.building.builder import Builder, Step
+from onnxport._translate.building.value import Value
 from onnxport.functions._linalg import identity_matrix, matrix_diagonal, qr
 from onnxport.functions._precision import at_least
 from onnxport.functions._reductions import reduce, reduce_any, sort

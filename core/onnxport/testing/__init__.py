@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from onnxport._lazy import lazy_names
+from onnxport._model.lazy import lazy_names
 from onnxport.testing._parity import assert_parity
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ import onnx_ir as ir
 import pytest
 
 import onnxport
-from onnxport._contracts import Pass, Runtime
-from onnxport._hookspecs import hookimpl
-from onnxport._inspect.inspection import inspect_model
-from onnxport._inspect.subject import load_subject
-from onnxport._job import Job
+from onnxport._commands.inspect.inspection import inspect_model
+from onnxport._commands.inspect.subject import load_subject
+from onnxport._commands.job import Job
+from onnxport._model.contracts import Pass, Runtime
+from onnxport._plugins.hookspecs import hookimpl
 from onnxport._translate.driver import SOURCE_LAYER
 from onnxport._translate.replace import replace_node
 from onnxport._verify.comparison import Standard, compare
@@ -56,7 +56,7 @@ class FrameworkConformance:
 
     def test_loading_the_plugin_imports_nothing_heavy(self) -> None:
         script = (
-            "import sys; from onnxport._plugins import Plugins;"
+            "import sys; from onnxport._plugins.manager import Plugins;"
             f"print({self.framework!r} in Plugins().frameworks(), 'numpy' in sys.modules)"
         )
         assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["True", "False"]

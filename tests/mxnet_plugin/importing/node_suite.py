@@ -12,8 +12,8 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from onnxport import UnsupportedError
-from onnxport._import.driver import can_import
-from onnxport._plugins import Plugins
+from onnxport._commands.importing.driver import can_import
+from onnxport._plugins.manager import Plugins
 from onnxport_mxnet import backend
 from onnxport_mxnet._importing.nodes import DTYPES
 

@@ -14,6 +14,3 @@ from onnxport._translate.lowering import (  # noqa: F401
     sequences,
     windows,
 )
-from onnxport._translate.lowering.table import EXPANSIONS, LOWERINGS
-
-__all__ = ["EXPANSIONS", "LOWERINGS"]

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport._translate.lowering.table import ALWAYS, expands, lowers
-from onnxport._translate.value import Value
+from onnxport._translate.building.rewrites import ALWAYS, expands, lowers
+from onnxport._translate.building.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 # From here on, erf is 1 in float64.
 _ERF_SATURATES = 6.0

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from onnx_ir import DataType
 
-from onnxport._translate.lowering.table import expands
+from onnxport._translate.building.rewrites import expands
+from onnxport._translate.building.value import Value
 from onnxport._translate.lowering.windows import pad_axis
-from onnxport._translate.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 
 @expands("Gemm")
@@ -48,7 +48,7 @@ def _sum_along(op: Builder, x: Value, axis: int) -> Value:
 
 
 def _product_along(op: Builder, x: Value, axis: int) -> Value:
-    from onnxport._translate.builder import Step
+    from onnxport._translate.building.builder import Step
 
     def multiply(index: Value, state: list[Value]) -> Step:
         return Step([state[0] * op.Gather(x, index, axis=axis)])

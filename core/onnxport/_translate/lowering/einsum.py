@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from onnxport._translate.lowering.table import lowers
-from onnxport._translate.sizes import Dim, product
-from onnxport._translate.value import Value
+from onnxport._model.sizes import Dim, product
+from onnxport._translate.building.rewrites import lowers
+from onnxport._translate.building.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 Term = tuple[Value, str]
 """A tensor, and one label for each of its axes."""

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport._errors import UnsupportedError
+from onnxport._model.errors import UnsupportedError
+from onnxport._model.sizes import Dim, ceil_divide, maximum, may_be_zero, never_negative, product
+from onnxport._translate.building.rewrites import ALWAYS, expands, lowers
+from onnxport._translate.building.value import Value
 from onnxport._translate.lowering.arithmetic import space_to_depth
 from onnxport._translate.lowering.resize import for_all_axes
-from onnxport._translate.lowering.table import ALWAYS, expands, lowers
 from onnxport._translate.lowering.windows import pad_axis
-from onnxport._translate.sizes import Dim, ceil_divide, maximum, may_be_zero, never_negative, product
-from onnxport._translate.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 _AXES_AS_INPUT = 18
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport._translate import schemas
+from onnxport._model.sizes import Dim, product, static
+from onnxport._translate.building import schemas
+from onnxport._translate.building.rewrites import lowers
+from onnxport._translate.building.value import Value
 from onnxport._translate.lowering.arithmetic import integer_power
-from onnxport._translate.lowering.table import lowers
-from onnxport._translate.sizes import Dim, product, static
-from onnxport._translate.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 
 @lowers("GreaterOrEqual", "LessOrEqual", below=16)
@@ -128,7 +128,7 @@ def _coordinate(op: Builder, dims: tuple[Dim, ...], axis: int) -> Value:
 @lowers("ScatterND", below=18)
 def _scatter_nd(op: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value | None:
     """One update at a time, since several may go to the same place."""
-    from onnxport._translate.builder import Step
+    from onnxport._translate.building.builder import Step
 
     if reduction == "none" or (op.opset >= 16 and reduction in ("add", "mul")):
         return None

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport._translate.lowering.table import ALWAYS, expands
+from onnxport._model.sizes import product
+from onnxport._translate.building.rewrites import ALWAYS, expands
+from onnxport._translate.building.value import Value
 from onnxport._translate.lowering.windows import Window
-from onnxport._translate.sizes import product
-from onnxport._translate.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 
 def _at_least_float32(op: Builder, x: Value) -> Value:

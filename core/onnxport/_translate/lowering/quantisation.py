@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from onnx_ir import DataType
 
-from onnxport._errors import UnsupportedError
-from onnxport._translate.lowering.table import expands, lowers
-from onnxport._translate.sizes import product
-from onnxport._translate.value import Value
+from onnxport._model.errors import UnsupportedError
+from onnxport._model.sizes import product
+from onnxport._translate.building.rewrites import expands, lowers
+from onnxport._translate.building.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 
 @lowers("QuantizeLinear", "DequantizeLinear", below=23)

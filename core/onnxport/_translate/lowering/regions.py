@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from onnx_ir import DataType
 
-from onnxport._translate.lowering.table import expands, lowers
-from onnxport._translate.value import Value
+from onnxport._translate.building.rewrites import expands, lowers
+from onnxport._translate.building.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 
 @lowers("RoiAlign", below=16)
@@ -55,7 +55,7 @@ def _roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Value | None:
-    from onnxport._translate.builder import Step
+    from onnxport._translate.building.builder import Step
 
     if mode != "avg":
         return None

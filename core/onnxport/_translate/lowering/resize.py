@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport._translate.lowering.table import expands, lowers
-from onnxport._translate.value import Value
+from onnxport._translate.building.rewrites import expands, lowers
+from onnxport._translate.building.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 
 def _given(value: Value | None) -> Value | None:

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx_ir import DataType
 
+from onnxport._model.sizes import product, static
+from onnxport._translate.building.rewrites import expands, lowers
+from onnxport._translate.building.value import Value
 from onnxport._translate.lowering.resize import cubic_weights
-from onnxport._translate.lowering.table import expands, lowers
 from onnxport._translate.lowering.windows import multiply_patches, windows_of
-from onnxport._translate.sizes import product, static
-from onnxport._translate.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 _GRID_SAMPLE_OPSET = 16
 _OLD_MODES = {"linear": "bilinear", "cubic": "bicubic", "nearest": "nearest"}

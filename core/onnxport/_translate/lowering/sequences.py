@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx_ir import DataType
 
-from onnxport._translate.lowering.table import ALWAYS, expands, lowers
-from onnxport._translate.sizes import static
-from onnxport._translate.value import Value
+from onnxport._model.sizes import static
+from onnxport._translate.building.rewrites import ALWAYS, expands, lowers
+from onnxport._translate.building.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 # The activations that have settings, with the defaults.
@@ -122,7 +122,7 @@ def _recurrent(
     linear_before_reset: int = 0,
     **others: Any,
 ) -> list[Value] | None:
-    from onnxport._translate.builder import Step
+    from onnxport._translate.building.builder import Step
 
     if any(others.values()):
         return None

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnxport._translate.lowering.table import expands, lowers
-from onnxport._translate.sizes import Dim, ceil_divide, maximum, minimum, product
-from onnxport._translate.value import Value
+from onnxport._model.sizes import Dim, ceil_divide, maximum, minimum, product
+from onnxport._translate.building.rewrites import expands, lowers
+from onnxport._translate.building.value import Value
 
 if TYPE_CHECKING:
-    from onnxport._translate.builder import Builder
+    from onnxport._translate.building.builder import Builder
 
 
 def pad_axis(op: Builder, x: Value, axis: int, before: Dim, after: Dim, fill: float = 0) -> Value:

@@ -1,0 +1,63 @@
+"""The process that exports: a task comes as a line of JSON, and its outcome goes back as one."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import queue
+import sys
+import threading
+from pathlib import Path
+
+import onnxport
+from onnxport._commands.batch.outcome import Outcome
+from onnxport._commands.batch.plan import Task
+from onnxport._model.errors import INTERNAL_ERROR, InputError
+
+_STATUSES = {1: "mismatch", 2: "bad input", 3: "unsupported", 4: "not verified"}
+
+
+def _export(task: Task) -> Outcome:
+    try:
+        os.chdir(task.folder)
+        Path(task.output).parent.mkdir(parents=True, exist_ok=True)
+        program = onnxport.export(task.source, path=task.output, **task.options)
+    except onnxport.OnnxportError as error:
+        report = getattr(error, "report", None)
+        layer = report and report.diagnosis and report.diagnosis.layer
+        message = (f"layer '{layer}': " if layer else "") + (report.reason if report else str(error))
+        return Outcome(
+            task.name,
+            _STATUSES[error.exit_code],
+            error.exit_code,
+            message,
+            report=report and json.loads(report.to_json()),
+        )
+    except OSError as error:
+        return Outcome(task.name, _STATUSES[InputError.exit_code], InputError.exit_code, str(error))
+    except Exception as error:
+        return Outcome(task.name, "crashed", INTERNAL_ERROR, repr(error))
+    done, files = program.report, [str(Path(file).absolute()) for file in program._source_files]
+    weak = "; ".join(f"weak: '{name}' {reason}" for name, reason in done.weak_outputs.items())
+    status = "verified" if done.verified else "exported"
+    return Outcome(task.name, status, 0, weak, files=files, report=json.loads(done.to_json()))
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # What a model prints is no answer.
+    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            lines.put(line)
+        os._exit(0)  # The batch is over, or was killed.
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        print(json.dumps(dataclasses.asdict(_export(Task(**json.loads(lines.get()))))), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The way back: load, translate, save, verify."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxport._commands.importing.driver import ImportDriver
+from onnxport._commands.importing.source import prepare
+from onnxport._commands.importing.verification import verify_import
+from onnxport._commands.job import Job
+from onnxport._io.files import StrPath, check_target, staging, writing
+from onnxport._io.onnx_file import check_sound, describe, load_sound_model
+from onnxport._io.serialise import saving
+from onnxport._model.arrays import Array
+from onnxport._model.errors import InputError
+from onnxport._model.inputs import input_specs
+from onnxport._model.memory import paused_garbage_collection
+from onnxport._model.options import check_types
+from onnxport._report.report import Report, Route
+
+logger = logging.getLogger("onnxport")
+_STAGED_NAME = "model"
+
+
+@dataclass(frozen=True)
+class Imported:
+    graph: ir.Graph
+    """The framework's nodes, and then an ONNX `Identity` for each output."""
+    report: Report
+    relied_on: Mapping[str, Array]
+    """The inputs whose values decided a shape. The graph holds only for these values."""
+
+
+def import_onnx(
+    model: StrPath | ir.Model,
+    inputs: Any = None,
+    path: StrPath | None = None,
+    *,
+    framework: str,
+    verify: bool = True,
+    specialise: bool = False,
+    plugins: Iterable[object] = (),
+    **options: Any,
+) -> Imported:
+    """Translates an ONNX model for a framework that has an `Importer`, verifies that, and only then writes to `path`.
+
+    `inputs` fix the model's dynamic dimensions. With `specialise`, the arrays among them also settle the shapes and
+    axes that the model takes as inputs. `options` are those of verification, and the framework's own.
+    """
+    check_types(import_onnx, locals())
+    if not isinstance(model, str | os.PathLike | ir.Model):
+        raise InputError(f"cannot import a {type(model).__name__}; give the path of an ONNX file")
+    job = Job(plugins, options)
+    importer = job.plugins.framework_for(None, None, framework).importer
+    if importer is None:
+        raise InputError(f"the framework '{framework}' cannot import ONNX models")
+    if job.options.expected or job.options.reproducer or (specialise and verify):
+        raise InputError("an import is verified by running both models on drawn or given data, and in no other way")
+    targets = [] if path is None else importer.files(Path(path))
+    for target in targets:
+        job.check_outputs(None, target, [] if isinstance(model, ir.Model) else [model])
+
+    logger.info("Reading the model")
+    source = check_sound(model.clone(), "the model") if isinstance(model, ir.Model) else load_sound_model(Path(model))
+    example = prepare(source, input_specs(inputs))
+    logger.info("Translating")
+    registry = job.plugins.registry(f"onnx-to-{framework}")
+    driver = ImportDriver(source, framework, registry, example if specialise else {})
+    with paused_garbage_collection():
+        graph = driver.imported_graph()
+
+    report = job.report
+    report.framework, report.inputs, report.outputs = framework, describe(graph.inputs), describe(graph.outputs)
+    report.routes = [Route(*key, count) for key, count in sorted(driver.routes.items())]
+    report.notes += dict.fromkeys(driver.op._facts.notes)
+    if targets or verify:
+        with _staged(targets) as folder:
+            logger.info("Writing the files")
+            with writing(targets[0] if targets else folder):
+                saved = importer.save(graph, folder / _STAGED_NAME)
+            if unused := [f"'{value.name}'" for value in graph.inputs if value.name not in saved]:
+                report.notes.append(f"No output needs {', '.join(unused)}, so the imported model has no such input.")
+            files = importer.files(folder / _STAGED_NAME)
+            if verify:
+                written = job.capture(str(files[0]), list(saved.values()), framework)
+                verify_import(job, _as_file(model, folder), source, example, written, saved, graph.outputs)
+            _move_together(files if targets else [], targets)
+    report.path = str(targets[0]) if targets else None
+    return Imported(graph, report, driver.op._relied_on)
+
+
+def _as_file(model: StrPath | ir.Model, folder: Path) -> Path:
+    if not isinstance(model, ir.Model):
+        return Path(model)
+    with saving(model, path := folder / "original.onnx"):
+        return path
+
+
+@contextlib.contextmanager
+def _staged(targets: Sequence[Path]) -> Iterator[Path]:
+    if targets:
+        with staging(targets[0]) as staged:
+            yield staged.parent
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder)
+
+
+def _move_together(files: Sequence[Path], targets: Sequence[Path]) -> None:
+    """The first file names the model. It leaves first and arrives last, so that old and new files never pair up."""
+    pairs = [(file, target.resolve()) for file, target in zip(files, targets, strict=True)]
+    moves = [(target, file.with_name(f"earlier {file.name}")) for file, target in pairs if target.exists()]
+    with contextlib.ExitStack() as undo:
+        for target in targets:
+            check_target(target)
+        for old, new in (*moves, *reversed(pairs)):
+            with writing(new if old in files else old):
+                old.replace(new)
+            undo.callback(new.replace, old)
+        undo.pop_all()

@@ -1,0 +1,1 @@
+"""The steps that the commands share. Each takes values and returns one."""

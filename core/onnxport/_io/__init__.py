@@ -1,0 +1,1 @@
+"""Reads files, and publishes them whole or not at all."""

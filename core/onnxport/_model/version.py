@@ -1,0 +1,3 @@
+"""The release of onnxport."""
+
+VERSION = "0.1.0"

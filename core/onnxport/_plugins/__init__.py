@@ -1,0 +1,1 @@
+"""The hooks, and what finds and calls plugins."""

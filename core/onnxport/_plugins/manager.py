@@ -1,0 +1,138 @@
+"""Finds plugins and asks them for things. Each export builds its own set; nothing is global."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib.metadata
+import logging
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from onnxport._model.contracts import Framework
+from onnxport._model.errors import InputError, PluginError
+from onnxport._model.options import check_types, several
+from onnxport._model.translator import Translator, translators_in
+from onnxport._plugins import hookspecs
+from onnxport._plugins.registry import Entry, Registry
+from onnxport._plugins.user_code import run_file
+
+logger = logging.getLogger("onnxport")
+
+
+@functools.lru_cache(maxsize=1)
+def _installed(_search_path: tuple[str, ...]) -> list[importlib.metadata.EntryPoint]:
+    """Reading every package's metadata costs more than a small export, so it is done once for a search path."""
+    return list(importlib.metadata.entry_points(group="onnxport"))
+
+
+class Plugins:
+    """The installed plugins, and `extra` ones: objects with hooks, translators, or paths of Python files."""
+
+    def __init__(self, extra: Iterable[object] = ()) -> None:
+        self.manager = pluggy.PluginManager("onnxport")
+        self.manager.add_hookspecs(hookspecs)
+        self.hook = self.manager.hook
+        self.origins: dict[str, importlib.metadata.Distribution | None] = {}
+        self.broken: dict[str, str] = {}
+        self.files: list[Path] = []
+        self._loose_translators: list[Entry] = []
+        for entry_point in _installed(tuple(sys.path)):
+            name = entry_point.name
+            try:
+                self._register(entry_point.load(), name)
+                self.origins[name] = entry_point.dist
+            except Exception as error:
+                self._report_broken(name, error)
+        for plugin in several(extra):
+            self._add(plugin)
+
+    def _register(self, plugin: object, name: str) -> None:
+        if (wanted := getattr(plugin, "ONNXPORT_API", 1)) not in range(1, hookspecs.API_VERSION + 1):
+            raise PluginError(
+                f"'{name}' needs hook API {wanted}, and this is {hookspecs.API_VERSION}; upgrade onnxport"
+            )
+        try:
+            self.manager.register(plugin, name)
+            self.manager.check_pending()
+        except pluggy.PluginValidationError:
+            self.manager.unregister(plugin)
+            raise
+
+    def _report_broken(self, name: str, error: Exception) -> None:
+        self.broken[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+        logger.warning("the plugin '%s' is broken and was skipped: %s", name, self.broken[name])
+
+    def _add(self, plugin: object) -> None:
+        if isinstance(plugin, int | float | dict):
+            raise InputError(f"{plugin!r} is not a plugin; give the path of a Python file")
+        if isinstance(plugin, str | os.PathLike):
+            self.files.append(Path(plugin))
+            name, plugin = Path(plugin).name, run_file(Path(plugin), PluginError)
+        else:
+            name = getattr(plugin, "__name__", type(plugin).__name__)
+        while name in self.origins:
+            name += "'"
+        self.origins[name] = None
+        if not hasattr(plugin, "onnxport_translators"):
+            self._loose_translators += [Entry(translator, name) for translator in translators_in(plugin)]
+        if not isinstance(plugin, Translator | list | tuple):
+            try:
+                self._register(plugin, name)
+            except (pluggy.PluginValidationError, ValueError) as error:
+                raise PluginError(f"the plugin '{name}' is not valid: {str(error).splitlines()[0]}") from None
+
+    def provided(self, hook: str, **arguments: object) -> Iterator[tuple[str, Any]]:
+        """Each thing that a plugin returns from `hook`, with that plugin's name."""
+        for implementation in getattr(self.hook, hook).get_hookimpls():
+            try:
+                things = list(implementation.function(*(arguments[name] for name in implementation.argnames)) or ())
+            except Exception as error:
+                # Going on without a plugin's translators, passes or checks could change the result.
+                if hook not in ("onnxport_frameworks", "onnxport_commands"):
+                    message = f"the plugin '{implementation.plugin_name}' failed in {hook}: {error!r}"
+                    raise PluginError(message) from error
+                self._report_broken(implementation.plugin_name, error)
+            else:
+                yield from ((implementation.plugin_name, thing) for thing in things)
+
+    def frameworks(self) -> dict[str, Framework]:
+        return {framework.name: framework for _, framework in self.provided("onnxport_frameworks")}
+
+    def framework_for(self, model: object, inputs: object, name: str | None) -> Framework:
+        frameworks = self.frameworks()
+        if name in frameworks:
+            return frameworks[name]
+        known = ", ".join(frameworks)
+        if name is not None:
+            raise InputError(f"no plugin provides the framework '{name}'; there are: {known}")
+        # A plain function says nothing of its framework, but its example inputs do.
+        inputs = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
+        examples = inputs if isinstance(inputs, list | tuple) else [inputs]
+        for clue in (model, *(each for each in examples if callable(model) and not isinstance(each, str))):
+            if len(claims := [framework for framework in frameworks.values() if framework.recognises(clue)]) == 1:
+                return claims[0]
+            if claims:
+                raise InputError(
+                    f"'{model}' could be a model of {' or '.join(each.name for each in claims)}; name its framework"
+                )
+        what = f"'{model}'" if isinstance(model, str | os.PathLike) else f"a {type(model).__name__}"
+        raise InputError(f"no plugin recognises {what} as a model; check it, or name its framework ({known})")
+
+    def registry(self, framework: str) -> Registry:
+        provided = self.provided("onnxport_translators", framework=framework)
+        entries = [Entry(translator, plugin) for plugin, thing in provided for translator in translators_in(thing)]
+        return Registry(framework, [*entries, *self._loose_translators])
+
+
+def framework_options(framework: Framework, given: Mapping[str, Any]) -> Any:
+    known = [field.name for field in dataclasses.fields(framework.options)]
+    if unknown := sorted(given.keys() - known):
+        raise InputError(f"unknown option '{unknown[0]}'; the options of {framework.name} are: {', '.join(known)}")
+    check_types(framework.options, given)
+    return framework.options(**given)

@@ -1,0 +1,1 @@
+"""What users read: the report as data, text, JSON and a page."""

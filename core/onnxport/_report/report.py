@@ -1,0 +1,189 @@
+"""What an export or a verification found."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from onnxport._model.errors import InputError
+
+FORMAT_VERSION = 1
+Status = Literal["verified", "mismatch", "not verified", "skipped"]
+Stage = Literal["original", "capture", "translation", "pass", "runtime", "file", "second model", "unknown"]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: str
+    shape: list[int | str | None] | None
+
+    def __str__(self) -> str:
+        shape = "?" if self.shape is None else ", ".join("?" if dim is None else str(dim) for dim in self.shape)
+        return f"{self.name}: {self.dtype}[{shape}]"
+
+
+@dataclass(frozen=True)
+class Route:
+    """How the nodes of one op were translated."""
+
+    op: str
+    route: str
+    plugin: str
+    nodes: int
+
+
+@dataclass(frozen=True)
+class OutputResult:
+    """One output on one probe. It passed if there is no `problem`."""
+
+    name: str
+    problem: str | None = None
+    max_error: float | None = None
+    tolerance_used: float | None = None
+    """The largest error as a share of its element's tolerance; above 1 is a mismatch."""
+    noise: float | None = None
+    """How far rounding alone moved the reference, if the error made it worth measuring."""
+    ties: str | None = None
+    """The differences that were accepted because rounding decides them."""
+    weak: str | None = None
+    """Why agreement on this probe proves little."""
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """One set of inputs on one runtime."""
+
+    label: str
+    runtime: str
+    sizes: dict[str, int] = field(default_factory=dict)
+    outputs: list[OutputResult] = field(default_factory=list)
+    problem: str | None = None
+    """What went wrong before any values could be compared."""
+
+    @property
+    def problems(self) -> list[str]:
+        outputs = [f"output '{output.name}': {output.problem}" for output in self.outputs if output.problem]
+        return [self.problem] if self.problem else outputs
+
+    def __str__(self) -> str:
+        return ", ".join([self.label, *(f"{name}={size}" for name, size in self.sizes.items())])
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """A layer's largest errors, relative to the size of its values; None where shapes or NaNs differ."""
+
+    layer: str
+    op: str
+    own: float | None
+    """Given the reference's values as its inputs."""
+    total: float | None
+    """With what it inherits from earlier layers."""
+    faulty: bool
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Where a mismatch starts."""
+
+    stage: Stage
+    detail: str
+    layer: str | None = None
+    op: str | None = None
+    attributes: dict[str, str] = field(default_factory=dict)
+    plugin: str | None = None
+    pass_name: str | None = None
+    location: str | None = None
+    reproducer: str | None = None
+
+
+@dataclass
+class Report:
+    """`status` is `skipped` if no verification was asked for, and `not verified` if none was possible."""
+
+    framework: str
+    status: Status = "skipped"
+    reason: str | None = None
+    """Why the status is `mismatch` or `not verified`."""
+    path: str | None = None
+    opset: int | None = None
+    inputs: list[TensorInfo] = field(default_factory=list)
+    outputs: list[TensorInfo] = field(default_factory=list)
+    reference: str | None = None
+    probes: list[ProbeResult] = field(default_factory=list)
+    devices: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """For each runtime and device, the nodes that ran there."""
+    diagnosis: Diagnosis | None = None
+    layers: list[LayerError] = field(default_factory=list)
+    """Filled on a mismatch, or on request."""
+    routes: list[Route] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def verified(self) -> bool:
+        return self.status == "verified"
+
+    @property
+    def max_error(self) -> float | None:
+        """The largest absolute error over all probes and outputs."""
+        errors = (output.max_error for probe in self.probes for output in probe.outputs)
+        return max((error for error in errors if error is not None), default=None)
+
+    @property
+    def weak_outputs(self) -> dict[str, str]:
+        """The outputs whose check proved little on every probe, with the reason."""
+        results = [output for probe in self.probes for output in probe.outputs]
+        strong = {output.name for output in results if not output.weak}
+        return {output.name: output.weak for output in reversed(results) if output.weak and output.name not in strong}
+
+    def to_json(self) -> str:
+        derived = {"max_error": self.max_error, "weak_outputs": self.weak_outputs}
+        return json.dumps(_finite({"format": FORMAT_VERSION, **dataclasses.asdict(self), **derived}), indent=2)
+
+    def to_html(self) -> str:
+        """One page that needs no other file."""
+        from onnxport._report.page import page
+
+        return page(self)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Report:
+        try:
+            stored = json.loads(text)
+            if stored["format"] > FORMAT_VERSION:
+                raise InputError(f"the report has format {stored['format']}; upgrade onnxport to read it")
+            report = cls(**{each.name: stored[each.name] for each in dataclasses.fields(cls) if each.name in stored})
+            report.inputs, report.outputs = (
+                [TensorInfo(**each) for each in stored[key]] for key in ("inputs", "outputs")
+            )
+            report.routes = [Route(**route) for route in stored["routes"]]
+            report.probes = [
+                ProbeResult(**probe | {"outputs": [OutputResult(**output) for output in probe["outputs"]]})
+                for probe in stored["probes"]
+            ]
+            report.layers = [LayerError(**layer) for layer in stored["layers"]]
+            report.diagnosis = stored["diagnosis"] and Diagnosis(**stored["diagnosis"])
+            if report.status not in get_args(Status):
+                raise KeyError(report.status)
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"this is not a report of onnxport ({error!r})") from None
+        return report
+
+    def __str__(self) -> str:
+        from onnxport._report.summary import summary
+
+        return summary(self).plain
+
+
+def _finite(tree: Any) -> Any:
+    """JSON has no infinity or NaN."""
+    if isinstance(tree, dict):
+        return {key: _finite(value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return list(map(_finite, tree))
+    return None if isinstance(tree, float) and not math.isfinite(tree) else tree

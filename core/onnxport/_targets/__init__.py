@@ -1,0 +1,1 @@
+"""Runtimes, and what each can run."""

@@ -1,0 +1,1 @@
+"""The builder that translators write with, and the values that it makes."""
