@@ -56,7 +56,7 @@ def build_app() -> typer.Typer:
     app.add_typer(model_commands.app)
     app.command()(plugin_commands.doctor)
     app.add_typer(plugin_commands.app, name="plugins")
-    list(plugins.provided("onnxport_commands", app=app))
+    plugins.all("onnxport_commands", app=app)
     return app
 
 

@@ -13,7 +13,8 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxport._commands.job import Job
-from onnxport._io.onnx_file import describe, is_onnx_file, load_sound_model
+from onnxport._io.onnx_file import is_onnx_file, load_sound_model
+from onnxport._model.graphs import describe
 from onnxport._model.capture import Capture
 from onnxport._model.contracts import Reference
 from onnxport._model.facts import Facts

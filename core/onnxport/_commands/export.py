@@ -15,7 +15,8 @@ from onnxport._commands.job import Job
 from onnxport._commands.stages.build import BuildOptions, build, chosen_passes
 from onnxport._commands.stages.program import Program, Source
 from onnxport._io.files import StrPath
-from onnxport._io.onnx_file import describe, load_model, real_inputs
+from onnxport._io.onnx_file import load_model
+from onnxport._model.graphs import describe, real_inputs
 from onnxport._io.serialise import saving
 from onnxport._model.capture import Capture, output_names
 from onnxport._model.errors import InputError

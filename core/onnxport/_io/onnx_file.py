@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
+from onnx_ir.passes.common import ShapeInferencePass
 
 from onnxport._model.arrays import Array
 from onnxport._model.errors import InputError
-from onnxport._report.report import TensorInfo
+from onnxport._model.tensor_info import TensorInfo
 
 
 def is_onnx_file(source: object) -> bool:
@@ -30,6 +32,14 @@ def load_model(path: Path) -> ir.Model:
     for tensor in stored_tensors(model.graph):
         if isinstance(tensor, ir.ExternalTensor):
             _check_external(tensor, path)
+    return model
+
+
+def with_shapes(model: ir.Model) -> ir.Model:
+    """Gives the inner values the dtypes and shapes that ONNX can infer, unless the file already has them."""
+    if any(value.type is None for node in model.graph for value in node.outputs if value.uses()):
+        with contextlib.suppress(Exception):  # A damaged file is for ONNX's checker to describe.
+            ShapeInferencePass(strict_mode=False, check_type=False)(model)
     return model
 
 
@@ -80,30 +90,3 @@ def _check_external(tensor: ir.ExternalTensor, path: Path) -> None:
         raise InputError(f"{where}, which is cut short; copy that file again")
 
 
-def is_fixed(dim: object) -> bool:
-    """Some exporters write -1 for a dynamic size."""
-    return isinstance(dim, int) and dim >= 0
-
-
-def has_shape(value: ir.Value, array: Array) -> bool:
-    """Whether `array` has the rank and the fixed sizes that `value` declares."""
-    if value.shape is None:
-        return True
-    pairs = zip(value.shape, array.shape, strict=False)
-    return len(value.shape) == array.ndim and all(dim == size for dim, size in pairs if is_fixed(dim))
-
-
-def real_inputs(graph: ir.Graph) -> list[ir.Value]:
-    """Old exporters list the weights among the inputs."""
-    return [value for value in graph.inputs if value.name not in graph.initializers]
-
-
-def describe(values: Sequence[ir.Value]) -> list[TensorInfo]:
-    return [
-        TensorInfo(
-            str(value.name),
-            value.dtype.numpy().name if value.dtype else "?",
-            None if value.shape is None else [dim if isinstance(dim, int) else dim.value for dim in value.shape],
-        )
-        for value in values
-    ]

@@ -103,6 +103,10 @@ def source_node(
     return node
 
 
+def is_source_node(node: ir.Node) -> bool:
+    return _CALL in node.meta
+
+
 def arguments_of(node: ir.Node) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The `args` and `kwargs` that `source_node` was given."""
     call: tuple[tuple[Any, ...], dict[str, Any]] = node.meta[_CALL]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib.metadata
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from onnxport._model.errors import InputError
 
@@ -64,10 +64,7 @@ class Reference(Protocol):
     """The original model, run by its own framework.
 
     Any method raises `RejectedInputError` if the model itself cannot take the inputs, and `NotVerifiedError` if the
-    framework cannot run. Two further methods are optional, and let verification measure rounding noise:
-    `run_precise(inputs)` runs in float64, or gives None if it cannot, and `run_nudged(inputs, seed)` runs with each
-    weight moved by about an ulp. So is `second_opinion(inputs)`, which is asked on a mismatch: the same model on other
-    kernels of its framework, as a reference that is closed with this one, or None.
+    framework cannot run. The protocols that follow say what more a reference may offer.
     """
 
     @property
@@ -82,9 +79,51 @@ class Reference(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class Precise(Protocol):
+    """A reference that shows its own rounding error."""
+
+    def run_precise(self, inputs: Mapping[str, Array]) -> list[Array] | None:
+        """The outputs in float64, or None if this model cannot run so."""
+
+
+@runtime_checkable
+class Nudgeable(Protocol):
+    """A reference that shows the rounding noise of a model whose inputs are not floats."""
+
+    def run_nudged(self, inputs: Mapping[str, Array], seed: int) -> list[Array]:
+        """The outputs with each weight moved by about an ulp."""
+
+
+@runtime_checkable
+class SecondOpinion(Protocol):
+    """A reference whose framework has two sets of kernels. It is asked on a mismatch."""
+
+    def second_opinion(self, inputs: Mapping[str, Array]) -> Reference | None:
+        """The same model on the other kernels. It is closed with this reference."""
+
+
+Draw = Callable[[Literal["normal", "uniform"], tuple[int, ...]], "Array"]
+
+
+@runtime_checkable
+class Drawing(Protocol):
+    """A reference that can take its random numbers from outside, so that a random model is compared exactly."""
+
+    def run_with_draws(self, inputs: Mapping[str, Array], draw: Draw) -> list[Array] | None:
+        """Calls `draw(kind, shape)` for each standard normal or 0..1 tensor. None if the model draws in other ways."""
+
+
+@runtime_checkable
+class Differentiable(Protocol):
+    """A reference that can check gradients."""
+
+    def autograd(self, wrt: Sequence[str]) -> Autograd:
+        """For these names of inputs and weights. It is closed with this reference."""
+
+
 class Autograd(Protocol):
-    """The framework's own gradients of the model as it runs for inference. A `Reference` that can check gradients has
-    a method `autograd(wrt)`, which gives one for these names of inputs and weights, and closes it with itself.
+    """The framework's own gradients of the model as it runs for inference.
 
     In both methods, `inputs` also holds a value for each weight in `wrt`, to use in place of the model's own.
     """
@@ -100,11 +139,7 @@ Session = Callable[[Mapping[str, "Array"]], list["Array"]]
 
 
 class Runtime(Protocol):
-    """Something that runs ONNX files.
-
-    It may have a method `on(device)`, which returns the runtime that `--runtime NAME:DEVICE` means, or raises
-    `InputError`. Its sessions may have `devices`: for each device, the names of the nodes that run on it.
-    """
+    """Something that runs ONNX files."""
 
     @property
     def name(self) -> str:
@@ -118,6 +153,31 @@ class Runtime(Protocol):
         """A function from inputs by name to outputs. Either step raises `UnsupportedError` if an op is lacking."""
 
 
+@runtime_checkable
+class OnDevices(Protocol):
+    """A runtime with a choice of devices."""
+
+    def on(self, device: str) -> Runtime:
+        """The runtime that `NAME:DEVICE` means. Raises `InputError` if there is none."""
+
+
+@runtime_checkable
+class Placed(Protocol):
+    """A session that says where it runs."""
+
+    @property
+    def devices(self) -> Mapping[str, list[str]]:
+        """For each device, the names of the nodes that run on it."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Inputs to try. Those that it leaves out keep the values of the first probe."""
+
+    label: str
+    inputs: Mapping[str, Array]
+
+
 @dataclass(frozen=True)
 class Check:
     """A test of a saved ONNX file that needs no reference. `run` returns what is wrong, or None."""
@@ -128,13 +188,48 @@ class Check:
 
 @dataclass(frozen=True)
 class Pass:
-    """A rewrite of the ONNX model, in place. Passes run by rising `order`; `run` may return notes for the report."""
+    """A rewrite of the ONNX model, in place. Passes run by rising `order`, the exact ones before the lossy ones.
+
+    `run` is `run(model)`, or `run(model, context)` to get a `PassContext`. It may return notes for the report.
+    """
 
     name: str
-    run: Callable[[ir.Model], Sequence[str] | None]
+    run: Callable[..., Sequence[str] | None]
     order: int = 500
     required: bool = False
-    """Whether it also runs under `--no-optimize`."""
+    """Whether an exact pass also runs under `--no-optimize`."""
+    lossy: bool = False
+    """Whether it changes the results by more than rounding. It then runs only if the user names it."""
+
+
+Kernel = Mapping[str, Collection["ir.DataType"]]
+"""The dtypes that one kernel takes, by the schema's type variable."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a file will run."""
+
+    name: str
+    runtime: Runtime
+    """What the file is verified in."""
+    opset: int | None = None
+    """The newest that it reads, and so the default."""
+    ir_version: int | None = None
+    """The newest that it reads."""
+    passes: Sequence[Pass] = ()
+    """Rewrites of what it lacks, gets wrong, or has a faster op for."""
+    kernels: Callable[[str, int], Sequence[Kernel]] | None = None
+    """Its kernels for an op in an opset. The default is those of ONNX Runtime on the CPU."""
+
+
+@dataclass(frozen=True)
+class PassContext:
+    target: Target
+    data: Sequence[Mapping[str, Array]] = ()
+    """The user's own inputs, to calibrate on."""
+    notes: list[str] = field(default_factory=list)
+    """Lines for the report."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from collections.abc import MutableMapping
 
 import onnx_ir as ir
 
-from onnxport._optimise.editing import SMALL_BYTES, bodies, forward, is_used, record_merge
+from onnxport._optimise.editing import SMALL_BYTES, forward, is_used, record_merge
+from onnxport._model.graphs import bodies
 from onnxport._optimise.evaluation import RANDOM
 
 _COMPARABLE = {ir.AttributeType[name] for name in ("FLOAT", "FLOATS", "INT", "INTS", "STRING", "STRINGS", "TENSOR")}

@@ -12,17 +12,8 @@ from onnx_ir import DataType
 
 from onnxport._model.arrays import Array
 from onnxport._model.errors import InputError
-from onnxport._optimise.editing import (
-    SMALL_BYTES,
-    bodies,
-    forward,
-    is_used,
-    new_constant,
-    op_set,
-    operand,
-    small_array,
-    standard_nodes,
-)
+from onnxport._optimise.editing import SMALL_BYTES, forward, is_used, new_constant, op_set, operand, small_array, standard_nodes
+from onnxport._model.graphs import bodies
 from onnxport._optimise.evaluation import RANDOM, Evaluator, evaluator, runs_in_numpy
 from onnxport._translate.building import schemas
 from onnxport._translate.building.inference import Inference

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnxport._optimise.editing import bodies, discard, is_used, op_set
+from onnxport._optimise.editing import discard, is_used, op_set
+from onnxport._model.graphs import bodies
 
 # Each runs faster without its later outputs, and means the same.
 _WITH_OPTIONAL_OUTPUTS = op_set("Dropout GRU LayerNormalization LSTM MaxPool RNN Unique")

@@ -12,7 +12,7 @@ from onnx_ir import DataType
 
 from onnxport._model.arrays import Array
 from onnxport._translate.building import schemas
-from onnxport._translate.driver import SOURCE_LAYER
+from onnxport._model.graphs import SOURCE_LAYER, bodies
 from onnxport._translate.replace import add_initializer
 
 # Key of a node's metadata: the other layers whose work it took over.
@@ -27,10 +27,6 @@ Rule = Callable[[ir.Model, ir.Node], object]
 
 def op_set(*lines: str) -> frozenset[str]:
     return frozenset(op_type for line in lines for op_type in line.split())
-
-
-def layer_of(node: ir.Node) -> str:
-    return node.metadata_props.get(SOURCE_LAYER) or str(node.name)
 
 
 def attributes_of(node: ir.Node) -> dict[str, Any]:
@@ -62,10 +58,6 @@ def node_like(
     return ir.Node(
         "", op_type, inputs, converted, outputs=[result], name=name, metadata_props=dict(origin.metadata_props)
     )
-
-
-def bodies(node: ir.Node) -> list[ir.Graph]:
-    return [attribute.value for attribute in node.attributes.values() if attribute.type is ir.AttributeType.GRAPH]
 
 
 def is_used(value: ir.Value) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnxport._model.contracts import Pass
-from onnxport._optimise.editing import bodies, new_constant, node_like, op_set, operand
+from onnxport._optimise.editing import new_constant, node_like, op_set, operand
+from onnxport._model.graphs import bodies
 from onnxport._optimise.identities import remove_identities
 from onnxport._translate.building import schemas
 
@@ -156,6 +156,3 @@ def _cast(origin: ir.Node, value: ir.Value, dtype: DataType) -> ir.Node:
 def convert_to_half_precision(model: ir.Model) -> None:
     _Converter(model).convert(model.graph, {})
     remove_identities(model)
-
-
-HALF_PRECISION = Pass("convert to float16", convert_to_half_precision, order=800, required=True)

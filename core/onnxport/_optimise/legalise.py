@@ -1,17 +1,19 @@
-"""Rewrites the nodes that ONNX Runtime's CPU provider has no kernel for, so that every file loads and runs."""
+"""Rewrites the nodes that the target has no kernel for, so that every file loads and runs."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxport._model.errors import UnsupportedError, UnsupportedOp
-from onnxport._optimise.editing import attributes_of, bodies, layer_of, node_like, op_set, typed_slots
-from onnxport._optimise.kernels import Kernel, holds, kernels, nearest_dtypes
+from onnxport._optimise.editing import attributes_of, node_like, op_set, standard_nodes, typed_slots
+from onnxport._model.graphs import bodies, layer_of
+from onnxport._model.contracts import Kernel, PassContext, Target
+from onnxport._optimise.dtypes import holds, nearest_dtypes
 from onnxport._translate.building import schemas
 from onnxport._translate.building.rewrites import EXPANSIONS
 from onnxport._translate.replace import replace_node
@@ -28,13 +30,11 @@ _EVERYDAY_OPS = op_set("Add Div Equal Expand Greater Less Mul Not Range Sub")
 # int64 does for uint64 here: these neither order nor divide.
 _SIGN_BLIND = op_set("CumSum DepthToSpace Einsum MatMul NonZero ReduceProd ReduceSum Trilu Where")
 _LAYERS_SHOWN = 5
-# The key in a model's `meta` that tells verification of a loss of precision that the report admits.
-PRECISION = "onnxport.precision"
 
 
-def legalise(model: ir.Model) -> list[str]:
+def legalise(model: ir.Model, context: PassContext) -> list[str]:
     """Returns a note for each dtype whose precision some layers lose."""
-    opset = model.opset_imports[""]
+    opset, target = model.opset_imports[""], context.target
     losses: dict[tuple[DataType, DataType], dict[str, None]] = defaultdict(dict)
     missing: dict[str, list[str]] = defaultdict(list)
     pending = list(model.graph.all_nodes())[::-1]
@@ -46,7 +46,7 @@ def legalise(model: ir.Model) -> list[str]:
         dtypes = {slot.variable: value.dtype for slot, value in slots if value.dtype and len(slot.dtypes) > 1}
         if opset <= _COMPLETE_OPSET and _is_everyday(node, set(dtypes.values())):
             continue
-        wanted = nearest_dtypes(_working_kernels(node, opset), dtypes)
+        wanted = nearest_dtypes(_working_kernels(node, opset, target), dtypes)
         changes = {name: dtype for name, dtype in (wanted or {}).items() if dtype != dtypes[name]}
         lost = [(dtypes[name], dtype) for name, dtype in changes.items() if not _is_exact(node, dtypes[name], dtype)]
         if wanted is None or lost or (not changes and _rounds(node)):
@@ -61,10 +61,19 @@ def legalise(model: ir.Model) -> list[str]:
             compute_in(node, opset, changes)
             pending.append(node)
     if missing:
-        raise _no_kernel(missing, opset)
-    if (DataType.DOUBLE, DataType.FLOAT) in losses:
-        model.meta[PRECISION] = "float32"
+        raise _no_kernel(missing, opset, target)
     return [_note(*loss, list(layers)) for loss, layers in losses.items()]
+
+
+def needs_float32(model: ir.Model, target: Target) -> bool:
+    """Whether the model computes in float64 with an op that the target has only in narrower dtypes."""
+    opset = model.opset_imports[""]
+    for node in standard_nodes(model.graph):
+        if node.op_type not in _UNIVERSAL and any(value.dtype == DataType.DOUBLE for value in node.outputs):
+            kernels = _working_kernels(node, opset, target) if schemas.signature(node.op_type, opset) else ()
+            if kernels and not any(DataType.DOUBLE in dtypes for kernel in kernels for dtypes in kernel.values()):
+                return True
+    return False
 
 
 def _is_everyday(node: ir.Node, dtypes: set[DataType]) -> bool:
@@ -78,12 +87,17 @@ def _is_scatter_reduction(node: ir.Node) -> bool:
     return node.op_type.startswith("Scatter") and node.attributes.get_string("reduction", "none") != "none"
 
 
-def _working_kernels(node: ir.Node, opset: int) -> list[Kernel]:
+def _kernels(op_type: str, opset: int, target: Target) -> Sequence[Kernel]:
+    assert target.kernels is not None
+    return target.kernels(op_type, opset)
+
+
+def _working_kernels(node: ir.Node, opset: int, target: Target) -> Sequence[Kernel]:
     if _is_scatter_reduction(node):
         return [{"T": set(DataType) - {DataType.FLOAT16, DataType.BFLOAT16, DataType.BOOL}}]
     if node.op_type == "Resize" and node.attributes.get_string("mode") == "cubic":
         return [{"T1": [DataType.FLOAT]}]
-    return kernels(node.op_type, opset)
+    return _kernels(node.op_type, opset, target)
 
 
 def _is_exact(node: ir.Node, old: DataType, new: DataType) -> bool:
@@ -146,13 +160,12 @@ def compute_in(node: ir.Node, opset: int, dtypes: Mapping[str, DataType]) -> Non
         node.attributes[name] = ir.AttrInt64(name, int(node.outputs[0].dtype or 0))
 
 
-def _no_kernel(layers: Mapping[str, list[str]], opset: int) -> UnsupportedError:
+def _no_kernel(layers: Mapping[str, list[str]], opset: int, target: Target) -> UnsupportedError:
     ops = []
     for op_type, names in layers.items():
         older = (each for each in range(opset - 1, schemas.OLDEST_OPSET - 1, -1) if schemas.signature(op_type, each))
-        working = (
-            next((each for each in older if kernels(op_type, each)), None) if not kernels(op_type, opset) else None
-        )
+        with_kernel = (each for each in older if _kernels(op_type, each, target))
+        working = None if _kernels(op_type, opset, target) else next(with_kernel, None)
         reason = f"it in opset {opset}; choose opset {working} or older" if working else "it in these dtypes"
         ops.append(UnsupportedOp(op_type, f"ONNX Runtime cannot run {reason}", tuple(dict.fromkeys(names))))
     return UnsupportedError("\n".join(["the file would not load:", *(f"  {op}" for op in ops)]), ops)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     import typer
 
     from onnxport._model.capture import Capture
-    from onnxport._model.contracts import Check, Component, Framework, Pass, Reference, Runtime
+    from onnxport._model.contracts import Check, Component, Framework, Pass, Probe, Reference, Runtime, Target
+    from onnxport._model.arrays import Array
+    from onnxport._model.findings import Finding
     from onnxport._model.translator import Translator
 
 # A plugin states the version that it was written for as ONNXPORT_API. Every earlier version keeps working.
-API_VERSION = 1
+API_VERSION = 2
 
 hookspec = pluggy.HookspecMarker("onnxport")
 hookimpl = pluggy.HookimplMarker("onnxport")
@@ -55,6 +57,23 @@ def onnxport_reference(capture: Capture) -> Reference | None:
 @hookspec
 def onnxport_runtimes() -> Iterable[Runtime] | None:
     """Ways to run an ONNX file."""
+
+
+@hookspec
+def onnxport_targets(version: str | None) -> Iterable[Target] | None:
+    """Places to deploy to. `version` is what follows the @ in `--target`; leave out those that do not have it."""
+
+
+@hookspec
+def onnxport_probes(capture: Capture, example: Mapping[str, Array], seed: int) -> Iterable[Probe] | None:
+    """Further inputs to try. `example` is a set that the model accepts."""
+
+
+@hookspec
+def onnxport_judge(
+    inputs: Mapping[str, Array], expected: Mapping[str, Array], actual: Mapping[str, Array]
+) -> Iterable[Finding] | None:
+    """Findings on one probe. They replace the comparison value by value, for the outputs that they name."""
 
 
 @hookspec

@@ -8,14 +8,14 @@ import importlib.metadata
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pluggy
 
 from onnxport._model.contracts import Framework
-from onnxport._model.errors import InputError, PluginError
+from onnxport._model.errors import InputError, OnnxportError, PluginError
 from onnxport._model.options import check_types, several
 from onnxport._model.translator import Translator, translators_in
 from onnxport._plugins import hookspecs
@@ -42,6 +42,7 @@ class Plugins:
         self.broken: dict[str, str] = {}
         self.files: list[Path] = []
         self._loose_translators: list[Entry] = []
+        self._makers: dict[int, tuple[str, object]] = {}
         for entry_point in _installed(tuple(sys.path)):
             name = entry_point.name
             try:
@@ -63,6 +64,11 @@ class Plugins:
         except pluggy.PluginValidationError:
             self.manager.unregister(plugin)
             raise
+        for caller in self.manager.get_hookcallers(plugin) or ():
+            collects = caller.spec is not None and not caller.spec.opts.get("firstresult")
+            for each in caller.get_hookimpls() if collects else ():
+                if each.plugin is plugin and not (each.wrapper or each.hookwrapper):
+                    each.function = self._attributed(each.function, name, caller.name)  # type: ignore[misc]
 
     def _report_broken(self, name: str, error: Exception) -> None:
         self.broken[name] = f"{type(error).__name__}: {error}".splitlines()[0]
@@ -87,22 +93,39 @@ class Plugins:
             except (pluggy.PluginValidationError, ValueError) as error:
                 raise PluginError(f"the plugin '{name}' is not valid: {str(error).splitlines()[0]}") from None
 
-    def provided(self, hook: str, **arguments: object) -> Iterator[tuple[str, Any]]:
-        """Each thing that a plugin returns from `hook`, with that plugin's name."""
-        for implementation in getattr(self.hook, hook).get_hookimpls():
+    def _attributed(self, function: Callable[..., Any], plugin: str, hook: str) -> Callable[..., list[Any]]:
+        """`function`, which also notes whose its results and errors are. pluggy keeps neither."""
+
+        def call(*arguments: object) -> list[Any]:
             try:
-                things = list(implementation.function(*(arguments[name] for name in implementation.argnames)) or ())
+                things = list(function(*arguments) or ())
             except Exception as error:
                 # Going on without a plugin's translators, passes or checks could change the result.
                 if hook not in ("onnxport_frameworks", "onnxport_commands"):
-                    message = f"the plugin '{implementation.plugin_name}' failed in {hook}: {error!r}"
-                    raise PluginError(message) from error
-                self._report_broken(implementation.plugin_name, error)
-            else:
-                yield from ((implementation.plugin_name, thing) for thing in things)
+                    raise PluginError(f"the plugin '{plugin}' failed in {hook}: {error!r}") from error
+                self._report_broken(plugin, error)
+                return []
+            self._makers.update({id(thing): (plugin, thing) for thing in things})
+            return things
+
+        return call
+
+    def provided(self, hook: str, **arguments: object) -> list[tuple[str, Any]]:
+        """Each thing that the plugins return from `hook`, with its plugin's name. Earlier plugins come first."""
+        self._makers.clear()
+        try:
+            things = [thing for result in reversed(getattr(self.hook, hook)(**arguments)) for thing in result]
+        except OnnxportError:
+            raise
+        except Exception as error:
+            raise PluginError(f"a wrapper of {hook} failed, or did not return a list of lists: {error!r}") from error
+        return [(self._makers.get(id(thing), ("a hook wrapper",))[0], thing) for thing in things]
+
+    def all(self, hook: str, **arguments: object) -> list[Any]:
+        return [thing for _, thing in self.provided(hook, **arguments)]
 
     def frameworks(self) -> dict[str, Framework]:
-        return {framework.name: framework for _, framework in self.provided("onnxport_frameworks")}
+        return {framework.name: framework for framework in self.all("onnxport_frameworks")}
 
     def framework_for(self, model: object, inputs: object, name: str | None) -> Framework:
         frameworks = self.frameworks()

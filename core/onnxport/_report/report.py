@@ -9,21 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from onnxport._model.errors import InputError
+from onnxport._model.findings import Status
+from onnxport._model.tensor_info import TensorInfo
 
 FORMAT_VERSION = 1
-Status = Literal["verified", "mismatch", "not verified", "skipped"]
 Stage = Literal["original", "capture", "translation", "pass", "runtime", "file", "second model", "unknown"]
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    name: str
-    dtype: str
-    shape: list[int | str | None] | None
-
-    def __str__(self) -> str:
-        shape = "?" if self.shape is None else ", ".join("?" if dim is None else str(dim) for dim in self.shape)
-        return f"{self.name}: {self.dtype}[{shape}]"
 
 
 @dataclass(frozen=True)
@@ -123,6 +113,14 @@ class Report:
     routes: list[Route] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    unseen: list[str] = field(default_factory=list)
+    """What the probes did not reach."""
+    not_judged: dict[str, int] = field(default_factory=dict)
+    """How many values were left out of the comparison, by the reason."""
+    compared: int = 0
+    """How many values agree."""
+    extreme_probes: list[str] = field(default_factory=list)
+    """The labels of the probes whose values are far from the example's."""
 
     @property
     def verified(self) -> bool:
@@ -130,8 +128,9 @@ class Report:
 
     @property
     def max_error(self) -> float | None:
-        """The largest absolute error over all probes and outputs."""
-        errors = (output.max_error for probe in self.probes for output in probe.outputs)
+        """The largest absolute error before any excuse. Extreme probes, which have their own scale, count if they fail."""
+        probes = (probe for probe in self.probes if probe.problems or probe.label not in self.extreme_probes)
+        errors = (output.max_error for probe in probes for output in probe.outputs)
         return max((error for error in errors if error is not None), default=None)
 
     @property

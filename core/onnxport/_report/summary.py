@@ -27,14 +27,14 @@ _STAGES = {
 def summary(report: Report) -> Text:
     text = Text.assemble((headline(report), _STYLES[report.status]))
     for label, value in rows(report):
-        text.append(f"\n  {label:<12}", "yellow" if label in ("weak", "note") else "dim").append(printable(value))
+        text.append(f"\n  {label:<12}", "yellow" if label in ("weak", "note", "not seen") else "dim").append(printable(value))
     return text
 
 
 def headline(report: Report) -> str:
     if report.status == "verified":
         return printable(f"Verified against {report.reference}") + (", but weakly" if report.weak_outputs else "")
-    if report.status == "mismatch" and not report.probes:
+    if report.status == "mismatch" and not any(probe.problems for probe in report.probes):
         return "Mismatch: the file failed before its outputs could be compared"
     if report.status == "mismatch":
         return printable(f"Mismatch: the outputs differ from those of {report.reference or 'the source model'}")
@@ -66,6 +66,12 @@ def rows(report: Report) -> Iterator[tuple[str, str]]:
     yield from _first_few("note", report.notes)
 
 
+def _few(sizes: list[int]) -> str:
+    if len(sizes) <= _MOST_ROWS:
+        return ", ".join(map(str, sizes))
+    return f"{len(sizes)} sizes from {sizes[0]} to {sizes[-1]}"
+
+
 def _runtime_rows(report: Report) -> Iterator[tuple[str, str]]:
     for runtime in dict.fromkeys(probe.runtime for probe in report.probes):
         probes = [probe for probe in report.probes if probe.runtime == runtime]
@@ -75,7 +81,7 @@ def _runtime_rows(report: Report) -> Iterator[tuple[str, str]]:
         sizes = defaultdict(set)
         for name, size in (item for probe in probes for item in probe.sizes.items()):
             sizes[name].add(size)
-        tried = "".join(f"; {name} = {', '.join(map(str, sorted(each)))}" for name, each in sizes.items())
+        tried = "".join(f"; {name} = {_few(sorted(each))}" for name, each in sizes.items())
         yield "runtime", f"{runtime}, {len(probes)} probe{'s' * (len(probes) > 1)}{tried}"
         if len(devices := report.devices.get(runtime, {})) > 1:
             yield "devices", ", ".join(f"{len(nodes)} nodes on {device}" for device, nodes in devices.items())
@@ -83,10 +89,16 @@ def _runtime_rows(report: Report) -> Iterator[tuple[str, str]]:
 
 def _agreement_rows(report: Report) -> Iterator[tuple[str, str]]:
     results = [output for probe in report.probes for output in probe.outputs]
+    if report.compared:
+        kinds = dict.fromkeys(probe.label for probe in report.probes if probe.outputs)
+        extreme = [label for label in kinds if label in report.extreme_probes]
+        among = f", also on extreme inputs ({', '.join(extreme[:3])}{', ...' * (len(extreme) > 3)})" * bool(extreme)
+        yield "compared", f"{report.compared:,} values agree{among}"
     if report.max_error is not None:
-        used = max(output.tolerance_used or 0 for output in results)
-        yield "max error", f"{report.max_error:.2g} (at most {used:.0%} of the tolerance)"
+        yield "max error", f"{report.max_error:.2g}" + " on ordinary inputs" * bool(report.extreme_probes)
     yield from _first_few("ties", list(dict.fromkeys(f"'{each.name}': {each.ties}" for each in results if each.ties)))
+    yield from _first_few("not judged", [f"{count:,} values: {why}" for why, count in report.not_judged.items()])
+    yield from _first_few("not seen", report.unseen)
     weak = [f"'{name}' {reason}; give real inputs with --data" for name, reason in report.weak_outputs.items()]
     yield from _first_few("weak", weak)
 

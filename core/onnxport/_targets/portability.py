@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-import onnx
 import onnx_ir as ir
 
-from onnxport._io.onnx_file import is_fixed
+from onnxport._model.graphs import is_fixed
 
 _POOLS = ("AveragePool", "MaxPool", "LpPool")
 # From this opset on, the specification drops a window that would start in the padding.
@@ -20,23 +19,25 @@ _DIVISOR = (
 _LATE_WINDOW = "a last window would start in the padding, which some runtimes keep and others drop"
 
 
-def notes_on_portability(model: ir.Model, path: Path) -> list[str]:
-    pools = [node for node in model.graph.all_nodes() if _rounds_up(node)]
-    shapes = _inferred_shapes(path) if any(any(_doubts(node, None, model)) for node in pools) else {}
+@dataclass(frozen=True)
+class Portability:
+    notes: Sequence[str] = ()
+    splits_runtimes: bool = False
+    """Whether a pass in ONNX Runtime leaves open what the file computes by ONNX's own reading."""
+
+
+def portability_of(model: ir.Model) -> Portability:
+    """The model's values need their shapes, or a pooling is doubted at every size."""
     doubtful: dict[str, list[ir.Node]] = {}
-    for node in pools:
-        for doubt in set(_doubts(node, shapes.get(str(node.outputs[0].name)), model)):
+    for node in filter(_rounds_up, model.graph.all_nodes()):
+        for doubt in set(_doubts(node, model)):
             doubtful.setdefault(doubt, []).append(node)
-    return [
+    notes = [
         f"the file's result depends on the runtime: in the {nodes[0].op_type} that gives '{nodes[0].outputs[0].name}'"
         f"{f' and {len(nodes) - 1} more' * (len(nodes) > 1)}, {doubt}; name the one that you deploy on with --runtime"
         for doubt, nodes in sorted(doubtful.items())
     ]
-
-
-def reference_evaluator_may_differ(notes: Iterable[str]) -> bool:
-    """Whether a pass in ONNX Runtime leaves open what the file computes by ONNX's own reading."""
-    return any(_DIVISOR in note for note in notes)
+    return Portability(notes, _DIVISOR in doubtful)
 
 
 def _rounds_up(node: ir.Node) -> bool:
@@ -45,19 +46,9 @@ def _rounds_up(node: ir.Node) -> bool:
     return node.attributes.get_int("ceil_mode", 0) != 0
 
 
-def _inferred_shapes(path: Path) -> dict[str, list[int | None]]:
-    """The shape of each node's first input, by the name of its first output."""
-    graph = onnx.shape_inference.infer_shapes(onnx.load(path, "protobuf", load_external_data=False)).graph
-    known = {value.name: value.type.tensor_type.shape.dim for value in (*graph.input, *graph.value_info)}
-    return {
-        node.output[0]: [dim.dim_value if dim.HasField("dim_value") else None for dim in known[node.input[0]]]
-        for node in graph.node
-        if node.op_type in _POOLS and node.input[0] in known
-    }
-
-
-def _doubts(node: ir.Node, shape: list[int | None] | None, model: ir.Model) -> Iterator[str]:
-    """What is left open at the input's `shape`, or at some size where that is unknown."""
+def _doubts(node: ir.Node, model: ir.Model) -> Iterator[str]:
+    """What is left open at the input's shape, or at some size where that is unknown."""
+    shape = None if node.inputs[0] is None else node.inputs[0].shape
     kernel = node.attributes.get_ints("kernel_shape", [])
     strides, dilations = (node.attributes.get_ints(name, [1] * len(kernel)) for name in ("strides", "dilations"))
     pads = node.attributes.get_ints("pads", [0] * 2 * len(kernel))
@@ -65,7 +56,7 @@ def _doubts(node: ir.Node, shape: list[int | None] | None, model: ir.Model) -> I
     for axis, (width, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True)):
         span, before, after = (width - 1) * dilation + 1, pads[axis], pads[axis + len(kernel)]
         known = shape[axis + 2] if shape else None
-        for size in [known] if known is not None and is_fixed(known) else range(span, span + min(stride, 64)):
+        for size in [known] if isinstance(known, int) and is_fixed(known) else range(span, span + min(stride, 64)):
             last_start = -((span - size - before - after) // stride) * stride
             if last_start >= size + before:
                 if model.opset_imports[""] < _DROPS_LATE_WINDOWS:

@@ -17,6 +17,7 @@ from onnxport._model.contracts import Runtime, Session
 from onnxport._model.errors import InputError, UnsupportedError
 
 _FATAL_ONLY = 4
+_LARGE_DATA_BYTES = 1 << 30
 _CPU = "CPUExecutionProvider"
 # How ONNX Runtime says that a file needs what it lacks.
 _GAPS = ("NOT_IMPLEMENTED", "is not a registered function/op", "Unsupported model IR version", "official support for")
@@ -55,6 +56,9 @@ class OnnxRuntime:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever the file's name ends in.
+        if _has_large_data(path):
+            # The weights then stay in the mapped file. Packing them in advance would make a private copy.
+            options.add_session_config_entry("session.disable_prepacking", "1")
         try:
             session = onnxruntime.InferenceSession(path, options, providers=[self.provider], enable_fallback=0)
         except Exception as error:
@@ -65,6 +69,10 @@ class OnnxRuntime:
         if self.provider != _CPU and _short(self.provider) not in loaded.devices:
             raise InputError(f"{self.provider} did not start, or took no node of the model; check its libraries")
         return loaded
+
+
+def _has_large_data(path: Path) -> bool:
+    return sum(file.stat().st_size for file in Path(path).parent.glob("*.data")) > _LARGE_DATA_BYTES
 
 
 def _short(provider: str) -> str:

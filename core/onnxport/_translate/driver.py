@@ -16,6 +16,7 @@ import onnx_ir as ir
 
 from onnxport._model.capture import Capture, arguments_of, map_leaves, output_names
 from onnxport._model.errors import InputError, PluginError, UnsupportedError, UnsupportedOp, all_unsupported
+from onnxport._model.graphs import SOURCE_LAYER, SOURCE_OP, bodies
 from onnxport._model.facts import Facts
 from onnxport._model.sizes import dims_of
 from onnxport._model.translator import Translator
@@ -23,8 +24,6 @@ from onnxport._plugins.registry import Entry, Registry
 from onnxport._translate.building.builder import Builder
 from onnxport._translate.building.value import Value
 
-# Keys of each ONNX node's metadata: the name and the op of the layer that it came from.
-SOURCE_LAYER, SOURCE_OP = "onnxport.layer", "onnxport.op"
 NO_TRANSLATOR = "no translator; you can supply one with --plugin"
 
 
@@ -229,7 +228,7 @@ class Driver:
             yield
         except UnsupportedError:
             for node in scope.nodes[lengths[0] :]:
-                for inner in (node, *(inner for body in _bodies(node) for inner in body.all_nodes())):
+                for inner in (node, *(inner for body in bodies(node) for inner in body.all_nodes())):
                     for index in range(len(inner.inputs)):
                         inner.replace_input_with(index, None)
             for items, length in zip(lists, lengths, strict=True):
@@ -295,10 +294,6 @@ def declaration_of(value: ir.Value) -> tuple[ir.DataType, Sequence[Any]]:
     if value.dtype is None or value.shape is None:
         raise PluginError(f"the captured input '{value.name}' has no dtype or no shape")
     return value.dtype, dims_of(value.shape)
-
-
-def _bodies(node: ir.Node) -> list[ir.Graph]:
-    return [attribute.as_graph() for attribute in node.attributes.values() if attribute.type is ir.AttributeType.GRAPH]
 
 
 @contextlib.contextmanager

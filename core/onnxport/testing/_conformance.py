@@ -18,7 +18,7 @@ from onnxport._commands.inspect.subject import load_subject
 from onnxport._commands.job import Job
 from onnxport._model.contracts import Pass, Runtime
 from onnxport._plugins.hookspecs import hookimpl
-from onnxport._translate.driver import SOURCE_LAYER
+from onnxport._model.graphs import SOURCE_LAYER
 from onnxport._translate.replace import replace_node
 from onnxport._verify.comparison import Standard, compare
 

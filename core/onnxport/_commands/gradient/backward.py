@@ -12,7 +12,8 @@ import onnx_ir as ir
 from onnxport._commands.gradient.rules import COMPOSITES, RULES
 from onnxport._commands.gradient.rules.table import sum_to
 from onnxport._model.errors import UnsupportedError, UnsupportedOp, all_unsupported
-from onnxport._optimise.editing import attributes_of, layer_of, op_set
+from onnxport._optimise.editing import attributes_of, op_set
+from onnxport._model.graphs import layer_of
 from onnxport._translate.building.builder import Builder
 from onnxport._translate.building.value import Value
 from onnxport._verify.traits import RANDOM_OPS, with_bodies

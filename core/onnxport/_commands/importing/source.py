@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnxport._commands.importing.calls import NEWEST_FORM
-from onnxport._io.onnx_file import is_fixed, real_inputs, stored_tensors
+from onnxport._io.onnx_file import stored_tensors
+from onnxport._model.graphs import is_fixed, real_inputs
 from onnxport._model.arrays import Array
 from onnxport._model.errors import InputError, UnsupportedError
 from onnxport._model.inputs import Dynamic, InputSpec

@@ -18,10 +18,11 @@ from onnx_ir.passes.common import InlinePass
 
 from onnxport._commands.inspect.subject import load_subject
 from onnxport._commands.stages.build import BuildOptions
-from onnxport._io.onnx_file import describe, is_onnx_file, load_model, real_inputs
+from onnxport._io.onnx_file import is_onnx_file, load_model
+from onnxport._model.graphs import describe, real_inputs
 from onnxport._translate.building import schemas
 from onnxport._translate.building.value import SMALL_CONSTANT
-from onnxport._translate.driver import SOURCE_LAYER, SOURCE_OP
+from onnxport._model.graphs import SOURCE_LAYER, SOURCE_OP
 from onnxport._verify.alignment import declared_specs
 
 # The opset in which an op changed its meaning but not its form.

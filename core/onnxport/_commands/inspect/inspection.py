@@ -13,11 +13,11 @@ import onnx_ir as ir
 
 from onnxport._commands.inspect.cost import multiply_accumulates
 from onnxport._commands.inspect.subject import Subject
-from onnxport._io.onnx_file import describe, real_inputs
+from onnxport._model.graphs import describe, real_inputs
 from onnxport._model.errors import UnsupportedOp
 from onnxport._model.sizes import Dim
-from onnxport._report.report import TensorInfo
-from onnxport._translate.driver import SOURCE_LAYER
+from onnxport._model.tensor_info import TensorInfo
+from onnxport._model.graphs import SOURCE_LAYER
 
 FORMAT_VERSION = 1
 Count = int | str | None

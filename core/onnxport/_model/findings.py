@@ -1,0 +1,100 @@
+"""What verification found, as plain data, and the verdict that follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from onnxport._model.recording import Observation
+
+Outcome = Literal["agrees", "differs", "not judged"]
+Status = Literal["verified", "mismatch", "not verified", "skipped"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What became of some values of one output, or of the whole model if `output` is None."""
+
+    output: str | None
+    outcome: Outcome
+    reason: str | None = None
+    """How they differ, why they were not judged, or what explains a difference between values that agree."""
+    values: int = 0
+    """How many values it covers."""
+    error: float | None = None
+    """The largest absolute error, before any excuse."""
+    tolerance_used: float | None = None
+    noise: float | None = None
+    weak: str | None = None
+    """Why agreement here proves little."""
+
+    def __str__(self) -> str:
+        return f"output '{self.output}': {self.reason}" if self.output else str(self.reason)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One probe on one runtime."""
+
+    observation: Observation
+    runtime: str
+    findings: Sequence[Finding]
+
+    @property
+    def differs(self) -> bool:
+        return any(finding.outcome == "differs" for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class Findings:
+    reference: str | None = None
+    trials: Sequence[Trial] = ()
+    general: Sequence[Finding] = ()
+    """What no single probe showed: a failed check, a file that does not load, an op that a runtime lacks."""
+    unseen: Sequence[str] = ()
+    """What the probes did not reach."""
+    notes: Sequence[str] = ()
+    devices: Mapping[str, dict[str, list[str]]] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Finding]:
+        yield from (finding for trial in self.trials for finding in trial.findings)
+        yield from self.general
+
+    def __add__(self, other: Findings) -> Findings:
+        return Findings(
+            other.reference or self.reference,
+            [*self.trials, *other.trials],
+            [*self.general, *other.general],
+            list(dict.fromkeys([*self.unseen, *other.unseen])),
+            list(dict.fromkeys([*self.notes, *other.notes])),
+            {**self.devices, **other.devices},
+        )
+
+    @property
+    def failure(self) -> Trial | None:
+        return next((trial for trial in self.trials if trial.differs), None)
+
+    @property
+    def differ(self) -> bool:
+        return any(finding.outcome == "differs" for finding in self)
+
+    @property
+    def weak_outputs(self) -> list[str]:
+        """The outputs that never agreed in a way that proves much."""
+        strong = {finding.output for finding in self if finding.outcome == "agrees" and not finding.weak}
+        return list(dict.fromkeys(each.output for each in self if each.output and each.output not in strong))
+
+
+def verdict(findings: Findings, *, strict: bool) -> tuple[Status, str | None]:
+    """The status, and the reason for one that is not `verified`."""
+    if difference := next((each for each in findings if each.outcome == "differs"), None):
+        return "mismatch", str(difference)
+    if gap := next((each for each in findings if each.outcome == "not judged" and each.output is None), None):
+        return "not verified", gap.reason
+    if not findings.trials:
+        return "not verified", "no probe could be run"
+    if strict and (weak := findings.weak_outputs):
+        return "not verified", f"the check of the output '{weak[0]}' is weak, which --strict does not accept"
+    return "verified", None

@@ -1,0 +1,1 @@
+"""Decides for each value whether it agrees, differs, or cannot be judged."""

@@ -1,0 +1,128 @@
+"""Runs each layer on the original's own intermediate values, so that no error is inherited."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from onnxport._model.arrays import Array, Sizes, is_float
+from onnxport._model.contracts import Runtime
+from onnxport._model.sizes import dims_of, evaluate
+from onnxport._verify.judging.comparison import compare, relative_error
+from onnxport._verify.judging.tolerance import APPROXIMATION_SLACK, Noise, Standard
+from onnxport._verify.sides.approximation import APPROXIMATED
+from onnxport._verify.sides.candidate import one_line
+from onnxport._verify.sides.layers import Layers
+from onnxport._verify.sides.nudging import nudge
+from onnxport._verify.sides.surgery import Part, values_by_name
+from onnxport._verify.sides.traits import random_values, with_bodies
+
+logger = logging.getLogger("onnxport")
+
+# Bounds memory: intermediate values are compared in windows of about this size.
+WINDOW_BYTES = 256 << 20
+_UNKNOWN_SIZE_BYTES = 8 << 20
+_NOISE_RUNS = 4
+
+
+@dataclass(frozen=True)
+class Measurement:
+    name: str
+    """Of the ONNX value."""
+    layer: ir.Node
+    own: float | None
+    problem: str | None
+    """How the layer fails when its inputs are the original's."""
+    severity: float
+    is_steady: bool
+    """Whether it is right without the benefit of amplifying an ulp in its inputs."""
+
+
+def measure_layers(layers: Layers, runtime: Runtime, standard: Standard, sizes: Sizes) -> Iterator[Measurement]:
+    meter = _Meter(layers, runtime, standard)
+    for window in windows(layers, sizes):
+        logger.info("Comparing layer '%s' and those after it", window[0])
+        part, values = layers.isolate(window)
+        if names := [name for name in window if name in layers.matched]:
+            yield from meter.measure(part, names, values)
+
+
+def windows(layers: Layers, sizes: Sizes) -> Iterator[list[str]]:
+    ours, random = values_by_name(layers.model.graph), random_values(layers.model.graph)
+    window: list[str] = []
+    size = 0
+    for name in [name for name in layers.matched if ours[name] not in random]:
+        window.append(name)
+        size += _bytes(ours[name], sizes)
+        if size >= WINDOW_BYTES:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
+
+
+def _bytes(value: ir.Value, sizes: Sizes) -> int:
+    try:
+        assert value.shape is not None
+        return 4 * math.prod(evaluate(dim, sizes) for dim in dims_of(value.shape))
+    except (KeyError, AssertionError):
+        return _UNKNOWN_SIZE_BYTES
+
+
+def in_dtype_of(expected: Array, actual: Array, standard: Standard) -> Array:
+    """A model that is narrower on purpose has narrower values inside."""
+    is_narrowed = standard.precision == actual.dtype.name and is_float(expected.dtype)
+    return actual.astype(expected.dtype) if is_narrowed else actual
+
+
+class _Meter:
+    def __init__(self, layers: Layers, runtime: Runtime, standard: Standard) -> None:
+        self._layers, self._runtime, self._values = layers, runtime, values_by_name(layers.model.graph)
+        self._standard = replace(standard, rtol=None, atol=None, decides=False, extreme=False)
+
+    def _standard_of(self, name: str) -> Standard:
+        producer = self._values[name].producer()
+        nodes = self._layers.upstream([producer])[0] if producer else []
+        approximates = any(inner.op_type in APPROXIMATED for node in nodes for inner in with_bodies(node))
+        return replace(self._standard, slack=APPROXIMATION_SLACK * approximates)
+
+    def _run(self, part: Part, values: Mapping[str, Array], feeds: Mapping[str, Array]) -> dict[str, Array]:
+        results = part.run(self._runtime, feeds)
+        return {name: in_dtype_of(values[name], array, self._standard) for name, array in results.items()}
+
+    def measure(self, part: Part, names: Sequence[str], values: Mapping[str, Array]) -> Iterator[Measurement]:
+        layers = self._layers
+        try:
+            actual = self._run(part, values, values)
+        except Exception as error:
+            if len(names) == 1:
+                problem = f"it does not run: {one_line(error)}"
+                yield Measurement(names[0], layers.layer(names[0]), None, problem, math.inf, False)
+                return
+            for half in (names[: len(names) // 2], names[len(names) // 2 :]):
+                yield from self.measure(Part(layers.model, half, layers.matched), half, values)
+            return
+        errors = {name: relative_error(actual[name], values[name]) for name in names}
+        suspects = [name for name in names if compare(name, actual[name], values[name], self._standard_of(name)).differs]
+        nudged = self._nudged([name for name in suspects if errors[name] is not None], values)
+        for name in names:
+            if name not in suspects:
+                yield Measurement(name, layers.layer(name), errors[name], None, 0, True)
+                continue
+            got, want, standard = actual[name], values[name], self._standard_of(name)
+            again = [run[name] for run in nudged if name in run and run[name].shape == got.shape]
+            # A layer that amplifies an ulp in its input, as a normalisation of near-equal values does, is not at fault.
+            result = compare(name, got, want, standard, Noise(own=again, trusted=True))
+            is_steady = not compare(name, got, want, standard, Noise(own=again)).differs
+            yield Measurement(name, layers.layer(name), errors[name], result.problem, result.severity, is_steady)
+
+    def _nudged(self, names: Sequence[str], values: Mapping[str, Array]) -> list[dict[str, Array]]:
+        if not names:
+            return []
+        part = Part(self._layers.model, names, self._layers.matched)
+        needed = {source: values[source] for source in part.sources.values()}
+        return [self._run(part, values, nudge(needed, 2 * seed)) for seed in range(_NOISE_RUNS)]

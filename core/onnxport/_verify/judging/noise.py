@@ -1,0 +1,83 @@
+"""Explains a difference that is no larger than what rounding alone is seen to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxport._model.arrays import Array, is_float
+from onnxport._verify.judging.case import Case, Open
+from onnxport._verify.judging.comparison import Comparison
+from onnxport._verify.judging.tolerance import APPROXIMATION_SLACK, MARGINS, Noise, distance
+
+# How many runs of the original each round looks at. Most differences are settled by the first.
+_ROUNDS = (1, 2, 3, 6, 12, 32)
+_ALL_EVIDENCE_FROM, _OWN_RUNS = 6, 3
+# More runs will not explain an error of this many tolerances.
+_HOPELESS = 30
+_UNSTABLE = "rounding alone changes them by much on an extreme probe"
+
+
+def rounding(case: Case, differing: Open) -> Open:
+    results = dict(differing)
+    pending = [index for index, each in differing.items() if _has_noise(each, case)]
+    noises: dict[int, Noise] = {}
+    for count in _ROUNDS if pending else ():
+        for index in pending:
+            noises[index] = _noise(case, results[index], index, count)
+            results[index] = _with_noise(case, results[index], index, noises[index])
+        pending = [index for index in pending if results[index].differs]
+        if not pending or (count >= _ALL_EVIDENCE_FROM and all(_is_hopeless(results[index]) for index in pending)):
+            break
+    # Far from the example, a sound model may amplify its runtime's rounding without bound.
+    if case.standard.extreme and any(case.own(_OWN_RUNS) or case.approximate for _ in pending[:1]):
+        trusting = {index: _with_noise(case, results[index], index, replace(noises[index], trusted=True)) for index in pending}
+        if not any(each.differs for each in trusting.values()) and _may_be_trusted(case):
+            results |= trusting
+    return results
+
+
+def _has_noise(comparison: Comparison, case: Case) -> bool:
+    return case.standard.extreme or (is_float(comparison.expected.dtype) and not comparison.misfit)
+
+
+def _may_be_trusted(case: Case) -> bool:
+    """Without layers to check, only scores that saturate into ties are given the benefit of the doubt."""
+    return case.layers_are_right if case.layers else case.candidate.may_decide
+
+
+def _noise(case: Case, comparison: Comparison, index: int, count: int) -> Noise:
+    """The candidate's own noise costs a second session, so it is asked for only late, or where it is the likely cause."""
+    is_late = count >= _ALL_EVIDENCE_FROM
+    is_tiny = count > 1 and comparison.error[comparison.wrong].max() <= 2 * APPROXIMATION_SLACK
+    runs = case.reruns.noisy(count), case.own(_OWN_RUNS) if is_late else (), case.approximate if is_late or is_tiny else ()
+    return Noise(*([outputs[index] for outputs in each] for each in runs))
+
+
+def _with_noise(case: Case, comparison: Comparison, index: int, noise: Noise) -> Comparison:
+    comparison = comparison.measured_with(case.standard, noise, case.usual[index])
+    if not case.standard.extreme:
+        return comparison
+    unstable = _jumps(comparison, noise.reference, comparison.expected)
+    if noise.trusted:
+        unstable = unstable | _jumps(comparison, [*noise.own, *noise.approximate], comparison.actual)
+    return comparison.leaving_out(_UNSTABLE, unstable & comparison.wrong)
+
+
+def _jumps(comparison: Comparison, runs: Sequence[Array], centre: Array) -> Array:
+    """The values that some run moves by more than rounding. All are, if a run has another shape."""
+    jumped = np.zeros(comparison.error.shape, bool)
+    for run in runs:
+        if run.shape != centre.shape:
+            return ~np.zeros_like(jumped)
+        if not comparison.misfit:
+            jumped |= distance(run, centre) > comparison.tolerance.jump
+    return jumped
+
+
+def _is_hopeless(comparison: Comparison) -> bool:
+    """A value may show its noise only now and then, so there is hope while others have moved as far."""
+    shown_elsewhere = max(MARGINS.values()) * (comparison.tolerance.noise or 0)
+    return comparison.severity >= _HOPELESS and bool(comparison.error[comparison.wrong].max() > shown_elsewhere)

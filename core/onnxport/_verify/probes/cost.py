@@ -1,0 +1,96 @@
+"""Estimates what a probe costs. The estimate, and not a clock, sets the budget, so that a seed gives the same probes on
+every machine."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from onnxport._model.graphs import bodies
+from onnxport._model.sizes import Dim, Size, dims_of, evaluate, symbols
+
+# The unit is one multiply-accumulate. These are the prices of all else: an element of an inner value, of a weight, of
+# an input or output (which is drawn or compared), a node, and a step of a loop.
+_ELEMENT, _WEIGHT, _END, _NODE, _STEP = 20, 8, 400, 2e5, 1e6
+# Of a model whose graph is not known, for each element of its inputs.
+_UNKNOWN = 1e4
+_Shape = tuple[Dim, ...]
+
+
+class Cost:
+    def __init__(self, inputs: Sequence[ir.Value], model: ir.Model | None) -> None:
+        self._inputs = [dims_of(value.shape or ir.Shape([])) for value in inputs]
+        self._shapes: Counter[tuple[_Shape, Dim]] = Counter((dims, _END) for dims in self._inputs)
+        self._own_names: dict[str, Dim] = {}
+        self._fixed = self._steps = self._shapeless = 0.0
+        if model is None:
+            self._shapeless = _UNKNOWN / _ELEMENT
+            return
+        graph, ours = model.graph, dict(zip((value.name for value in inputs), self._inputs, strict=True))
+        for value in graph.inputs:
+            pairs = zip(value.shape or (), ours.get(value.name, ()), strict=False)
+            self._own_names |= {str(theirs): dim for theirs, dim in pairs if not isinstance(theirs, int)}
+        weights = (value.const_value for value in graph.initializers.values())
+        self._fixed = _WEIGHT * sum(weight.size for weight in weights if weight is not None) + _NODE * len(graph)
+        for node in graph:
+            result = next((value for value in node.outputs if value.name), None)
+            self._steps += _STEP * bool(node.op_type in ("Loop", "Scan") and bodies(node))
+            if result is None or result.shape is None:
+                self._shapeless += 1
+            else:
+                self._shapes[_dims(result.shape), _depth(node) + _ELEMENT + _END * result.is_graph_output()] += 1
+
+    def work(self, sizes: Mapping[str, int]) -> float:
+        known = self._known(sizes)
+        total = self._fixed + self._steps * max(sizes.values(), default=1)
+        for (dims, price), count in self._shapes.items():
+            total += count * self._elements(dims, known, sizes) * evaluate(price, known)
+        return total + self._shapeless * _ELEMENT * self._largest([], sizes)
+
+    def bytes(self, sizes: Mapping[str, int]) -> float:
+        """Of the largest value."""
+        return 4 * self._largest((dims for dims, _ in self._shapes), sizes)
+
+    def _largest(self, shapes: Iterable[_Shape], sizes: Mapping[str, int]) -> float:
+        """A value of unknown shape may grow with the square of a size, as attention does."""
+        known = self._known(sizes)
+        unknown = _squared(sizes) if self._shapeless else 0
+        return max([unknown, *(self._elements(dims, known, sizes) for dims in (*shapes, *self._inputs))])
+
+    def _known(self, sizes: Mapping[str, int]) -> Mapping[str, int]:
+        """A size that only the run knows counts as the largest."""
+        known = defaultdict(lambda: max(sizes.values(), default=1), sizes)
+        known.update({name: evaluate(dim, known) for name, dim in self._own_names.items() if name not in sizes})
+        return known
+
+    def _elements(self, dims: _Shape, known: Mapping[str, int], sizes: Mapping[str, int]) -> float:
+        is_known = [symbols(dim) <= {*sizes, *self._own_names} for dim in dims]
+        sure, guessed = (
+            math.prod(max(evaluate(dim, known), 0) for dim, each in zip(dims, is_known, strict=True) if each == wanted)
+            for wanted in (True, False)
+        )
+        return sure * min(guessed, _squared(sizes))
+
+
+def _squared(sizes: Mapping[str, int]) -> int:
+    return math.prod(max(size, 1) for size in sizes.values()) * max(sizes.values(), default=1)
+
+
+def _dims(shape: ir.Shape) -> _Shape:
+    return tuple(dim if isinstance(dim, int | Size) else Size.named(dim.value or "?") for dim in shape)
+
+
+def _depth(node: ir.Node) -> Dim:
+    """About how many products go into one element of the result."""
+    weight = node.inputs[1] if len(node.inputs) > 1 else None
+    dims = _dims(weight.shape) if weight is not None and weight.shape else ()
+    if node.op_type in ("Conv", "ConvInteger", "ConvTranspose", "DeformConv") and dims:
+        return math.prod(dim for dim in dims[1:] if isinstance(dim, int))
+    if node.op_type in ("MatMul", "MatMulInteger", "Gemm") and dims:
+        return dims[-1] if node.attributes.get_int("transB", 0) else dims[-min(len(dims), 2)]
+    if node.op_type in ("Attention", "Einsum", "GRU", "LSTM", "RNN") and len(dims) > 1:
+        return 2 * dims[-2]
+    return 0

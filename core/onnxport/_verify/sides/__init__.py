@@ -1,0 +1,1 @@
+"""The two sides of a comparison, and what can be asked of each."""

@@ -1,0 +1,73 @@
+"""Pairs the values inside an ONNX model with those inside the original."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from onnxport._model.arrays import Array
+from onnxport._verify.sides.original import Original
+from onnxport._verify.sides.surgery import Part, values_by_name
+from onnxport._verify.sides.traits import with_bodies
+
+
+def match_values(source: ir.Graph, graph: ir.Graph) -> dict[str, ir.Value]:
+    """The source value behind each ONNX value that bears its name or its layer's, in the source's order."""
+    ours = values_by_name(graph)
+    by_node = {node.name: node.outputs[0].name for node in graph if node.outputs}
+    exact = {value.name for node in source for value in node.outputs}
+    matched: dict[str, ir.Value] = {}
+    for node in source:
+        for index, value in enumerate(node.outputs):
+            by_layer = [node.name, by_node.get(node.name)] if len(node.outputs) == 1 else [f"{node.name}{index}"]
+            guesses = [name for name in (*value.meta.get("aliases", ()), *by_layer) if name not in exact]
+            if name := next((name for name in (value.name, *guesses) if name in ours and name not in matched), None):
+                matched[name] = value
+    return matched
+
+
+class Layers:
+    """The values that `model` and the original both have, on one set of inputs."""
+
+    def __init__(self, model: ir.Model, original: Original, inputs: Mapping[str, Array]) -> None:
+        self.model, self.original, self.inputs = model, original, inputs
+        self.matched = match_values(original.graph, model.graph) if original.graph is not None else {}
+
+    def layer(self, name: str) -> ir.Node:
+        """The original's layer that gives the ONNX value `name`."""
+        layer = self.matched[name].producer()
+        assert layer is not None
+        return layer
+
+    def trace(self, names: Sequence[str], inputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """The inputs, and those of the original's values that it yields, by their ONNX names."""
+        inputs = self.inputs if inputs is None else inputs
+        wanted = {name: str(self.matched[name].name) for name in names if name in self.matched}
+        traced = self.original.trace(inputs, list(wanted.values()))
+        return {**inputs, **{name: traced[theirs] for name, theirs in wanted.items() if theirs in traced}}
+
+    def isolate(self, wanted: Sequence[str]) -> tuple[Part, dict[str, Array]]:
+        """The part that computes `wanted` from the nearest values that the original yields, and those values."""
+        while True:
+            part = Part(self.model, [name for name in wanted if name in self.matched], self.matched)
+            needed = [*part.sources.values(), *wanted]
+            values = self.trace(needed)
+            missing = [name for name in needed if name in self.matched and name not in values]
+            if not missing:
+                return part, values
+            for name in set(missing):
+                del self.matched[name]
+
+    def upstream(self, nodes: Sequence[ir.Node]) -> tuple[list[ir.Node], list[str]]:
+        """`nodes` and those before them, up to the nearest values that the original has too; and those values."""
+        found, seen, names = list(nodes), set(nodes), []
+        for node in found:
+            for value in (value for inner in with_bodies(node) for value in inner.inputs if value is not None):
+                producer = value.producer()
+                if value.name in self.matched or (value.is_graph_input() and value.graph is node.graph):
+                    names.append(str(value.name))
+                elif producer and producer.graph is node.graph and producer.op_type != "Shape" and producer not in seen:
+                    seen.add(producer)
+                    found.append(producer)
+        return found, list(dict.fromkeys(names))
