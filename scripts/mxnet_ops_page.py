@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from onnxport_mxnet._op_facts import canonical_name
 from onnxport_mxnet._plugin import all_translators
+from onnxport_mxnet._symbols.op_facts import canonical_name
 
 PAGE = Path(__file__).parent.parent / "docs" / "mxnet-ops.md"
 _PREFIXES = ("_contrib_", "_image_", "_linalg_", "_np_", "_npi_", "_npx_", "_random_", "_sample_", "_sg_")

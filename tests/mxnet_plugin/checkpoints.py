@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxport_mxnet._capture import capture
-from onnxport_mxnet._options import Options
+from onnxport_mxnet._capture.model import capture
+from onnxport_mxnet._capture.options import Options
 from tests.mxnet_plugin.symbols import symbol_json
 
 FIXTURES = Path(__file__).with_name("fixtures")

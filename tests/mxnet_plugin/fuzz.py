@@ -29,8 +29,8 @@ import numpy as np
 
 import onnxport
 from onnxport import InputError, UnsupportedError
-from onnxport_mxnet._op_facts import canonical_name
-from onnxport_mxnet._params import read_params
+from onnxport_mxnet._formats.params import read_params
+from onnxport_mxnet._symbols.op_facts import canonical_name
 from tests.mxnet_plugin import harness, ops
 from tests.mxnet_plugin.checkpoints import fixture, ones, written_by
 from tests.mxnet_plugin.harness import Case

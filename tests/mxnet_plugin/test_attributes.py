@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies
 from onnx_ir import DataType
 
 from onnxport import InputError, UnsupportedError
-from onnxport_mxnet._attributes import Count, Shape, parse_attribute
+from onnxport_mxnet._symbols.attributes import Count, Shape, parse_attribute
 
 Ints = tuple[int, ...]
 

@@ -8,9 +8,9 @@ import pytest
 
 from onnxport import InputError
 from onnxport.plugin import arguments_of
-from onnxport_mxnet._capture import capture
-from onnxport_mxnet._options import Options
-from onnxport_mxnet._original import open_original
+from onnxport_mxnet._capture.model import capture
+from onnxport_mxnet._capture.options import Options
+from onnxport_mxnet._reference._original import open_original
 from tests.mxnet_plugin.checkpoints import DIGITS, FIXTURES, captured, inputs_of, ones
 from tests.mxnet_plugin.symbols import node, symbol_document, symbol_json, var
 

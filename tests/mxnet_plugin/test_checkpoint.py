@@ -3,7 +3,7 @@
 import pytest
 
 from onnxport import InputError
-from onnxport_mxnet._checkpoint import find_checkpoint, looks_like_checkpoint
+from onnxport_mxnet._finding.checkpoint import find_checkpoint, looks_like_checkpoint
 
 ONE = "net-symbol.json net-0003.params"
 EPOCHS = "net-symbol.json net-0003.params net-0010.params"

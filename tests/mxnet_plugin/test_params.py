@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from onnxport import InputError
-from onnxport_mxnet._params import read_params
+from onnxport_mxnet._formats.params import read_params
 from tests.mxnet_plugin.checkpoints import DIGITS_SYMBOL, fixture, old_params, written_by
 
 COUNTING = np.arange(6).reshape(2, 3)

@@ -15,8 +15,8 @@ import pytest
 
 from onnxport import OnnxportError
 from onnxport._plugins.manager import Plugins
-from onnxport_mxnet._attributes import parse_attribute
-from onnxport_mxnet._op_facts import canonical_name
+from onnxport_mxnet._symbols.attributes import parse_attribute
+from onnxport_mxnet._symbols.op_facts import canonical_name
 from tests.mxnet_plugin import ops
 from tests.mxnet_plugin.symbols import VERSIONS, registered_ops
 

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from onnxport import InputError
-from onnxport_mxnet._op_facts import ALIASES, RENAMED
-from onnxport_mxnet._symbol import parse_symbol, read_symbol
+from onnxport_mxnet._formats.symbol_file import read_symbol
+from onnxport_mxnet._symbols.op_facts import ALIASES, RENAMED
+from onnxport_mxnet._symbols.symbol import parse_symbol
 from tests.mxnet_plugin.checkpoints import DIGITS_PARAMS, DIGITS_SYMBOL, captured
 from tests.mxnet_plugin.symbols import VERSIONS, registered_ops
 

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnxport_mxnet._api import export_model, get_model_metadata
-    from onnxport_mxnet._importing.api import import_model
+    from onnxport_mxnet._export_api import export_model, get_model_metadata
+    from onnxport_mxnet._import_api import import_model
 else:
 
     def __getattr__(name):
@@ -12,9 +12,9 @@ else:
         if name not in __all__:
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
         if name == "import_model":
-            from onnxport_mxnet._importing import api
+            from onnxport_mxnet import _import_api as api
         else:
-            from onnxport_mxnet import _api as api
+            from onnxport_mxnet import _export_api as api
 
         return getattr(api, name)
 

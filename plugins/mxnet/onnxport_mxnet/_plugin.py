@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from onnxport import hookimpl
 from onnxport.plugin import Component, Framework, Translator, translators_in
-from onnxport_mxnet._checkpoint import checkpoints_under, looks_like_checkpoint
+from onnxport_mxnet._capture.options import Options
+from onnxport_mxnet._finding.checkpoint import checkpoints_under, looks_like_checkpoint
 from onnxport_mxnet._importer import IMPORTER
-from onnxport_mxnet._options import Options
 
 if TYPE_CHECKING:
     from onnxport.plugin import Capture, Reference
@@ -53,7 +53,7 @@ def onnxport_frameworks() -> list[Framework]:
 def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any, structure_only: bool) -> Capture | None:
     if framework != FRAMEWORK:
         return None
-    from onnxport_mxnet._capture import capture
+    from onnxport_mxnet._capture.model import capture
 
     return capture(model, inputs, options, structure_only=structure_only)
 
@@ -71,7 +71,7 @@ def onnxport_translators(framework: str) -> list[Translator] | None:
 def onnxport_reference(capture: Capture) -> Reference | None:
     if capture.framework != FRAMEWORK:
         return None
-    from onnxport_mxnet._original import open_original
+    from onnxport_mxnet._reference._original import open_original
 
     return open_original(capture)
 

@@ -18,7 +18,7 @@ import onnx_ir as ir
 
 from onnxport import InputError, UnsupportedError, export
 from onnxport.plugin import Array, import_onnx
-from onnxport_mxnet._importing.api import StoredSymbol
+from onnxport_mxnet._import_api import StoredSymbol
 from onnxport_mxnet._importing.checkpoint import Checkpoint
 from onnxport_mxnet._plugin import FRAMEWORK
 from onnxport_mxnet._reference._graph import Graph

@@ -12,10 +12,10 @@ import onnx_ir as ir
 
 from onnxport import UnsupportedError
 from onnxport.plugin import Array, InputSpec
-from onnxport_mxnet._dtypes import CODES_BY_DTYPE
+from onnxport_mxnet._formats.ndarray import write_ndarray_list
 from onnxport_mxnet._importing.nodes import DOMAIN, held_shape, why_not_held
-from onnxport_mxnet._names import UniqueNames
-from onnxport_mxnet._params._ndarray import write_ndarray_list
+from onnxport_mxnet._symbols.dtypes import CODES_BY_DTYPE
+from onnxport_mxnet._symbols.names import UniqueNames
 
 _MXNET_VERSION = 10901
 _AUXILIARY_POSITIONS = {"BatchNorm": (3, 4)}

@@ -16,7 +16,7 @@ from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value
 from onnxport.plugin import Array, Translator
-from onnxport_mxnet._dtypes import DTYPES_BY_CODE
+from onnxport_mxnet._symbols.dtypes import DTYPES_BY_CODE
 
 DOMAIN = "mxnet"
 Shape = tuple[int, ...]

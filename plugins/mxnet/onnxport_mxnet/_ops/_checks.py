@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnxport import Builder, InputError, Value
 from onnxport.plugin import Dim
-from onnxport_mxnet._limits import MAX_TABLE
+from onnxport_mxnet._symbols.limits import MAX_TABLE
 
 
 def require_rank(x: Value, rank: int, name: str = "the input") -> None:

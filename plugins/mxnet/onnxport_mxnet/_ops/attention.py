@@ -7,8 +7,8 @@ import math
 from onnx_ir import DataType
 
 from onnxport import Builder, Value, translates
-from onnxport_mxnet._attributes import Count
 from onnxport_mxnet._ops._checks import require_positive, require_rank
+from onnxport_mxnet._symbols.attributes import Count
 
 
 @translates("_contrib_div_sqrt_dim")

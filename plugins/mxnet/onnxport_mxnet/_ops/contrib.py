@@ -7,9 +7,9 @@ from onnx_ir import DataType
 
 from onnxport import Builder, Value, functions, translates
 from onnxport.plugin import Step, product, refuses
-from onnxport_mxnet._attributes import Length
 from onnxport_mxnet._ops._checks import require_shape
 from onnxport_mxnet._ops._tensors import widened, without_0d
+from onnxport_mxnet._symbols.attributes import Length
 
 ON_SPARSE_STRUCTURE = refuses(
     "_contrib_dgl_adjacency",

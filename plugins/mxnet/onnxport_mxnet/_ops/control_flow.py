@@ -10,10 +10,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import Step, arguments_of, refuses
-from onnxport_mxnet._graph import body_graph
-from onnxport_mxnet._limits import MAX_RETRIED_DEPTH
+from onnxport_mxnet._capture.graph import body_graph
 from onnxport_mxnet._ops._tensors import expand, has_numpy_shapes, has_open_sizes, mark_open_sizes
-from onnxport_mxnet._symbol import parse_symbol
+from onnxport_mxnet._symbols.limits import MAX_RETRIED_DEPTH
+from onnxport_mxnet._symbols.symbol import parse_symbol
 
 # The lists of positions say the same.
 _COUNTS = ["num_args", "num_outputs"]

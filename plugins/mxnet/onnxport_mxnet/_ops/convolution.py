@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from onnxport import Builder, Value, translates
 from onnxport.plugin import Dim, product
-from onnxport_mxnet._attributes import Shape
 from onnxport_mxnet._ops._checks import require_rank
 from onnxport_mxnet._ops._windows import TUNING, Layout, channels_first, in_layout, per_axis, spatial_axes
+from onnxport_mxnet._symbols.attributes import Shape
 
 
 def _check_filters(op: Builder, weight: Value, kernel: tuple[int, ...], filters: Dim, num_filter: int) -> None:

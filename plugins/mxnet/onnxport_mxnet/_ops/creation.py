@@ -10,11 +10,11 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import Dim, product
-from onnxport_mxnet._attributes import Axes, Length, Shape
-from onnxport_mxnet._dtypes import DTYPES_BY_CODE
-from onnxport_mxnet._limits import MAX_ELEMENTS
 from onnxport_mxnet._ops._checks import require_positive
 from onnxport_mxnet._ops._tensors import along, expand, is_mxnet_2, mark_open_sizes, unknown_size
+from onnxport_mxnet._symbols.attributes import Axes, Length, Shape
+from onnxport_mxnet._symbols.dtypes import DTYPES_BY_CODE
+from onnxport_mxnet._symbols.limits import MAX_ELEMENTS
 
 # MXNet 2's code for signed, unsigned or real.
 _NumberKind = Literal[0, 1, 2]

@@ -10,10 +10,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Array, Step, Translator, maximum
-from onnxport_mxnet._attributes import AtMost
-from onnxport_mxnet._limits import MAX_UNROLLED
 from onnxport_mxnet._ops._checks import require_table
 from onnxport_mxnet._ops._tensors import flat, of_one_dtype
+from onnxport_mxnet._symbols.attributes import AtMost
+from onnxport_mxnet._symbols.limits import MAX_UNROLLED
 
 
 @translates("_npi_diff")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import maximum, minimum
-from onnxport_mxnet._attributes import Length
 from onnxport_mxnet._ops._tensors import flat
 from onnxport_mxnet._ops.creation import on_diagonal
+from onnxport_mxnet._symbols.attributes import Length
 
 
 @translates("_np_diagonal", "_npi_diagonal")

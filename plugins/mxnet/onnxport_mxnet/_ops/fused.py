@@ -11,7 +11,6 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import Array, arguments_of, source_node
-from onnxport_mxnet._attributes import attribute_of
 from onnxport_mxnet._ops._levels import (
     INT32_LEVELS,
     LEVELS,
@@ -34,6 +33,7 @@ from onnxport_mxnet._ops._levels import (
     to_levels,
 )
 from onnxport_mxnet._ops._tensors import is_mxnet_2
+from onnxport_mxnet._symbols.attributes import attribute_of
 
 _SUMS = ("elemwise_add", "_npi_add")
 _NEVER_NEGATIVE = {

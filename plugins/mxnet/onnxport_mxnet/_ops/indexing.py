@@ -9,8 +9,8 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim, minimum, product, static
-from onnxport_mxnet._attributes import AtMost, Length, Shape
 from onnxport_mxnet._ops._tensors import along, truth
+from onnxport_mxnet._symbols.attributes import AtMost, Length, Shape
 
 # The shape of no tensor, so it may be as large as an index.
 _IndexSpace = Annotated[tuple[int, ...], AtMost(2**63)]

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim, static
-from onnxport_mxnet._attributes import Count
-from onnxport_mxnet._limits import MAX_UNROLLED
 from onnxport_mxnet._ops._checks import require_positive
 from onnxport_mxnet._ops._tensors import (
     expand,
@@ -22,6 +20,8 @@ from onnxport_mxnet._ops._tensors import (
     without_0d,
 )
 from onnxport_mxnet._ops.reshape import atleast_1d, atleast_2d, atleast_3d, numpy_squeeze
+from onnxport_mxnet._symbols.attributes import Count
+from onnxport_mxnet._symbols.limits import MAX_UNROLLED
 
 
 def _join(op: Builder, parts: Sequence[Value], axis: int) -> Value:

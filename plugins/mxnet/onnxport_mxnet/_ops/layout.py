@@ -8,9 +8,9 @@ import numpy as np
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim
-from onnxport_mxnet._attributes import Axes, Length, Shape
 from onnxport_mxnet._ops._checks import require_positive, require_rank, require_table
 from onnxport_mxnet._ops._tensors import expand, flat, with_rank
+from onnxport_mxnet._symbols.attributes import Axes, Length, Shape
 
 
 @translates("transpose", "_np_transpose", "_npi_transpose")

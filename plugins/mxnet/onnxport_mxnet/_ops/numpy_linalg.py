@@ -9,10 +9,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import maximum, product, refuses
-from onnxport_mxnet._attributes import Axes
 from onnxport_mxnet._ops._checks import require_rank
 from onnxport_mxnet._ops._tensors import flat, is_float, promote, unsqueeze
 from onnxport_mxnet._ops.linalg import row_signs, square, symmetric, transposed
+from onnxport_mxnet._symbols.attributes import Axes
 
 GENERAL_EIGENVALUES = refuses(
     "_npi_eig",

@@ -10,9 +10,9 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Dim
-from onnxport_mxnet._attributes import Shape
 from onnxport_mxnet._ops._checks import require_rank
 from onnxport_mxnet._ops._windows import Layout, channels_first, in_layout, per_axis, spatial_axes
+from onnxport_mxnet._symbols.attributes import Shape
 
 # MXNet 2 parses all the attributes of Pooling for adaptive pooling, and reads only output_size.
 _UNREAD_IN_ADAPTIVE = [

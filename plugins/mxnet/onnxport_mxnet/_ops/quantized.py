@@ -8,7 +8,6 @@ import numpy as np
 from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value, translates
-from onnxport_mxnet._attributes import Shape
 from onnxport_mxnet._ops._checks import require_positive
 from onnxport_mxnet._ops._levels import (
     LEVELS,
@@ -35,6 +34,7 @@ from onnxport_mxnet._ops.dense import embedding, fully_connected
 from onnxport_mxnet._ops.layout import transpose
 from onnxport_mxnet._ops.pooling import pooling
 from onnxport_mxnet._ops.reshape import extended_reshape, reshape
+from onnxport_mxnet._symbols.attributes import Shape
 
 
 def _weighted_inputs(op: Builder, inputs: tuple[Value, ...], no_bias: bool) -> list[Quantized]:

@@ -8,10 +8,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, Value, translates
 from onnxport.plugin import Step, static
-from onnxport_mxnet._attributes import Count
 from onnxport_mxnet._ops._checks import require_positive, require_rank, require_shape
 from onnxport_mxnet._ops._levels import from_levels, note_rounding, to_levels
 from onnxport_mxnet._ops._rnn_parameters import unpack_layers
+from onnxport_mxnet._symbols.attributes import Count
 
 
 def _sampled_offsets(widths: list[int], directions: int, state_size: int) -> list[int]:

@@ -9,10 +9,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Operand, Translator, product, refuses
-from onnxport_mxnet._attributes import Shape
 from onnxport_mxnet._ops import _draws
 from onnxport_mxnet._ops._draws import Dims, standard_exponential
 from onnxport_mxnet._ops._tensors import at_least_1d, unknown_size, unsqueeze
+from onnxport_mxnet._symbols.attributes import Shape
 
 Sampler = Callable[..., Value]
 """Takes the builder, the shape, and the distribution's parameters as floats of one dtype that broadcast to it."""

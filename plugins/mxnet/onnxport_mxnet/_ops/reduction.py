@@ -10,8 +10,8 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, functions, translates
 from onnxport.plugin import Translator, maximum
-from onnxport_mxnet._attributes import Axes
 from onnxport_mxnet._ops._tensors import at_least_1d, flat, is_float, is_mxnet_2, promoted
+from onnxport_mxnet._symbols.attributes import Axes
 
 Reduction = Callable[[Builder, Value, Axes | None, bool], Value]
 

@@ -14,11 +14,11 @@ from onnx_ir import DataType
 
 from onnxport import Builder, Value, functions, translates
 from onnxport.plugin import Array, Dim, Operand, Step, static
-from onnxport_mxnet._attributes import AtMost
-from onnxport_mxnet._limits import MAX_COUNT
 from onnxport_mxnet._ops._checks import require_positive, require_rank, require_shape
 from onnxport_mxnet._ops._geometry import halves
 from onnxport_mxnet._ops._tensors import widened
+from onnxport_mxnet._symbols.attributes import AtMost
+from onnxport_mxnet._symbols.limits import MAX_COUNT
 
 _Bins = Annotated[tuple[int, int], AtMost(MAX_COUNT)]
 _Side = Annotated[int, AtMost(math.isqrt(MAX_COUNT))]

@@ -10,8 +10,8 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import Dim, product, static
-from onnxport_mxnet._attributes import Axes, Shape
 from onnxport_mxnet._ops._tensors import at_least_1d, has_numpy_shapes, unsqueeze, with_rank
+from onnxport_mxnet._symbols.attributes import Axes, Shape
 
 
 class _Code(Enum):

@@ -11,9 +11,9 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim
-from onnxport_mxnet._attributes import Count, Length
 from onnxport_mxnet._ops._checks import require_positive, require_rank
 from onnxport_mxnet._ops.convolution import deconvolution
+from onnxport_mxnet._symbols.attributes import Count, Length
 
 # A float32 product of an image's side and a fraction with a numerator up to this is exact.
 _EXACT_NUMERATOR = 256

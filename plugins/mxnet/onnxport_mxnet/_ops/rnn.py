@@ -9,11 +9,11 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim, Step
-from onnxport_mxnet._attributes import Count
 from onnxport_mxnet._ops._checks import require_positive, require_rank
 from onnxport_mxnet._ops._rnn_parameters import Layer, unpack_layers
 from onnxport_mxnet._ops._tensors import expand, flat, has_open_sizes
 from onnxport_mxnet._ops.sequence import sequence_lengths, within_lengths
+from onnxport_mxnet._symbols.attributes import Count
 
 # For each mode: the ONNX op, and MXNet's index of each gate in ONNX's order.
 _CELLS = {"lstm": ("LSTM", [0, 3, 1, 2]), "gru": ("GRU", [1, 0, 2]), "rnn_tanh": ("RNN", [0]), "rnn_relu": ("RNN", [0])}

@@ -10,10 +10,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, UnsupportedError, Value, translates
 from onnxport.plugin import static
-from onnxport_mxnet._attributes import Count
 from onnxport_mxnet._ops._checks import require_positive, require_rank, require_shape, require_table
 from onnxport_mxnet._ops._geometry import cell_positions
 from onnxport_mxnet._ops._tensors import widened
+from onnxport_mxnet._symbols.attributes import Count
 
 # Each displacement is a few nodes. FlowNetC, the largest in use, has 441.
 _MOST_DISPLACEMENTS = 10_000

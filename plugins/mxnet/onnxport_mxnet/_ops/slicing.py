@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from onnxport import Builder, InputError, Value, translates
 from onnxport.plugin import Dim, product
-from onnxport_mxnet._attributes import Axes
 from onnxport_mxnet._ops._tensors import expand, flat
+from onnxport_mxnet._symbols.attributes import Axes
 
 Bounds = tuple[int | None, ...]
 _Range = tuple[int, Dim | None, Dim | None, int]

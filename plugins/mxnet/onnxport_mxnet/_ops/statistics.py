@@ -9,10 +9,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, InputError, Value, functions, translates
 from onnxport.plugin import Dim
-from onnxport_mxnet._attributes import Axes, Length
 from onnxport_mxnet._ops._checks import require_positive, require_table
 from onnxport_mxnet._ops._tensors import along, at_least_1d, flat, is_float, of_one_dtype, truth, unsqueeze
 from onnxport_mxnet._ops.reduction import mean_or_nan
+from onnxport_mxnet._symbols.attributes import Axes, Length
 
 
 @translates("_npx_nonzero")

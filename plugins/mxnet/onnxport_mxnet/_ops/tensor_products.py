@@ -6,8 +6,8 @@ import numpy as np
 
 from onnxport import Builder, InputError, Value, functions, translates
 from onnxport.plugin import Array, product, static
-from onnxport_mxnet._attributes import Axes
 from onnxport_mxnet._ops._tensors import of_one_dtype
+from onnxport_mxnet._symbols.attributes import Axes
 
 
 @translates("_npi_einsum", ignores=["num_args", "optimize"])

@@ -7,10 +7,10 @@ from onnx_ir import DataType
 
 from onnxport import Builder, Value, functions, translates
 from onnxport.plugin import refuses
-from onnxport_mxnet._attributes import Length
 from onnxport_mxnet._ops._checks import require_table
 from onnxport_mxnet._ops._tensors import along, expand
 from onnxport_mxnet._ops.diagonal import diagonal
+from onnxport_mxnet._symbols.attributes import Length
 
 
 def _triangle(op: Builder, x: Value, k: int, upper: bool) -> Value:

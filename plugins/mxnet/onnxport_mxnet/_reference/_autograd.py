@@ -11,10 +11,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxport_mxnet._op_facts import LOSS_HEADS, LOSS_MARKERS, MOVING_STATISTICS, canonical_name
 from onnxport_mxnet._reference._graph import Entry, Graph
 from onnxport_mxnet._reference._process import Array
 from onnxport_mxnet._reference._worker_autograd import OUTPUT_GRADIENT
+from onnxport_mxnet._symbols.op_facts import LOSS_HEADS, LOSS_MARKERS, MOVING_STATISTICS, canonical_name
 
 _ATTRIBUTE_KEYS = ("param", "attr", "attrs")
 _PASSING = {*LOSS_HEADS, *LOSS_MARKERS, "Dropout", "IdentityAttachKLSparseReg"}

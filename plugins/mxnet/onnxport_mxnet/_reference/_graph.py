@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from onnxport_mxnet._op_facts import RENAMED
+from onnxport_mxnet._symbols.op_facts import RENAMED
 
 Entry = tuple[int, int]
 """A value of the graph: the index of a node in the file, and which of its outputs."""

@@ -19,11 +19,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxport import NotVerifiedError, RejectedInputError
-from onnxport_mxnet._dtypes import DTYPES_BY_CODE
 from onnxport_mxnet._reference import _worker
 from onnxport_mxnet._reference._graph import ANCHOR, Graph
 from onnxport_mxnet._reference._library import explain_load_failure
 from onnxport_mxnet._reference._worker import Message, read_into, read_line, write_line
+from onnxport_mxnet._symbols.dtypes import DTYPES_BY_CODE
 
 Array = NDArray[Any]
 Transform = Callable[[str, Array], Array]

@@ -12,11 +12,11 @@ import onnx_ir as ir
 
 from onnxport import InputError
 from onnxport.plugin import Dynamic, InputSpec
-from onnxport_mxnet._attributes import parse_attribute
-from onnxport_mxnet._source import Source
-from onnxport_mxnet._symbol import Entry, SymbolNode
-from onnxport_mxnet._training import inference_inputs
-from onnxport_mxnet._weights import shape_hint
+from onnxport_mxnet._capture.source import Source
+from onnxport_mxnet._capture.weights import shape_hint
+from onnxport_mxnet._symbols.attributes import parse_attribute
+from onnxport_mxnet._symbols.symbol import Entry, SymbolNode
+from onnxport_mxnet._symbols.training import inference_inputs
 
 _KEEPS_SHAPE = re.compile(
     r"Activation|BatchNorm(_v1)?|BlockGrad|Cast|Dropout|InstanceNorm|L2Normalization|LRN|LeakyReLU|SoftmaxActivation"

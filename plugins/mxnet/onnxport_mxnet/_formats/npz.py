@@ -19,8 +19,8 @@ import onnx_ir as ir
 
 from onnxport import InputError
 from onnxport.plugin import Array
-from onnxport_mxnet._limits import MAX_RANK, MAX_UNPACKED_BYTES, needing_memory
-from onnxport_mxnet._params._tensors import csr_tensor, dense_tensor, element_type, row_sparse_tensor
+from onnxport_mxnet._formats.tensors import csr_tensor, dense_tensor, element_type, row_sparse_tensor
+from onnxport_mxnet._symbols.limits import MAX_RANK, MAX_UNPACKED_BYTES, needing_memory
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # The lengths of the name and of the extra field that precede a member.
 _DEFLATE_BEST_RATIO = 1032

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxport.plugin import Capture, InputSpec, Training, dynamic_dimensions, input_specs
-from onnxport_mxnet._attributes import parse_attribute
-from onnxport_mxnet._graph import DOMAIN, SourceGraph, build_graph
-from onnxport_mxnet._inputs import resolve_inputs
-from onnxport_mxnet._live import to_numpy
-from onnxport_mxnet._names import find_outputs
-from onnxport_mxnet._options import Options
-from onnxport_mxnet._source import Source, load_source
-from onnxport_mxnet._symbol import Entry, Symbol
-from onnxport_mxnet._training import inference_heads, inference_inputs, variables_needed
-from onnxport_mxnet._weight_shapes import weight_shape
-from onnxport_mxnet._weights import adopt_structural_names, check_widths, do_without_weights, weight_names
-from onnxport_mxnet._wording import listed
+from onnxport_mxnet._capture.graph import DOMAIN, SourceGraph, build_graph
+from onnxport_mxnet._capture.inputs import resolve_inputs
+from onnxport_mxnet._capture.live import to_numpy
+from onnxport_mxnet._capture.options import Options
+from onnxport_mxnet._capture.source import Source, load_source
+from onnxport_mxnet._capture.weight_shapes import weight_shape
+from onnxport_mxnet._capture.weights import adopt_structural_names, check_widths, do_without_weights, weight_names
+from onnxport_mxnet._symbols.attributes import parse_attribute
+from onnxport_mxnet._symbols.names import find_outputs
+from onnxport_mxnet._symbols.symbol import Entry, Symbol
+from onnxport_mxnet._symbols.training import inference_heads, inference_inputs, variables_needed
+from onnxport_mxnet._symbols.wording import listed
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
     captured = build_graph(symbol, heads, resolved, source.weights)
 
     def training() -> Training:
-        from onnxport_mxnet import _gradient
+        from onnxport_mxnet._capture import gradient
 
-        return _gradient.training(source, heads)
+        return gradient.training(source, heads)
 
     return Capture(
         DOMAIN,

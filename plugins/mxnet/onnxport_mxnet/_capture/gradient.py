@@ -8,11 +8,11 @@ from typing import Any
 
 from onnxport import Builder, UnsupportedError, Value, functions
 from onnxport.plugin import Operand, Training, Translator
-from onnxport_mxnet._op_facts import LOSS_HEADS, LOSS_MARKERS, MOVING_STATISTICS
-from onnxport_mxnet._source import Source
-from onnxport_mxnet._symbol import Entry
-from onnxport_mxnet._training import inference_inputs
-from onnxport_mxnet._wording import listed
+from onnxport_mxnet._capture.source import Source
+from onnxport_mxnet._symbols.op_facts import LOSS_HEADS, LOSS_MARKERS, MOVING_STATISTICS
+from onnxport_mxnet._symbols.symbol import Entry
+from onnxport_mxnet._symbols.training import inference_inputs
+from onnxport_mxnet._symbols.wording import listed
 
 
 def _stopped(op: Builder, *_inputs: Value, **_: Any) -> None:

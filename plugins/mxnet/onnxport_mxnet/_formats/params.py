@@ -7,13 +7,10 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxport import InputError
-from onnxport_mxnet._files import PARAMS_MAGIC, ZIP_MAGICS, map_file, refuse_foreign_file
-from onnxport_mxnet._limits import MAX_UNPACKED_BYTES, needing_memory
-from onnxport_mxnet._params._ndarray import read_ndarray_list
-from onnxport_mxnet._params._npz import read_npz
-from onnxport_mxnet._params._tensors import dense_tensor
-
-__all__ = ["dense_tensor", "read_params"]
+from onnxport_mxnet._formats.files import PARAMS_MAGIC, ZIP_MAGICS, map_file, refuse_foreign_file
+from onnxport_mxnet._formats.ndarray import read_ndarray_list
+from onnxport_mxnet._formats.npz import read_npz
+from onnxport_mxnet._symbols.limits import MAX_UNPACKED_BYTES, needing_memory
 
 
 def read_params(path: Path) -> dict[str, ir.TensorProtocol]:

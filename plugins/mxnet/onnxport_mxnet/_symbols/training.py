@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 
 from onnxport import InputError
-from onnxport_mxnet._op_facts import LOSS_HEADS, LOSS_MARKERS
-from onnxport_mxnet._symbol import Entry, Symbol, SymbolNode
-from onnxport_mxnet._wording import listed
+from onnxport_mxnet._symbols.op_facts import LOSS_HEADS, LOSS_MARKERS
+from onnxport_mxnet._symbols.symbol import Entry, Symbol, SymbolNode
+from onnxport_mxnet._symbols.wording import listed
 
 
 def inference_inputs(node: SymbolNode) -> Sequence[Entry]:

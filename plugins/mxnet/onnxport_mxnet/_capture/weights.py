@@ -11,12 +11,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxport import InputError
-from onnxport_mxnet._attributes import AtMost, parse_attribute
-from onnxport_mxnet._limits import MAX_ELEMENTS
-from onnxport_mxnet._op_facts import WEIGHT_POSITIONS
-from onnxport_mxnet._source import Source
-from onnxport_mxnet._symbol import Symbol, SymbolNode
-from onnxport_mxnet._wording import listed
+from onnxport_mxnet._capture.source import Source
+from onnxport_mxnet._symbols.attributes import AtMost, parse_attribute
+from onnxport_mxnet._symbols.limits import MAX_ELEMENTS
+from onnxport_mxnet._symbols.op_facts import WEIGHT_POSITIONS
+from onnxport_mxnet._symbols.symbol import Symbol, SymbolNode
+from onnxport_mxnet._symbols.wording import listed
 
 WEIGHT_NAME = re.compile(r"(^|[_.])(weight|bias|gamma|beta|parameters|(moving|running)_(mean|var|avg))(_quantize)?$")
 _HINT = Annotated[tuple[int | None, ...], AtMost(MAX_ELEMENTS)]

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from onnxport import InputError
 from onnxport.plugin import Dynamic, InputSpec
-from onnxport_mxnet._input_clues import Clues
-from onnxport_mxnet._source import Source
-from onnxport_mxnet._symbol import Entry
-from onnxport_mxnet._training import variables_in, variables_needed
-from onnxport_mxnet._weights import WEIGHT_NAME, missing_weights_error
-from onnxport_mxnet._wording import listed, suggestion
+from onnxport_mxnet._capture.input_clues import Clues
+from onnxport_mxnet._capture.source import Source
+from onnxport_mxnet._capture.weights import WEIGHT_NAME, missing_weights_error
+from onnxport_mxnet._symbols.symbol import Entry
+from onnxport_mxnet._symbols.training import variables_in, variables_needed
+from onnxport_mxnet._symbols.wording import listed, suggestion
 
 _INPUT_NAME = re.compile("data|input|image|img|im_info|state|init_[ch]|token|length|mask", re.IGNORECASE)
 

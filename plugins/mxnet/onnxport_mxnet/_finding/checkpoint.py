@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxport import InputError
-from onnxport_mxnet._files import holds_weights
-from onnxport_mxnet._wording import listed, suggestion
+from onnxport_mxnet._formats.files import holds_weights
+from onnxport_mxnet._symbols.wording import listed, suggestion
 
 _SYMBOL_ENDING = re.compile(r"([-_.]symbol)?\.json$", re.IGNORECASE)
 _PARAMS_NAME = re.compile(r"(?P<prefix>.*?)(-(?P<epoch>[0-9]+))?\.params", re.IGNORECASE | re.DOTALL)

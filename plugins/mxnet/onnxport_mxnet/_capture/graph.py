@@ -9,10 +9,10 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxport.plugin import InputSpec, source_node
-from onnxport_mxnet._names import UniqueNames, suffix_of
-from onnxport_mxnet._op_facts import onnx_output_name
-from onnxport_mxnet._symbol import Entry, Symbol
-from onnxport_mxnet._training import inference_inputs, variables_in
+from onnxport_mxnet._symbols.names import UniqueNames, suffix_of
+from onnxport_mxnet._symbols.op_facts import onnx_output_name
+from onnxport_mxnet._symbols.symbol import Entry, Symbol
+from onnxport_mxnet._symbols.training import inference_inputs, variables_in
 
 DOMAIN = "mxnet"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from onnxport import InputError
 from onnxport.plugin import InputSpec
-from onnxport_mxnet._symbol import Symbol, parse_symbol
+from onnxport_mxnet._symbols.symbol import Symbol, parse_symbol
 
 
 def is_block(model: Any) -> bool:

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from onnxport import Value
 from onnxport.plugin import Dim, arguments_of, product
-from onnxport_mxnet._attributes import Count, Length, Shape, attribute_of
-from onnxport_mxnet._op_facts import WEIGHT_POSITIONS
+from onnxport_mxnet._symbols.attributes import Count, Length, Shape, attribute_of
+from onnxport_mxnet._symbols.op_facts import WEIGHT_POSITIONS
 
 _GATES = {"lstm": 4, "gru": 3}
 

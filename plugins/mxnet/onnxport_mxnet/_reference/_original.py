@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from onnxport.plugin import Capture, Reference
-from onnxport_mxnet._capture import Original
-from onnxport_mxnet._op_facts import LOSS_HEADS
+from onnxport_mxnet._capture.model import Original
 from onnxport_mxnet._reference import open_reference
-from onnxport_mxnet._symbol import Entry
-from onnxport_mxnet._training import inference_inputs
+from onnxport_mxnet._symbols.op_facts import LOSS_HEADS
+from onnxport_mxnet._symbols.symbol import Entry
+from onnxport_mxnet._symbols.training import inference_inputs
 
 _SAVES_AUXILIARY_STATES = 900
 

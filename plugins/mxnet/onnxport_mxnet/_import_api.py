@@ -11,9 +11,9 @@ import numpy as np
 
 from onnxport.plugin import import_onnx
 from onnxport_mxnet._importing.checkpoint import Checkpoint
-from onnxport_mxnet._op_facts import output_suffix
 from onnxport_mxnet._plugin import FRAMEWORK
-from onnxport_mxnet._symbol import parse_symbol
+from onnxport_mxnet._symbols.op_facts import output_suffix
+from onnxport_mxnet._symbols.symbol import parse_symbol
 
 
 class StoredSymbol:

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 # The second names that MXNet 1.9.1 and 2.0 register. A name that either version writes into files is not one of them.
-ALIASES: dict[str, str] = json.loads(Path(__file__).with_name("_aliases.json").read_bytes())
+ALIASES: dict[str, str] = json.loads(Path(__file__).with_name("aliases.json").read_bytes())
 
 # Ops that began in MXNet's examples. Today's libmxnet only knows them under contrib.
 RENAMED = {name: f"_contrib_{name}" for name in ("MultiBoxDetection", "MultiBoxPrior", "MultiBoxTarget", "Proposal")}

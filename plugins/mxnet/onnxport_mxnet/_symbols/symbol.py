@@ -6,20 +6,17 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxport import InputError
-from onnxport_mxnet._files import holds_weights, map_file, refuse_foreign_file
-from onnxport_mxnet._limits import (
+from onnxport_mxnet._symbols.limits import (
     MAX_COUNT,
     MAX_NAME_LENGTH,
     MAX_OUTPUTS,
     MAX_SUBGRAPH_DEPTH,
-    MAX_SYMBOL_BYTES,
     needing_memory,
 )
-from onnxport_mxnet._op_facts import IMPLIED_INPUTS, MISSPELT, RENAMED, canonical_name
+from onnxport_mxnet._symbols.op_facts import IMPLIED_INPUTS, MISSPELT, RENAMED, canonical_name
 
 UNVERSIONED = 800  # MXNet takes a file with no version to be from 0.8.0.
 _OPTIONAL_ARGMAX_AXIS = 905
@@ -95,17 +92,6 @@ class Symbol:
                 open_nodes.add(entry.node)
                 stack.append((entry.node, iter(inputs_of(self.nodes[entry.node]))))
         return list(finished)[:-1]
-
-
-def read_symbol(path: Path) -> Symbol:
-    """Read a `*-symbol.json` file."""
-    content = map_file(path)
-    if holds_weights(content):
-        raise InputError(f"{path} holds weights or is an archive, not a symbol; give the model's -symbol.json file")
-    refuse_foreign_file(content, str(path))
-    if len(content) > MAX_SYMBOL_BYTES:
-        raise InputError(f"{path} is larger than {MAX_SYMBOL_BYTES >> 20} MiB, the limit for a symbol file")
-    return parse_symbol(bytes(content), str(path))
 
 
 def parse_symbol(text: str | bytes, origin: str) -> Symbol:

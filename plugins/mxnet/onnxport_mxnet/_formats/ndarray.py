@@ -15,10 +15,10 @@ import onnx_ir as ir
 
 from onnxport import InputError
 from onnxport.plugin import Array
-from onnxport_mxnet._dtypes import CODES_BY_DTYPE, DTYPES_BY_CODE
-from onnxport_mxnet._files import PARAMS_MAGIC
-from onnxport_mxnet._limits import MAX_ARRAYS, MAX_RANK
-from onnxport_mxnet._params._tensors import csr_tensor, dense_tensor, row_sparse_tensor
+from onnxport_mxnet._formats.files import PARAMS_MAGIC
+from onnxport_mxnet._formats.tensors import csr_tensor, dense_tensor, row_sparse_tensor
+from onnxport_mxnet._symbols.dtypes import CODES_BY_DTYPE, DTYPES_BY_CODE
+from onnxport_mxnet._symbols.limits import MAX_ARRAYS, MAX_RANK
 
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = 0, 1, 2

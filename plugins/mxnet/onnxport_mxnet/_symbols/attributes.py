@@ -15,8 +15,8 @@ from onnx_ir import DataType
 
 from onnxport import InputError, UnsupportedError
 from onnxport.plugin import arguments_of
-from onnxport_mxnet._dtypes import DTYPES_BY_CODE, DTYPES_BY_NAME
-from onnxport_mxnet._limits import MAX_COUNT, MAX_ELEMENTS, MAX_RANK
+from onnxport_mxnet._symbols.dtypes import DTYPES_BY_CODE, DTYPES_BY_NAME
+from onnxport_mxnet._symbols.limits import MAX_COUNT, MAX_ELEMENTS, MAX_RANK
 
 Parsed = TypeVar("Parsed")
 

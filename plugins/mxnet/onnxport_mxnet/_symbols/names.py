@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from onnxport import InputError
-from onnxport_mxnet._op_facts import onnx_output_name, output_suffix
-from onnxport_mxnet._symbol import Entry, Symbol
-from onnxport_mxnet._wording import listed, suggestion
+from onnxport_mxnet._symbols.op_facts import onnx_output_name, output_suffix
+from onnxport_mxnet._symbols.symbol import Entry, Symbol
+from onnxport_mxnet._symbols.wording import listed, suggestion
 
 
 class UniqueNames:

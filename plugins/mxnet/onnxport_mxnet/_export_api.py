@@ -20,7 +20,7 @@ from onnxport_mxnet._plugin import FRAMEWORK, all_translators
 OnnxPath = TypeVar("OnnxPath", bound=str | os.PathLike[str])
 
 # This loads all that an export needs, so that a process which forks per model does it once.
-importlib.import_module("onnxport_mxnet._capture")
+importlib.import_module("onnxport_mxnet._capture.model")
 all_translators()
 
 

@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from onnxport import InputError
 from onnxport.plugin import Array
-from onnxport_mxnet._dtypes import DTYPES_BY_NAME
-from onnxport_mxnet._limits import MAX_RANK, MAX_UNPACKED_BYTES, needing_memory
+from onnxport_mxnet._symbols.dtypes import DTYPES_BY_NAME
+from onnxport_mxnet._symbols.limits import MAX_RANK, MAX_UNPACKED_BYTES, needing_memory
 
 
 def element_type(dtype: np.dtype[Any], what: str) -> ir.DataType:

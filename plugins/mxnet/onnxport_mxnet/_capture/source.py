@@ -13,11 +13,13 @@ import onnx_ir as ir
 
 from onnxport import InputError
 from onnxport.plugin import InputSpec
-from onnxport_mxnet._checkpoint import find_checkpoint
-from onnxport_mxnet._live import is_block, read_block, read_live_symbol, to_numpy
-from onnxport_mxnet._options import Options
-from onnxport_mxnet._params import dense_tensor, read_params
-from onnxport_mxnet._symbol import Symbol, read_symbol
+from onnxport_mxnet._capture.live import is_block, read_block, read_live_symbol, to_numpy
+from onnxport_mxnet._capture.options import Options
+from onnxport_mxnet._finding.checkpoint import find_checkpoint
+from onnxport_mxnet._formats.params import read_params
+from onnxport_mxnet._formats.symbol_file import read_symbol
+from onnxport_mxnet._formats.tensors import dense_tensor
+from onnxport_mxnet._symbols.symbol import Symbol
 
 
 @dataclass

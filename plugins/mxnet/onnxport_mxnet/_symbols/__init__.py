@@ -1,0 +1,1 @@
+"""MXNet's graphs as plain data, and facts about their ops."""
