@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from onnxport_mxnet._reference._engine import NATIVE, USUAL, Engine
 from onnxport_mxnet._reference._graph import Graph
 from onnxport_mxnet._reference._library import MXNET_1, MXNET_2, official_library
-from onnxport_mxnet._reference._process import Worker
 
 VERSIONS = {"1.9": MXNET_1, "2.0": MXNET_2}
 _VERSION_NUMBERS = {"1.9": 10901, "2.0": 20000}
@@ -98,16 +98,16 @@ def symbol_json(outputs, version="1.9", numpy=False):
 
 
 @functools.cache
-def _worker(version, native):
-    return Worker(official_library(VERSIONS[version]).path, time_limit=60, native=native)
+def _engine(version):
+    return Engine(official_library(VERSIONS[version]).path, time_limit=60)
 
 
 @functools.cache
 def registered_ops(version):
     """For each op name that this MXNet registers: its canonical `name` and the types of its `arguments`."""
-    return _worker(version, False).operators()
+    return _engine(version).worker(USUAL).operators()
 
 
 def run_in_mxnet(text, arrays, version="1.9", *, native=False, seed=None):
-    """Runs a symbol file's text in the one worker that all tests of this version share."""
-    return _worker(version, native).run(Graph.parse(text), arrays, seed=seed)
+    """Runs a symbol file's text in the one engine that all tests of this version share."""
+    return _engine(version).run(Graph.parse(text), arrays, kernels=NATIVE if native else None, seed=seed)[0]

@@ -17,7 +17,7 @@ import pytest
 from onnxport import InputError, NotVerifiedError, RejectedInputError
 from onnxport_mxnet._reference import open_reference
 from onnxport_mxnet._reference._library import official_library
-from onnxport_mxnet._reference._model import nudge
+from onnxport_mxnet._reference._weights import nudge
 from tests.mxnet_plugin.symbols import VERSIONS, node, run_in_mxnet, symbol_json, var
 
 X = np.array([[1, -2, 3], [-4, 5, -6]], np.float32)
@@ -183,8 +183,9 @@ def test_refusals_are_one_line_and_leave_the_reference_usable(version):
     library = official_library(VERSIONS[version]).path
     with opened(symbol_json(node("negative", picked)), WEIGHTS, list(good), library=library) as reference:
         for change, message in [
-            ({"x": X.T}, r"^Error in operator dense: Shape inconsistent"),
             ({"index": np.array([9], np.float32)}, r"^Error in operator lookup: .*out of bound"),
+            ({"index": np.array([9], np.float32)}, r"^Check failed.*out of bound"),  # It has run, so no search.
+            ({"x": X.T}, r"^Error in operator dense: Shape inconsistent"),
             ({"x": X.astype(np.float64)}, r"^Error in operator dense: .*expected float64, got float32"),
             ({"x": X.astype(np.complex64)}, r"'x' has dtype complex64"),
             ({"x": X[:0]}, r"'x' has shape \(0, 3\)"),
@@ -193,8 +194,58 @@ def test_refusals_are_one_line_and_leave_the_reference_usable(version):
                 reference.run(good | change)
             assert not any(noise in str(refusal.value) for noise in ("\n", ".cc", "Traceback", "[bt]"))
             assert reference.run(good)[0].tolist() == [[2, 3.25]]
+            assert reference.description == f"MXNet {VERSIONS[version]}"
         with pytest.raises(InputError, match="input index"):
             reference.run({"x": X})
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other builds have no oneDNN")
+def test_a_fallback_to_other_kernels_lasts_and_is_named():
+    pooled = node("Pooling", "x", kernel=(1,), pad=(1,), stride=(4,), pool_type="avg")
+    head = node("SoftmaxOutput", node("relu", "y"), "label")  # oneDNN takes another axis than MXNet does.
+    y = np.zeros((1, 2, 2, 2), np.float32)
+    with opened(symbol_json([pooled, head]), names=["x", "y"], values={"head": (5, 0)}) as reference:
+        inputs = {"x": X.reshape(1, 1, 6), "y": y}
+        assert reference.description == "MXNet 1.9.1"
+        assert reference.run(inputs)[1].max() == 1 / 8
+        assert reference.description == "MXNet 1.9.1 without oneDNN"
+        assert reference.trace(inputs, ["head"])["head"].max() == reference.run_nudged(inputs, 0)[1].max() == 1 / 8
+        assert reference.second_opinion(inputs) is None
+
+
+def lengths(op, **attributes):
+    return node(op, "x", "at", name="layer", use_sequence_length=True, **attributes)
+
+
+REGIONS = {"name": "layer", "spatial_scale": 1}
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "good", "bad"),
+    [
+        (lengths("SequenceLast"), (3, 2), [1, 3], [[0, 3], [1, 4], [np.nan, 1]]),
+        (lengths("SequenceLast", axis=1), (2, 5), [1, 5], [[1, 6]]),
+        (lengths("SequenceReverse"), (3, 2), [0, 3], [[1, 4]]),
+        (lengths("SequenceMask"), (3, 2), [0, 9], [[-1, 1]]),
+        (node("scatter_nd", "x", "at", name="layer", shape=(3, 5)), (2,), [[0, 2], [4, 1]], [[[0, 3], [0, 1]]]),
+        (node("gather_nd", "x", "at", name="layer"), (3, 5), [[-3, 2], [4, 1]], [[[0, 0], [5, 1]]]),
+        (
+            node("_contrib_PSROIPooling", "x", "at", output_dim=1, pooled_size=1, **REGIONS),
+            (2, 1, 4, 4),
+            [[1, 0, 0, 3, 3]],
+            [[[2, 0, 0, 3, 3]], [[-1, 0, 0, 3, 3]]],
+        ),
+    ],
+)
+def test_indices_that_mxnet_does_not_check_are_refused(layer, shape, good, bad):
+    x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    expected = run_in_mxnet(symbol_json(layer), {"x": x, "at": np.float32(good)})
+    with opened(symbol_json(layer), names=["x", "at"]) as reference:
+        for indices in bad:
+            # A write out of bounds may end the process before its indices are seen.
+            with pytest.raises((RejectedInputError, NotVerifiedError), match=r"operator layer|crashed"):
+                reference.run({"x": x, "at": np.float32(indices)})
+        assert np.array_equal(reference.run({"x": x, "at": np.float32(good)}), expected)
 
 
 def test_an_op_that_aborts_is_a_refusal():

@@ -70,6 +70,20 @@ def test_quantized_networks_verify_on_any_processor(kind, tmp_path):
         export(tmp_path, *network, plugins=[Saboteur()])
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other builds have no int8 layers")
+@pytest.mark.parametrize(("width", "layers", "directions"), [(8, 1, 2), (8, 2, 1), (5, 3, 1)])
+def test_an_int8_lstm_verifies_on_any_processor(width, layers, directions, tmp_path):
+    """Its levels reach 255, where sums overflow without VNNI; with VNNI, MXNet cannot run it at all."""
+    levels = node("_contrib_quantize_asym", "x", min_calib_range=-1, max_calib_range=1)
+    sizes = {"state_size": 8, "num_layers": layers, "bidirectional": directions == 2, "state_outputs": True}
+    lstm = node("_contrib_quantized_rnn", levels, "all", "h", "c", levels[1], levels[2], mode="lstm", **sizes)
+    count = sum(directions * 32 * (each + 10) for each in [width] + [8] * (layers - 1))
+    shapes = {"all": count, "h": (layers * directions, 2, 8), "c": (layers * directions, 2, 8)}
+    weights = {name: rng.uniform(-1, 1, shape).astype("f") for name, shape in shapes.items()}
+    report = export(tmp_path, [lstm, lstm[1], lstm[2]], (4, 2, width), weights)
+    assert report.verified and "int8 sums kept exact" in " ".join(report.notes)
+
+
 @pytest.mark.parametrize("misread", [lambda w: w.T.copy(), lambda w: w.reshape(1, 4), lambda w: w.astype("f2")])
 def test_mxnet_reads_the_params_file_too(misread, tmp_path):
     weight, inputs = np.float32([[1, 2], [3, 4]]), {"x": np.ones((1, 1), "f")}

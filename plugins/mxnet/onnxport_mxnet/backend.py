@@ -21,9 +21,9 @@ from onnxport.plugin import Array, import_onnx
 from onnxport_mxnet._import_api import StoredSymbol
 from onnxport_mxnet._importing.checkpoint import Checkpoint
 from onnxport_mxnet._plugin import FRAMEWORK
+from onnxport_mxnet._reference._engine import Engine
 from onnxport_mxnet._reference._graph import Graph
 from onnxport_mxnet._reference._library import MXNET_1, installed_library, named_libraries, official_library
-from onnxport_mxnet._reference._process import Worker
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -31,10 +31,10 @@ _ONE_RUN_AT_A_TIME = threading.Lock()
 
 
 @functools.cache
-def _worker() -> Worker:
+def _engine() -> Engine:
     """One for all models, since starting MXNet takes longer than most of them."""
     library = next(iter(named_libraries(None)), None) or installed_library() or official_library(MXNET_1)
-    return Worker(library.path)
+    return Engine(library.path)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class _RoundTrip:
             for name, spec in checkpoint.inputs.items():
                 arrays[str(spec.name)] = inputs[self.names[name]].reshape(spec.shape.numpy())
             with _ONE_RUN_AT_A_TIME:
-                computed = _worker().run(Graph.parse(checkpoint.symbol_json), arrays)
+                computed, _ = _engine().run(Graph.parse(checkpoint.symbol_json), arrays)
         remaining, outputs = iter(computed), []
         for value in self.results:
             assert value.shape is not None and value.dtype is not None

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from onnxport.plugin import Array
 from onnxport_mxnet._reference._graph import Entry, Graph
-from onnxport_mxnet._reference._process import Array
 from onnxport_mxnet._reference._worker_autograd import OUTPUT_GRADIENT
 from onnxport_mxnet._symbols.op_facts import LOSS_HEADS, LOSS_MARKERS, MOVING_STATISTICS, canonical_name
 

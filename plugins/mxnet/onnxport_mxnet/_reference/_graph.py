@@ -13,6 +13,8 @@ from onnxport_mxnet._symbols.op_facts import RENAMED
 Entry = tuple[int, int]
 """A value of the graph: the index of a node in the file, and which of its outputs."""
 
+Node = Mapping[str, Any]
+
 # One more variable and output of every graph: MXNet 1.x takes its device from the first input and needs one.
 ANCHOR = "__onnxport_anchor__"
 
@@ -22,7 +24,7 @@ _LOSS_HEADS = {"SoftmaxOutput", "Softmax", "LinearRegressionOutput", "LogisticRe
 
 @dataclass(frozen=True)
 class Graph:
-    nodes: Sequence[Mapping[str, Any]]
+    nodes: Sequence[Node]
     heads: Sequence[Entry]
     attributes: Mapping[str, Any]
     wrt: Sequence[str] | None = None
@@ -74,6 +76,10 @@ class Graph:
                 pending += [source[0] for source in self.nodes[index]["inputs"]]
         return sorted(index for index in reached if self.nodes[index]["op"] != "null")
 
+    def has(self, op: str) -> bool:
+        """Whether the file has that op anywhere, also in the body of a loop."""
+        return f'"op": "{op}"' in self.text
+
     def running_only(self, layers: Sequence[int]) -> Graph:
         """Return the graph that runs the given leading layers, with as few outputs as that takes."""
         consumed = {source[0] for index in layers for source in self.nodes[index]["inputs"]}
@@ -89,3 +95,30 @@ class Graph:
             "attrs": self.attributes,
         }
         return json.dumps(document, ensure_ascii=False)  # MXNet's parser has no \u escapes.
+
+
+class Editor:
+    """Adds nodes to a copy of a graph. MXNet does not mind their order, so the others keep their indices."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.nodes = [dict(node) for node in graph.nodes]
+
+    def add(self, op: str, *inputs: Sequence[int], **attributes: object) -> list[int]:
+        texts = {name: str(value) for name, value in attributes.items()}
+        return self.append({"op": op, "name": f"__onnxport_{len(self.nodes)}__", "inputs": inputs, "attrs": texts})
+
+    def append(self, node: Node) -> list[int]:
+        self.nodes.append(dict(node))
+        return [len(self.nodes) - 1, 0, 0]
+
+    def finish(self, heads: Sequence[Entry] | None = None) -> Graph:
+        return replace(self._graph, nodes=self.nodes, heads=self._graph.heads if heads is None else heads)
+
+
+def attribute(node: Node, name: str, default: object = None) -> str:
+    return str(node.get("attrs", {}).get(name, default))
+
+
+def is_set(node: Node, name: str, default: bool = False) -> bool:
+    return attribute(node, name, default).lower() in ("true", "1")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import copy
 import os
 import re
@@ -11,11 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from onnxport import InputError, NotVerifiedError, RejectedInputError
-from onnxport.plugin import Autograd
+from onnxport.plugin import Array, Autograd
+from onnxport_mxnet._reference._bounds import IndexWatch
+from onnxport_mxnet._reference._engine import NATIVE, Engine, kernels_for
 from onnxport_mxnet._reference._exact_sums import ExactSums, summing_layers
 from onnxport_mxnet._reference._graph import Entry, Graph
 from onnxport_mxnet._reference._library import (
@@ -27,14 +27,8 @@ from onnxport_mxnet._reference._library import (
     named_libraries,
     official_library,
 )
-from onnxport_mxnet._reference._process import (
-    DEFAULT_TIME_LIMIT,
-    NAMES_ITS_CAUSE,
-    TIME_LIMIT_VARIABLE,
-    Array,
-    Transform,
-    Worker,
-)
+from onnxport_mxnet._reference._process import DEFAULT_TIME_LIMIT, TIME_LIMIT_VARIABLE, Worker
+from onnxport_mxnet._reference._weights import Weights
 
 # What MXNet says of an op, an attribute or an attribute's value that it does not have.
 _NOT_IN_THIS_VERSION = re.compile("is not registered|Cannot find argument|Invalid Input")
@@ -42,7 +36,7 @@ _NOT_IN_THIS_VERSION = re.compile("is not registered|Cannot find argument|Invali
 
 def open_reference(
     symbol_json: str | bytes | Mapping[str, Any],
-    weights: Mapping[str, Array],
+    weights: Mapping[str, Any],
     input_names: Sequence[str],
     *,
     outputs: Sequence[Entry] | None = None,
@@ -56,7 +50,7 @@ def open_reference(
 
     Args:
         symbol_json: The symbol file's text, or that text parsed.
-        weights: Arrays by variable name, without `arg:` or `aux:`. They may be memory-mapped.
+        weights: Arrays by variable name, without `arg:` or `aux:`. They may be memory-mapped, or lazy tensors.
         input_names: The variables that each run is given. Any other that has no weight, such as a label, is zeros.
         outputs: Where to cut the graph, as (node index in the file, output index). The default is the file's heads.
         values: What `trace` can return: (node index in the file, output index) by name.
@@ -84,7 +78,7 @@ class MXNetReference:
     def __init__(
         self,
         graph: Graph,
-        weights: Mapping[str, Array],
+        weights: Mapping[str, Any],
         input_names: Sequence[str],
         values: Mapping[str, Entry],
         named: Sequence[Library],
@@ -95,6 +89,7 @@ class MXNetReference:
         self._params_file = params_file
         self._added_weights: Mapping[str, Array] = {}
         self._graph = graph
+        self._remarks: Sequence[str] = ()
         self._weights = weights
         self._input_names = input_names
         self._values = values
@@ -102,88 +97,105 @@ class MXNetReference:
         self._time_limit = time_limit
         self._version, self._other_version = (MXNET_2, MXNET_1) if graph.needs_mxnet_2 else (MXNET_1, MXNET_2)
         self._named = sorted(named, key=lambda library: not library.is_like(self._version))
-        self._workers: dict[Library, Worker] = {}
-        self._chosen: Worker | None = None
-        self.description = f"MXNet {self._version}"
+        self._engines: dict[Library, Engine] = {}
+        self._chosen: Engine | None = None
+        self._kernels = kernels_for(graph)
+        self._has_run = False
+        self._name = f"MXNet {self._version}"
         # Let the likely library load while the caller translates the model.
         if likely := next(iter(self._named), None) or _installed(self._version) or cached_library(self._version):
-            self.description = f"MXNet {likely.version or f'at {likely.path}'}"
+            self._name = f"MXNet {likely.version or f'at {likely.path}'}"
             with suppress(NotVerifiedError):
-                self._worker_for(likely)
+                self._engine_for(likely).worker(self._kernels)
+
+    @property
+    def description(self) -> str:
+        """It changes if a run falls back to other kernels, which all later runs then use."""
+        remarks = ", ".join(filter(None, [self._kernels.remark, *self._remarks]))
+        return f"{self._name} {remarks}".rstrip()
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
         """Return the model's outputs. Raises `RejectedInputError` if MXNet refuses the inputs."""
-        return self._run(self._graph, self._select(inputs))
+        return self._run(self._graph, inputs)
 
     def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         """Return those of the named intermediate values that the source graph has."""
         known = [name for name in names if name in self._values]
-        # The model's outputs stay, since MXNet infers some shapes backwards from later layers.
-        graph = self._graph.with_heads([*(self._values[name] for name in known), *self._graph.heads])
-        return dict(zip(known, self._run(graph, self._select(inputs)), strict=False))
+        return dict(zip(known, self._values_at([self._values[name] for name in known], inputs), strict=True))
 
     def run_nudged(self, inputs: Mapping[str, Array], seed: int) -> list[Array]:
         """Return the outputs with each float weight moved up or down by one unit in the last place."""
-        self._ready_worker()
-        random = np.random.default_rng(seed)
-        return self._run(
-            self._graph,
-            {**self._weights, **self._select(inputs)},
-            lambda name, array: nudge(array, random) if name in self._weights else array,
-        )
+        return self._run(self._graph, inputs, seed)
 
-    def second_opinion(self, inputs: Mapping[str, Array]) -> MXNetReference:
-        """Return the model as MXNet runs it without the faults of oneDNN's kernels."""
-        worker, other = self._ready_worker(), copy.copy(self)
+    def second_opinion(self, inputs: Mapping[str, Array]) -> MXNetReference | None:
+        """Return the model as MXNet runs it without the faults of oneDNN's kernels, unless it already does."""
+        self._ready_engine()
+        other = copy.copy(self)
         if layers := summing_layers(self._graph):  # These exist only in oneDNN.
-            data = self._run(self._graph.with_heads(list(layers.values())), self._select(inputs))
-            signed = {index: array.dtype == np.int8 for index, array in zip(layers, data, strict=True)}
-            exact = ExactSums(self._graph, self._weights, signed)
+            data = dict(zip(layers, self._values_at(list(layers.values()), inputs), strict=True))
+            exact = ExactSums(self._graph, self._weights, data)
             other._graph, other._added_weights = exact.graph, exact.weights
             other._values = {name: exact.moved.get(entry, entry) for name, entry in self._values.items()}
-            other.description += " with its int8 sums kept exact"
+            other._remarks = [*self._remarks, "with its int8 sums kept exact"]
+        elif self._kernels == NATIVE:
+            return None
         else:
-            other._chosen = worker.native_twin()
-            other.description += " without oneDNN"
+            other._kernels = NATIVE
         return other
 
     def autograd(self, wrt: Sequence[str]) -> Autograd:
         from onnxport_mxnet._reference._autograd import MXNetAutograd
 
-        return MXNetAutograd(self._graph, self._values, wrt, lambda *run: self._ready_worker().run(*run))
+        return MXNetAutograd(self._graph, self._values, wrt, self._execute)
 
     def close(self) -> None:
-        for worker in self._workers.values():
-            worker.close()
+        for engine in self._engines.values():
+            engine.close()
 
-    def _select(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def _values_at(self, entries: Sequence[Entry], inputs: Mapping[str, Array]) -> list[Array]:
+        # The model's outputs stay, since MXNet infers some shapes backwards from later layers.
+        return self._run(self._graph.with_heads([*entries, *self._graph.heads]), inputs)[: len(entries)]
+
+    def _run(self, graph: Graph, inputs: Mapping[str, Array], nudge_seed: int | None = None) -> list[Array]:
         if missing := [name for name in self._input_names if name not in inputs]:
             raise InputError(f"No data was given for the model's input {', '.join(missing)}.")
-        return {name: np.asarray(inputs[name]) for name in self._input_names}
+        arrays = {name: np.asarray(inputs[name]) for name in self._input_names} | dict(self._added_weights)
+        watch = IndexWatch(graph)
+        outputs = self._execute(watch.graph, arrays, nudge_seed)
+        if fault := watch.fault(outputs):
+            if fault.writes:
+                self.close()  # The process may have overwritten its own weights.
+            raise RejectedInputError(fault.message)
+        return outputs[: len(graph.heads)]
 
-    def _run(self, graph: Graph, arrays: Mapping[str, Array], transform: Transform | None = None) -> list[Array]:
-        worker, arrays = self._ready_worker(), {**arrays, **self._added_weights}
+    def _execute(self, graph: Graph, arrays: Mapping[str, Array], nudge_seed: int | None = None) -> list[Array]:
+        engine = self._ready_engine()
+        weights = Weights(self._weights, nudge_seed)
         try:
-            return worker.run(graph, arrays, transform=transform)
+            outputs, self._kernels = engine.run(graph, arrays, weights, self._kernels)
         except RejectedInputError as error:
-            raise RejectedInputError(_with_layer(str(error), worker, graph, arrays)) from None
+            # Finding the layer takes many runs. Once the model has run, a refusal only means that a probe is skipped.
+            if self._has_run:
+                raise
+            raise RejectedInputError(engine.with_layer(str(error), graph, arrays, weights, self._kernels)) from None
+        self._has_run = True
+        return outputs
 
-    def _worker_for(self, library: Library) -> Worker:
+    def _engine_for(self, library: Library) -> Engine:
         if sys.platform == "win32":
             raise NotVerifiedError("onnxport cannot run MXNet on Windows. Verify on Linux x86-64, for example in WSL.")
-        if library not in self._workers:
-            self._workers[library] = Worker(library.path, self._time_limit)
-        return self._workers[library]
+        return self._engines.setdefault(library, Engine(library.path, self._time_limit))
 
-    def _ready_worker(self) -> Worker:
-        """Return the worker of the first library that can load the graph."""
+    def _ready_engine(self) -> Engine:
+        """Return the engine of the first library that can load the graph."""
         if self._chosen:
             return self._chosen
         whole = self._graph.with_heads([*self._graph.heads, *self._values.values()])
         failures: list[str] = []
         try:
             for library in self._candidates(failures):
-                worker, version = self._worker_for(library), library.version
+                engine, version = self._engine_for(library), library.version
+                worker = engine.worker(self._kernels)
                 try:
                     version = version or worker.version()
                     used = set(worker.variables(whole)).difference(self._input_names)
@@ -192,19 +204,19 @@ class MXNetReference:
                 except NotVerifiedError as error:
                     failures.append(str(error))
                 else:
-                    self._weights = {name: np.asarray(self._weights[name]) for name in self._weights if name in used}
-                    worker.keep(self._weights)
+                    self._weights = {name: self._weights[name] for name in self._weights if name in used}
                     self._check_reading(worker)
-                    self._chosen, self.description = worker, f"MXNet {version}"
-                    return worker
-                worker.close()
+                    self._chosen, self._name = engine, f"MXNet {version}"
+                    return engine
+                engine.close()
         except NotVerifiedError as error:
             failures.append(str(error))
         raise NotVerifiedError(" ".join(dict.fromkeys(failures)))
 
     def _check_reading(self, worker: Worker) -> None:
         """The export and the reference get their weights from one reader, whose mistakes would cancel out."""
-        if self._params_file and (names := worker.misread(self._params_file, self._graph.numpy_shapes)):
+        path, numpy_shapes = self._params_file, self._graph.numpy_shapes
+        if path and (names := worker.misread(Weights(self._weights), path, numpy_shapes)):
             raise NotVerifiedError(
                 f"MXNet reads the weight {names[0]!r} of {self._params_file} differently from onnxport. "
                 "Unless the file has just changed, this is a bug in onnxport; load it and save it again with MXNet."
@@ -221,36 +233,6 @@ class MXNetReference:
             yield official_library(version, offline=self._offline)
             if not _NOT_IN_THIS_VERSION.search(failures[-1]):
                 return
-
-
-def nudge(array: Array, random: np.random.Generator) -> Array:
-    """Move each float to a neighbouring one. Zeros and tables of whole numbers stay: they were never rounded."""
-    if array.dtype.kind in "biu" or all(np.array_equal(part, np.rint(part)) for part in (array.flat[:64], array)):
-        return array
-    bits = array.view(np.dtype(f"i{array.itemsize}").newbyteorder(array.dtype.byteorder))
-    coins = np.unpackbits(np.frombuffer(random.bytes(array.size // 8 + 1), np.uint8), count=array.size)
-    steps = coins.view(np.int8).reshape(array.shape) * np.int8(2) - np.int8(1)
-    largest = ml_dtypes.finfo(array.dtype.newbyteorder("=")).max
-    with np.errstate(invalid="ignore"):
-        steps *= (array != 0) & (array < largest) & (array > -largest)
-    return np.asarray(bits + steps, bits.dtype).view(array.dtype)
-
-
-def _with_layer(reason: str, worker: Worker, graph: Graph, arrays: Mapping[str, Array]) -> str:
-    """Name the layer in a refusal. MXNet does so for shapes and dtypes, but not for a failure inside a kernel."""
-    if reason.startswith(NAMES_ITS_CAUSE):
-        return reason
-    layers = graph.layers()
-
-    def fails(position: int) -> bool:
-        try:
-            worker.run(graph.running_only(layers[: position + 1]), arrays)
-        except (RejectedInputError, NotVerifiedError) as error:
-            return str(error) == reason
-        return False
-
-    first = bisect.bisect_left(range(len(layers)), True, key=fails)
-    return f"Error in operator {graph.nodes[layers[first]]['name']}: {reason}" if first < len(layers) else reason
 
 
 def _installed(version: str) -> Library | None:

@@ -6,6 +6,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import onnx_ir as ir
+
 from onnxport.plugin import Capture, Reference
 from onnxport_mxnet._capture.model import Original
 from onnxport_mxnet._reference import open_reference
@@ -21,13 +23,18 @@ def open_original(capture: Capture) -> Reference:
     text, positions = _symbol_json(original)
     return open_reference(
         text,
-        {name: value.const_value.numpy() for name, value in capture.graph.initializers.items() if value.const_value},
+        {name: _stored(value.const_value) for name, value in capture.graph.initializers.items() if value.const_value},
         [str(value.name) for value in capture.graph.inputs],
         values={name: (positions[entry.node], entry.output) for name, entry in original.captured.entries.items()},
         library=original.options.mxnet_library,
         offline=original.options.offline,
         params_file=original.params_file,
     )
+
+
+def _stored(tensor: ir.TensorProtocol) -> Any:
+    """A sparse or compressed weight is unpacked only while it is sent."""
+    return tensor if isinstance(tensor, ir.LazyTensor) else tensor.numpy()
 
 
 def _symbol_json(original: Original) -> tuple[str, Mapping[int, int]]:

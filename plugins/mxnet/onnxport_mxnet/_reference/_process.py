@@ -10,53 +10,50 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from onnxport import NotVerifiedError, RejectedInputError
+from onnxport.plugin import Array
 from onnxport_mxnet._reference import _worker
 from onnxport_mxnet._reference._graph import ANCHOR, Graph
 from onnxport_mxnet._reference._library import explain_load_failure
+from onnxport_mxnet._reference._weights import NO_WEIGHTS, Weights
 from onnxport_mxnet._reference._worker import Message, read_into, read_line, write_line
 from onnxport_mxnet._symbols.dtypes import DTYPES_BY_CODE
 
-Array = NDArray[Any]
-Transform = Callable[[str, Array], Array]
-
 DEFAULT_TIME_LIMIT = 600.0
 TIME_LIMIT_VARIABLE = "ONNXPORT_MXNET_TIME_LIMIT"
-
-# How a refusal starts if it came before any kernel ran.
-NAMES_ITS_CAUSE = ("Error in operator", "Failed loading Op", "variable '")
 
 _DTYPES = [dtype.numpy() for dtype in DTYPES_BY_CODE.values()]
 _ENVIRONMENT = {
     "MXNET_SUBGRAPH_BACKEND": "NONE",  # The default operator fusion gives wrong numbers on some models.
     "MXNET_ENGINE_TYPE": "NaiveEngine",  # Errors come back from the call that caused them.
+    "MXNET_CPU_MEM_POOL_TYPE": "Unpooled",  # MXNet 2 would hold on to memory for each size that it has seen.
     "MXNET_STORAGE_FALLBACK_LOG_VERBOSE": "0",
+    # glibc would give memory back after each run, and getting it again takes as long as copying the weights.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(512 * 2**20),
 }
-_WITHOUT_ONEDNN = {"MXNET_MKLDNN_ENABLED": "0", "MXNET_ONEDNN_ENABLED": "0"}
 _LOG_TAIL_BYTES = 16_384
 _LONGEST_REASON = 500
 
 
+class RefusedByOneDNN(RejectedInputError):
+    """A refusal that MXNet's own kernels may not repeat."""
+
+
 class Worker:
-    """One libmxnet in a process of its own, which is started again after a crash.
+    """One libmxnet in a process of its own, which is started again after a crash."""
 
-    With `native`, MXNet uses only its own kernels, and not oneDNN's.
-    """
-
-    def __init__(self, library: Path, time_limit: float = DEFAULT_TIME_LIMIT, *, native: bool = False) -> None:
-        self._native = native
-        self._native_twin: Worker | None = None
+    def __init__(self, library: Path, time_limit: float, settings: Mapping[str, str]) -> None:
+        self._settings = settings
         self._library = library
         self._time_limit = time_limit
-        self._weights: Mapping[str, Array] = {}
         self._start()
 
     def version(self) -> str:
@@ -67,73 +64,47 @@ class Worker:
     def operators(self) -> dict[str, Message]:
         """Return, for each registered op name, its canonical `name` and the declared types of its `arguments`."""
         with self._conversation():
-            operators: dict[str, Message] = self._exchange({"action": "operators"}, {})[0]["operators"]
+            operators: dict[str, Message] = self._exchange({"action": "operators"})[0]["operators"]
         return operators
 
     def variables(self, graph: Graph) -> list[str]:
         """Load a graph, and return the names of the variables that it reads."""
         with self._conversation():
-            reply, _ = self._exchange({"action": "load", "symbol": graph.text, "numpy_shapes": graph.numpy_shapes}, {})
+            reply, _ = self._exchange({"action": "load", "symbol": graph.text, "numpy_shapes": graph.numpy_shapes})
         return list(reply["variables"])
 
-    def keep(self, weights: Mapping[str, Array]) -> None:
-        """Set the arrays that every run can read. They cross once, at the next run."""
-        self._weights = weights
-        self._has_weights = False
-        if self._native_twin:
-            self._native_twin.keep(weights)
-
     def run(
-        self, graph: Graph, arrays: Mapping[str, Array], *, seed: int | None = None, transform: Transform | None = None
+        self, graph: Graph, arrays: Mapping[str, Array], weights: Weights = NO_WEIGHTS, *, seed: int | None = None
     ) -> list[Array]:
-        """Run a graph for inference. `transform` is applied to one array at a time, on its way to the worker."""
-        for name, array in {**self._weights, **arrays}.items():
+        """Run a graph. `weights` cross only if they are not those of the run before."""
+        for name, array in arrays.items():
             _check_representable(name, array, graph.numpy_shapes)
-        try:
-            return self._run(graph, arrays, seed, transform)
-        except RejectedInputError as error:
-            if self._native or str(error).startswith(NAMES_ITS_CAUSE):
-                raise
-            # oneDNN refuses some settings, such as wide padding, that MXNet accepts and runs with its own kernels.
-            with suppress(RejectedInputError, NotVerifiedError):
-                return self.native_twin()._run(graph, arrays, seed, transform)
-            raise
-
-    def native_twin(self) -> Worker:
-        """Return a worker with the same weights that uses only MXNet's own kernels. It is closed with this one."""
-        if not self._native_twin:
-            self._native_twin = Worker(self._library, self._time_limit, native=True)
-            self._native_twin.keep(self._weights)
-        return self._native_twin
-
-    def misread(self, params: str, numpy_shapes: bool) -> list[str]:
-        """Return the kept weights that differ from what MXNet itself reads from that file, if it can read it."""
-        with suppress(RejectedInputError, NotVerifiedError), self._conversation():
-            self._send_weights()
-            request = {"action": "compare", "path": params, "numpy_shapes": numpy_shapes}
-            return list(self._exchange(request, {})[0]["differing"])
-        return []
-
-    def _send_weights(self) -> None:
-        if not self._has_weights:
-            self._exchange({"action": "keep"}, self._weights)
-            self._has_weights = True
-
-    def _run(
-        self, graph: Graph, arrays: Mapping[str, Array], seed: int | None, transform: Transform | None
-    ) -> list[Array]:
-        request = {"action": "run", "symbol": graph.text, "numpy_shapes": graph.numpy_shapes, "seed": seed}
+        request = {"action": "run", "symbol": graph.text, "numpy_shapes": graph.numpy_shapes}
         with self._conversation():
-            self._send_weights()
-            _, outputs = self._exchange(
-                request | {"wrt": graph.wrt}, {**arrays, ANCHOR: np.zeros(1, np.float32)}, transform
-            )
+            if not weights.is_same(self._held):
+                self._keep(weights, graph.numpy_shapes)
+            sent = Weights({**arrays, ANCHOR: np.zeros(1, np.float32)})
+            _, outputs = self._exchange(request | {"seed": seed, "wrt": graph.wrt}, sent)
         return outputs[:-1]
 
+    def misread(self, weights: Weights, params: str, numpy_shapes: bool) -> list[str]:
+        """Return the weights that differ from what MXNet itself reads from that file, if it can read it."""
+        with suppress(RejectedInputError, NotVerifiedError), self._conversation():
+            return self._keep(weights, numpy_shapes, params)
+        return []
+
     def close(self) -> None:
+        """End the process, and so free its memory. The next request starts another."""
         self._stop()
-        if self._native_twin:
-            self._native_twin.close()
+
+    def _keep(self, weights: Weights, numpy_shapes: bool, params: str | None = None) -> list[str]:
+        for name, stored in weights.stored.items():
+            if isinstance(stored, np.ndarray):
+                _check_representable(name, stored, numpy_shapes)
+        request = {"action": "keep", "params": params, "names": list(weights.stored), "numpy_shapes": numpy_shapes}
+        differing: list[str] = self._exchange(request, weights)[0]["differing"]
+        self._held = weights
+        return differing
 
     def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
@@ -142,14 +113,15 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, **_ENVIRONMENT, **(_WITHOUT_ONEDNN if self._native else {})},
+            pipesize=2**20,
+            env={**os.environ, **_ENVIRONMENT, **self._settings},
             start_new_session=True,  # Ctrl-C is for the caller, which then ends the worker.
         )
         assert self._process.stdin is not None and self._process.stdout is not None
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self._stop = weakref.finalize(self, _end, self._process, self._requests, self._replies, self._log)
         self._version = 0
-        self._has_weights = False
+        self._held = NO_WEIGHTS
 
     @contextmanager
     def _conversation(self) -> Iterator[None]:
@@ -185,18 +157,16 @@ class Worker:
         finally:
             timer.cancel()
 
-    def _exchange(
-        self, request: Message, arrays: Mapping[str, Array], transform: Transform | None = None
-    ) -> tuple[Message, list[Array]]:
-        write_line(self._requests, {**request, "arrays": len(arrays)})
-        for name, given in arrays.items():
-            array = np.asarray(transform(name, given) if transform else given, _native(given), order="C")
-            write_line(self._requests, {"name": name, "shape": array.shape, "dtype": _DTYPES.index(array.dtype)})
-            self._requests.write(_memory(array))
+    def _exchange(self, request: Message, arrays: Weights = NO_WEIGHTS) -> tuple[Message, list[Array]]:
+        write_line(self._requests, {**request, "arrays": len(arrays.stored)})
+        for name, array, pieces in arrays:
+            write_line(self._requests, {"name": name, "shape": array.shape, "dtype": _DTYPES.index(_native(array))})
+            for piece in pieces:
+                self._requests.write(_memory(piece))
         self._requests.flush()
         reply = read_line(self._replies)
         if "error" in reply:
-            raise RejectedInputError(_one_line(reply["error"]))
+            raise _refusal(reply["error"])
         outputs = []
         for _ in range(reply["arrays"]):
             header = read_line(self._replies)
@@ -215,7 +185,7 @@ class Worker:
         log = self._log.read().decode(errors="replace")
         # A check that fails inside a parallel loop cannot be caught, so MXNet's refusal arrives as an abort.
         if refusal := re.search(r"instance of 'dmlc::\w*Error'\s+what\(\):(.*)", log, re.DOTALL):
-            return RejectedInputError(_one_line(refusal[1]))
+            return _refusal(refusal[1])
         if status == -signal.SIGKILL:
             return NotVerifiedError("MXNet's process was killed, most likely for lack of memory. Try smaller inputs.")
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
@@ -245,6 +215,12 @@ def _check_representable(name: str, array: Array, numpy_shapes: bool) -> None:
         raise RejectedInputError(f"variable '{name}' has dtype {array.dtype}, which MXNet does not have")
     if not numpy_shapes and not (array.ndim and array.size):
         raise RejectedInputError(f"variable '{name}' has shape {array.shape}, which needs MXNet's numpy semantics")
+
+
+def _refusal(error: str) -> RejectedInputError:
+    # oneDNN's own messages have one form, and MXNet's checks for it name a source file or a function of theirs.
+    by_onednn = re.search("could not |dnnl|mkldnn|onednn", error, re.IGNORECASE)
+    return (RefusedByOneDNN if by_onednn else RejectedInputError)(_one_line(error))
 
 
 def _one_line(error: str) -> str:

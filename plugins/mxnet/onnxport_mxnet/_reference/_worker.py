@@ -27,6 +27,7 @@ _CPU = (1, 0)
 _DENSE = 0
 _NUMPY_SHAPES_ON = 2
 _ALL_VARIABLES, _ARGUMENTS, _AUXILIARY_STATES = range(3)
+_PIECE_BYTES = 2**19
 
 
 class MXNetError(Exception):
@@ -92,11 +93,14 @@ class Library:
     def new_array(self, shape: Sequence[int], dtype: int) -> tuple[c_void_p, memoryview]:
         """Return an array that is not filled yet, and its memory."""
         array = self._create("MXNDArrayCreate" + self._ex, _c_array(c_uint, shape), len(shape), *_CPU, 0, dtype)
+        return array, self.memory(array, shape, dtype)
+
+    def memory(self, array: c_void_p, shape: Sequence[int], dtype: int) -> memoryview:
         size = math.prod(shape) * _ITEM_SIZES[dtype]
         if not size:
-            return array, memoryview(bytearray())
+            return memoryview(bytearray())
         address = self._create("MXNDArrayGetData", array).value or 0
-        return array, memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")
+        return memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")
 
     def free_array(self, array: c_void_p) -> None:
         self.call("MXNDArrayFree", array)
@@ -109,12 +113,16 @@ class Library:
             raise MXNetError("the shape of an output cannot be inferred")
         return shape, self._integer("MXNDArrayGetDType", array)
 
-    def contents(self, array: c_void_p, cleanup: ExitStack) -> tuple[Message, bytearray]:
-        shape, dtype = self.layout(array)
+    def dense(self, array: c_void_p, cleanup: ExitStack) -> c_void_p:
+        self.layout(array)  # An array with no shape is refused.
         if self._integer("MXNDArrayGetStorageType", array) != _DENSE:
             cast = self._create("NNGetOpHandle", b"cast_storage")
             options = (1, _c_array(c_char_p, [b"stype"]), _c_array(c_char_p, [b"default"]))
             (array,) = self._invoke("MXImperativeInvoke", cleanup, (cast, 1, byref(array)), options)
+        return array
+
+    def contents(self, array: c_void_p) -> tuple[Message, bytearray]:
+        shape, dtype = self.layout(array)
         count = math.prod(shape)
         data = bytearray(count * _ITEM_SIZES[dtype])
         if count:
@@ -132,20 +140,13 @@ class Library:
             cleanup.callback(self.free_array, output)
         return outputs
 
-    def load_arrays(self, path: str, cleanup: ExitStack) -> list[tuple[str, c_void_p]]:
+    def load_arrays(self, path: str) -> dict[str, c_void_p]:
+        """Return the arrays of a params file by their variables' names. The caller frees them."""
         count, handles, named, names = c_uint(), POINTER(c_void_p)(), c_uint(), POINTER(c_char_p)()
         self.call("MXNDArrayLoad", os.fsencode(path), *map(byref, (count, handles, named, names)))
-        keys = [names[index].decode(errors="replace") for index in range(named.value)]
-        return list(zip(keys, self._own(handles[: count.value], cleanup), strict=False))
-
-    def are_equal(self, first: c_void_p, second: c_void_p, cleanup: ExitStack) -> bool:
-        shape, dtype = self.layout(first)
-        if (shape, dtype) != self.layout(second):
-            return False
-        if self._integer("MXNDArrayGetStorageType", first) != _DENSE or not math.prod(shape):
-            return self.contents(first, cleanup) == self.contents(second, cleanup)
-        addresses = [self._create("MXNDArrayGetData", array) for array in (first, second)]
-        return not ctypes.CDLL(None).memcmp(*addresses, c_size_t(math.prod(shape) * _ITEM_SIZES[dtype]))
+        keys = (names[index].decode(errors="replace") for index in range(named.value))
+        variables = [key[4:] if key.startswith(("arg:", "aux:")) else key for key in keys]
+        return dict(zip(variables, map(c_void_p, handles[: count.value]), strict=False))
 
     def load_symbol(self, text: str, cleanup: ExitStack) -> c_void_p:
         symbol = self._create("MXSymbolCreateFromJSON", text.encode())
@@ -235,11 +236,11 @@ class Server:
         self._requests = requests
         self._replies = replies
         self._kept: dict[str, c_void_p] = {}
+        self._weights = ExitStack()
 
     def serve(self) -> None:
-        actions: dict[str, Callable[[Message, dict[str, c_void_p], ExitStack], tuple[Message, list[c_void_p]]]] = {
+        actions: dict[str, Callable[[Message, ExitStack], tuple[Message, list[c_void_p]]]] = {
             "keep": self._keep,
-            "compare": self._compare,
             "load": self._load,
             "run": self._run,
             "operators": lambda *_: ({"operators": self._library.operators()}, []),
@@ -247,48 +248,79 @@ class Server:
         while True:
             request = read_line(self._requests)
             with ExitStack() as cleanup:
-                # Arrays cross with numpy's semantics, the only ones that can describe every shape.
-                self._library.use_numpy_shapes(True)
-                arrays = dict(self._receive(request["arrays"], cleanup))
                 try:
-                    self._library.use_numpy_shapes(request.get("numpy_shapes", True))
-                    reply, outputs = actions[request["action"]](request, arrays, cleanup)
+                    reply, outputs = actions[request["action"]](request, cleanup)
+                    # Arrays cross with numpy's semantics, the only ones that can describe every shape.
                     self._library.use_numpy_shapes(True)
-                    contents = [self._library.contents(output, cleanup) for output in outputs]
+                    outputs = [self._library.dense(output, cleanup) for output in outputs]
                 except MXNetError as error:
-                    reply, contents = {"error": str(error)}, []
-            write_line(self._replies, {**reply, "arrays": len(contents)})
-            for header, data in contents:
-                write_line(self._replies, header)
-                self._replies.write(data)
+                    reply, outputs = {"error": str(error)}, []
+                write_line(self._replies, {**reply, "arrays": len(outputs)})
+                for header, data in map(self._library.contents, outputs):
+                    write_line(self._replies, header)
+                    self._replies.write(data)
             self._replies.flush()
 
-    def _receive(self, count: int, cleanup: ExitStack) -> Iterator[tuple[str, c_void_p]]:
-        for _ in range(count):
-            header = read_line(self._requests)
+    def _headers(self, request: Message) -> Iterator[Message]:
+        self._library.use_numpy_shapes(True)
+        return (read_line(self._requests) for _ in range(request["arrays"]))
+
+    def _receive(self, header: Message, owner: ExitStack) -> c_void_p:
+        try:
             array, memory = self._library.new_array(header["shape"], header["dtype"])
-            cleanup.callback(self._library.free_array, array)
-            read_into(self._requests, memory)
-            yield header["name"], array
+        except MXNetError as error:  # The rest of the request is unread, so no reply can follow.
+            raise MemoryError(f"no room for '{header['name']}'") from error
+        owner.callback(self._library.free_array, array)
+        read_into(self._requests, memory)
+        return array
 
-    def _keep(self, request: Message, arrays: dict[str, c_void_p], cleanup: ExitStack) -> tuple[Message, list[Any]]:
-        self._kept.update(arrays)
-        cleanup.pop_all()
-        return {}, []
+    def _keep(self, request: Message, cleanup: ExitStack) -> tuple[Message, list[Any]]:
+        """Replace the weights. MXNet reads those of a params file itself, and compares them with what arrives."""
+        self._weights.close()
+        self._kept = {}
+        loaded = self._read_params(request) if request["params"] else {}
+        differing = []
+        for header in self._headers(request):
+            name, array = header["name"], loaded.get(header["name"])
+            if array and self._library.layout(array) == (header["shape"], header["dtype"]):
+                is_equal = self._is_next(self._library.memory(array, header["shape"], header["dtype"]))
+            else:
+                array, is_equal = self._receive(header, self._weights), array is None
+            self._kept[name] = array
+            differing += [] if is_equal else [name]
+        return {"differing": differing}, []
 
-    def _compare(self, request: Message, arrays: dict[str, c_void_p], cleanup: ExitStack) -> tuple[Message, list[Any]]:
-        equal = {}
-        for key, array in self._library.load_arrays(request["path"], cleanup):
-            if (name := key[4:] if key.startswith(("arg:", "aux:")) else key) in self._kept:
-                self._library.use_numpy_shapes(True)
-                equal[name] = self._library.are_equal(array, self._kept[name], cleanup)
-        return {"differing": [name for name in equal if not equal[name]]}, []
+    def _read_params(self, request: Message) -> dict[str, c_void_p]:
+        """Return those of the wanted arrays that this MXNet can read from the file."""
+        library, wanted, arrays = self._library, set(request["names"]), {}
+        library.use_numpy_shapes(request["numpy_shapes"])
+        with suppress(MXNetError):
+            for name, array in library.load_arrays(request["params"]).items():
+                library.use_numpy_shapes(True)
+                with ExitStack() as original, suppress(MXNetError):
+                    original.callback(library.free_array, array)
+                    if name in wanted:
+                        arrays[name] = library.dense(array, self._weights)
+                    if arrays.get(name) is array:
+                        self._weights.push(original.pop_all())
+        return arrays
 
-    def _load(self, request: Message, arrays: dict[str, c_void_p], cleanup: ExitStack) -> tuple[Message, list[Any]]:
+    def _is_next(self, memory: memoryview) -> bool:
+        """Read as many bytes as `memory` has, and return whether they are the same."""
+        is_equal = True
+        for start in range(0, memory.nbytes, _PIECE_BYTES):
+            piece = memory[start : start + _PIECE_BYTES].tobytes()
+            is_equal &= self._requests.read(len(piece)) == piece
+        return is_equal
+
+    def _load(self, request: Message, cleanup: ExitStack) -> tuple[Message, list[Any]]:
+        self._library.use_numpy_shapes(request["numpy_shapes"])
         return {"variables": self._library.variables(self._library.load_symbol(request["symbol"], cleanup))}, []
 
-    def _run(self, request: Message, arrays: dict[str, c_void_p], cleanup: ExitStack) -> tuple[Message, list[Any]]:
+    def _run(self, request: Message, cleanup: ExitStack) -> tuple[Message, list[Any]]:
         library = self._library
+        arrays = {header["name"]: self._receive(header, cleanup) for header in self._headers(request)}
+        library.use_numpy_shapes(request["numpy_shapes"])
         symbol = library.load_symbol(request["symbol"], cleanup)
         names = library.variables(symbol)
         given = self._kept | arrays
