@@ -36,7 +36,7 @@ def find_models(sources, *, dynamic_batch=True):
 def in_half_precision(model):
     """A transformers model after `.half()`. Images and sounds of free size get a quarter along each axis, since torch's
     float16 convolutions are very slow on a CPU."""
-    from onnxport_torch._options import TorchOptions
+    from onnxport_torch._base.options import TorchOptions
     from onnxport_torch._sources.pretrained import load_pretrained
 
     source = load_pretrained(model.source, TorchOptions())

@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import onnxport_torch
-from onnxport_torch._tensors import from_array, to_array
+from onnxport_torch._base.tensors import from_array, to_array
 
 TOLERANCE = {
     torch.bfloat16: (3e-2, 3e-2),

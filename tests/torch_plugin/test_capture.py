@@ -170,8 +170,8 @@ def test_tied_weights_are_stored_once_and_not_copied():
 
 
 def test_layers_are_named_by_module_and_line():
-    from onnxport_torch._capture.model import capture
-    from onnxport_torch._options import TorchOptions
+    from onnxport_torch._base.options import TorchOptions
+    from onnxport_torch._model import capture
 
     nodes = list(capture(Tied(), torch.tensor([1]), TorchOptions()).graph)
     assert [node.name for node in nodes] == ["embed/embedding", "tanh", "head/linear"]

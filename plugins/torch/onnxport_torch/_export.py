@@ -54,7 +54,7 @@ def export(
     leaves no file. `verbose` prints the report. `options` go to `onnxport.export`.
     """
     require_torch()
-    from onnxport_torch._call import Arguments
+    from onnxport_torch._base.call import Arguments
 
     for name in _ONLY.keys() & options.keys():
         given, (only, remedy) = options.pop(name), _ONLY[name]

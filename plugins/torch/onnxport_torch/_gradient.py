@@ -12,10 +12,10 @@ from torch.export import ExportedProgram
 
 from onnxport import Builder, UnsupportedError, Value, functions
 from onnxport.plugin import Training, Translator
+from onnxport_torch._base.tensors import identity_of
 from onnxport_torch._capture.locations import without_wrapper
 from onnxport_torch._capture.programs import weights_of
 from onnxport_torch._ops import attention
-from onnxport_torch._tensors import identity_of
 
 
 def _embedding(

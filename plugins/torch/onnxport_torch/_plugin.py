@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxport import InputError, hookimpl
 from onnxport.plugin import Component, Framework, Reference, Translator, translators_in
-from onnxport_torch._options import TorchOptions
+from onnxport_torch._base.options import TorchOptions
 
 if TYPE_CHECKING:
     from onnxport.plugin import Capture
@@ -50,7 +50,7 @@ def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any) -> C
     if framework != "torch":
         return None
     require_torch()
-    from onnxport_torch._capture.model import capture
+    from onnxport_torch._model import capture
 
     return capture(model, inputs, options)
 
@@ -70,7 +70,7 @@ def onnxport_translators(framework: str) -> Iterable[Translator]:
 def onnxport_reference(capture: Capture) -> Reference | None:
     if capture.framework != "torch":
         return None
-    from onnxport_torch._reference import EagerReference
+    from onnxport_torch._reference.eager import EagerReference
 
     return EagerReference(capture.source)
 

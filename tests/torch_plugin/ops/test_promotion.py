@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from onnxport import Builder
+from onnxport_torch._base.tensors import onnx_dtype
 from onnxport_torch._ops.promotion import common_dtype
-from onnxport_torch._tensors import onnx_dtype
 from tests.torch_plugin.harness import check
 
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]

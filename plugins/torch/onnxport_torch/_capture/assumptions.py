@@ -9,9 +9,9 @@ from typing import Any
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves
 
 from onnxport.plugin import Dim
+from onnxport_torch._base import private
 from onnxport_torch._capture.axes import Input
 from onnxport_torch._capture.locations import source_line
 
@@ -37,7 +37,12 @@ class Assumptions:
             if isinstance(size := example.shape[index], torch.SymInt)
         ]
         # Conditions speak of each axis by the symbol that it had before torch found it equal to another.
-        self._axes = {symbol: axis for node, axis in symbolic for symbol in (node._expr, node.expr) if symbol.is_Symbol}
+        self._axes = {
+            symbol: axis
+            for node, axis in symbolic
+            for symbol in (private.first_formula(node), node.expr)
+            if symbol.is_Symbol
+        }
         self._conditions = list(filter(self._is_ours, guards_of(examples)))
 
     def _is_ours(self, condition: Any) -> bool:
@@ -55,7 +60,7 @@ class Assumptions:
         for node in self._graph.nodes:
             if getattr(node.target, "overloadpacket", None) is torch.ops.aten.squeeze:
                 shape = node.args[0].meta["val"].shape
-                axes = tree_leaves(node.args[1:]) or range(len(shape))
+                axes = private.tree_leaves(node.args[1:]) or range(len(shape))
                 if any(isinstance(shape[axis], torch.SymInt) for axis in axes if shape):
                     where = source_line(node) or node.name
                     yield f"torch squeezes a dynamic axis away where its size is 1, and the file never does ({where})"

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 from torch.export import Dim as TorchDim
-from torch.utils._pytree import tree_leaves
 
 from onnxport import InputError
 from onnxport.plugin import Dim, Dynamic, Size
-from onnxport_torch._call import Arguments, by_parameter
-from onnxport_torch._trees import leaves
+from onnxport_torch._base.call import Arguments, by_parameter
+from onnxport_torch._base.private import tree_leaves
+from onnxport_torch._base.trees import leaves
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,17 @@ import onnx_ir as ir
 import torch
 from torch import fx
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves
 
 from onnxport import InputError, UnsupportedError
 from onnxport.plugin import Size, source_node
+from onnxport_torch._base import private
+from onnxport_torch._base.private import tree_leaves
+from onnxport_torch._base.tensors import identity_of, lazy_weight, onnx_dtype
 from onnxport_torch._capture import recurrent
 from onnxport_torch._capture.locations import module_path, source_line, without_wrapper
 from onnxport_torch._capture.mutation import HARMLESS, functional_twin, is_op, writes
 from onnxport_torch._capture.programs import arguments_for
 from onnxport_torch._capture.sizes import Sizes
-from onnxport_torch._tensors import identity_of, lazy_weight, onnx_dtype
 
 # Keys of `meta`: a source node's FX node, its op and its `OpCall`, and whether a value is complex in torch.
 FX_NODE, TORCH_OP, CALL, COMPLEX = "torch.node", "torch.op", "torch.call", "complex"
@@ -148,7 +149,7 @@ class Converter:
             return example
         if isinstance(example, torch.SymInt) and (dim := self.sizes.find(example)) is not None:
             return dim
-        if isinstance(target, torch._ops.HigherOrderOperator):
+        if isinstance(target, private.HigherOrderOperator):
             if target.__name__ in WRAPPERS:
                 body, *operands = args[WRAPPERS[target.__name__] :]
                 return self.run(body, operands)
@@ -162,7 +163,7 @@ class Converter:
         op: Any = node.target
         if op in HARMLESS:
             return args[0]
-        positional, keywords = _by_schema(op._schema, args, kwargs)
+        positional, keywords = _by_schema(private.schema_of(op), args, kwargs)
         if op.namespace == recurrent.NAMESPACE:
             op = getattr(torch.ops.aten, op.overloadpacket.__name__).input
         call = OpCall(functional_twin(op) if writes(node) else op, (args, kwargs), node)
@@ -173,7 +174,7 @@ class Converter:
         result = self._node(node, op.namespace, name, positional, kept, computed, call)
         if computed is not declared:
             dtype = node.meta["val"].dtype
-            conversion = OpCall(torch.ops.aten._to_copy.default, ([result], {"dtype": dtype}), node)
+            conversion = OpCall(private.TO_COPY, ([result], {"dtype": dtype}), node)
             result = self._node(node, "aten", "_to_copy", [result], {"dtype": onnx_dtype(dtype)}, declared, conversion)
         return result
 
@@ -191,7 +192,7 @@ class Converter:
         values = [leaf for leaf in tree_leaves((args, kwargs, outputs)) if isinstance(leaf, ir.Value | complex)]
         if domain == "aten" and any(isinstance(value, complex) or value.meta.get(COMPLEX) for value in values):
             domain = "aten_complex"
-        overload = call.op._overloadname if call else ""
+        overload = private.overload_name(call.op) if call else ""
         source = source_node(domain, op, args, kwargs, name=name, outputs=outputs, overload=overload)
         source.doc_string = source_line(node)
         source.meta.update({FX_NODE: node, TORCH_OP: call and call.op, CALL: call})

@@ -15,7 +15,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from onnxport_torch._call import WRAPPED, FlatModel
+from onnxport_torch._base.call import WRAPPED, FlatModel
 
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+), in \S+\n(?: {4}(?P<code>.*))?')
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1], Path(sympy.__file__).parent)

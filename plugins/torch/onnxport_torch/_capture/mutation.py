@@ -10,7 +10,8 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._pytree import tree_leaves
+
+from onnxport_torch._base import private
 
 _RENAMED = {f"__i{name}__": f"__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
 # They change only what autograd knows.
@@ -18,17 +19,17 @@ HARMLESS = (torch.ops.aten.detach_.default, torch.ops.aten.requires_grad_.defaul
 
 
 def is_op(target: Any) -> bool:
-    return isinstance(target, torch._ops.OpOverload)
+    return isinstance(target, private.OpOverload)
 
 
 def writes(node: fx.Node) -> bool:
-    return is_op(node.target) and node.target._schema.is_mutable and node.target not in HARMLESS  # type: ignore[union-attr]
+    return is_op(node.target) and private.schema_of(node.target).is_mutable and node.target not in HARMLESS
 
 
 @functools.cache
 def functional_twin(op: Any) -> Any:
     """The op that returns what `op` writes to its first argument, or None."""
-    schema, name = op._schema, op.overloadpacket.__name__
+    schema, name = private.schema_of(op), op.overloadpacket.__name__
     written = [argument.name for argument in schema.arguments if argument.alias_info and argument.alias_info.is_write]
     if op.namespace != "aten" or written != [schema.arguments[0].name] or len(schema.returns) != 1:
         return None
@@ -38,7 +39,7 @@ def functional_twin(op: Any) -> Any:
     wanted = _parameters(schema)
     for overload in packet.overloads() if packet else ():
         twin = getattr(packet, overload)
-        if not twin._schema.is_mutable and _parameters(twin._schema) == wanted:
+        if not private.schema_of(twin).is_mutable and _parameters(private.schema_of(twin)) == wanted:
             return twin
     return None
 
@@ -48,7 +49,7 @@ def _parameters(schema: Any) -> list[tuple[str, bool]]:
 
 
 def _storages(node: fx.Node) -> set[StorageWeakRef]:
-    tensors = [leaf for leaf in tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
+    tensors = [leaf for leaf in private.tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
     return set(map(StorageWeakRef, (each.untyped_storage() for each in tensors if each.layout == torch.strided)))
 
 
@@ -106,7 +107,8 @@ def _undeclared_views(nodes: list[fx.Node]) -> dict[Any, Any]:
         for node in nodes
         if is_op(node.target) and any(_storages(node) & _storages(each) for each in node.all_input_nodes)
     }
-    ops = {op for op in ops if op._can_decompose() and not any(result.alias_info for result in op._schema.returns)}
+    ops = {op for op in ops if private.can_decompose(op)}
+    ops = {op for op in ops if not any(result.alias_info for result in private.schema_of(op).returns)}
     table = torch.export.default_decompositions() if ops else {}
     return {op: table[op] for op in ops if op in table}
 

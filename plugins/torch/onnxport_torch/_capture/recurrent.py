@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from onnxport_torch._base import private
+
 NAMESPACE = "onnxport"
 _SETTINGS = "bool has_biases, int num_layers, float dropout, bool train, bool bidirectional, bool batch_first"
 _LIBRARY: Any = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -32,7 +34,7 @@ def _stand_in(name: str) -> Callable[..., Any]:
     op = getattr(getattr(torch.ops, NAMESPACE), name).default
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        is_padded = len(args) == len(op._schema.arguments) and isinstance(args[3], bool)
+        is_padded = len(args) == len(private.schema_of(op).arguments) and isinstance(args[3], bool)
         return op(*args) if is_padded and torch.compiler.is_exporting() else original(*args, **kwargs)
 
     return call
@@ -43,7 +45,7 @@ _STAND_INS = {name: _stand_in(name) for name in ("lstm", "gru", "rnn_tanh", "rnn
 
 @contextlib.contextmanager
 def free_sequence_lengths() -> Iterator[None]:
-    functions = vars(torch._VF)
+    functions = vars(private.RECURRENT_FUNCTIONS)
     functions.update(_STAND_INS)
     try:
         yield

@@ -9,11 +9,11 @@ import torch
 from torch.export import ExportedProgram
 
 from onnxport import UnsupportedError
-from onnxport_torch._call import FlatModel
+from onnxport_torch._base.call import FlatModel
+from onnxport_torch._base.running import run_eagerly
 from onnxport_torch._capture.axes import Input
 from onnxport_torch._capture.locations import without_wrapper
 from onnxport_torch._capture.programs import tensor_inputs, weights_of
-from onnxport_torch._reference import run_eagerly
 
 # These take only the shape and dtype of the tensor that they overwrite.
 _OVERWRITING = ("copy", "fill", "zero")

@@ -12,11 +12,11 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 
 import torch
-import torch.fx.experimental._config as shape_config
 from torch.export import ExportedProgram
 
 from onnxport import InputError, OnnxportError, UnsupportedError
-from onnxport_torch._call import left_as_it_was
+from onnxport_torch._base import private
+from onnxport_torch._base.call import left_as_it_was
 from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
 
@@ -62,7 +62,7 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
         free_sequence_lengths(),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),
-        shape_config.patch(backed_size_oblivious=small),  # type: ignore[attr-defined]
+        private.SHAPE_CONFIG.patch(backed_size_oblivious=small),
     ):
         return torch.export.export(module, copies, dynamic_shapes=(shapes,) if any(shapes) else None, strict=False)
 
@@ -98,7 +98,7 @@ def users_line_of(size: int | torch.SymInt) -> str:
     """Where the model fixed a size that was meant to be dynamic, if torch knows."""
     if isinstance(size, int):
         return ""
-    place = size.node.shape_env.replacements_slocs.get(size.node._expr)
+    place = size.node.shape_env.replacements_slocs.get(private.first_formula(size.node))
     frame = getattr(place, "framework_loc", None)
     if isinstance(frame, traceback.FrameSummary) and is_users(frame.filename):
         return _at(frame)

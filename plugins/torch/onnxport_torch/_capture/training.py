@@ -9,6 +9,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from onnxport import InputError
+from onnxport_torch._base import private
 from onnxport_torch._capture.locations import module_path
 from onnxport_torch._capture.mutation import graphs_in, is_op
 
@@ -17,7 +18,9 @@ def _trains(node: fx.Node, in_training_mode: bool) -> bool:
     if not is_op(node.target):
         return False
     op: Any = node.target
-    given = dict(zip((each.name for each in op._schema.arguments), node.args, strict=False)) | dict(node.kwargs)
+    given = dict(zip((each.name for each in private.schema_of(op).arguments), node.args, strict=False)) | dict(
+        node.kwargs
+    )
     if "running_mean" in given:
         return given["running_mean"] is not None and bool(given.get("training") or given.get("use_input_stats"))
     if "train" in given:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import onnx_ir as ir
-from torch.utils._pytree import tree_leaves
 
 from onnxport import Builder, UnsupportedError, Value
 from onnxport.plugin import Translator
+from onnxport_torch._base.private import tree_leaves
 from onnxport_torch._capture.assumptions import Condition
 from onnxport_torch._capture.graph import CALL
 from onnxport_torch._capture.tracing import first_line, quiet

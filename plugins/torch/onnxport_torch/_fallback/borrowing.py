@@ -11,10 +11,10 @@ from onnx_ir.passes.common import InlinePass
 
 from onnxport import UnsupportedError
 from onnxport.plugin import Array
+from onnxport_torch._base.running import run_eagerly
+from onnxport_torch._base.tensors import from_array, to_array
 from onnxport_torch._fallback.decomposing import traced
 from onnxport_torch._fallback.single_op import SingleOp
-from onnxport_torch._reference import run_eagerly
-from onnxport_torch._tensors import from_array, to_array
 
 _MOST_SAMPLED_ELEMENTS = 2**24
 _TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-3}

@@ -7,10 +7,10 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from torch._decomp import decomposition_table
 from torch.export import ExportedProgram
 
 from onnxport import UnsupportedError
+from onnxport_torch._base import private
 from onnxport_torch._capture.assumptions import Condition, guards_of
 from onnxport_torch._capture.graph import Converter, Names
 from onnxport_torch._capture.mutation import without_hidden_writes
@@ -24,10 +24,10 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
     """One step only, so that the ops that it leads to still reach their translators."""
 
     def composite(*args: Any, **kwargs: Any) -> Any:
-        with torch._C.DisableTorchFunction():  # Or the tracer would record the op itself again.
+        with private.DisableTorchFunction():  # Or the tracer would record the op itself again.
             return op.decompose(*args, **kwargs)
 
-    return composite if op._can_decompose() else decomposition_table.get(op) or getattr(op, "impl_aten", None)
+    return composite if private.can_decompose(op) else private.DECOMPOSITIONS.get(op) or getattr(op, "impl_aten", None)
 
 
 def traced(single: SingleOp, function: Callable[..., Any]) -> tuple[ExportedProgram, Sizes]:

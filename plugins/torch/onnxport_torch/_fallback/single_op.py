@@ -7,11 +7,11 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves
 
 from onnxport import UnsupportedError
 from onnxport.plugin import Size
-from onnxport_torch._call import Arguments, FlatModel
+from onnxport_torch._base.call import Arguments, FlatModel
+from onnxport_torch._base.private import tree_flatten, tree_leaves
 from onnxport_torch._capture.graph import CALL, OpCall
 from onnxport_torch._capture.programs import example_size
 

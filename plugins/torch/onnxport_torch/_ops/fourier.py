@@ -11,13 +11,13 @@ from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value, translates
 from onnxport.plugin import Dim, ceil_divide, minimum, product
+from onnxport_torch._base.tensors import to_array, torch_dtype
 from onnxport_torch._capture.graph import TORCH_OP
 from onnxport_torch._ops.axes import along, with_size
 from onnxport_torch._ops.complex_parts import Complex, as_complex, complex_rows, gives_complex, on_parts, pack, unpack
 from onnxport_torch._ops.creation import DTYPE
 from onnxport_torch._ops.padding import pad
 from onnxport_torch._ops.promotion import compute_dtype, result_dtype, widen
-from onnxport_torch._tensors import to_array, torch_dtype
 
 Signal = Value | Complex
 _DFT_OPSET = 17

@@ -16,14 +16,15 @@ from torch.export import ExportedProgram
 
 from onnxport import InputError
 from onnxport.plugin import input_specs
-from onnxport_torch._call import Arguments
-from onnxport_torch._options import TorchOptions
+from onnxport_torch._base import private
+from onnxport_torch._base.call import Arguments
+from onnxport_torch._base.options import TorchOptions
+from onnxport_torch._base.trees import leaves
 from onnxport_torch._sources.archives import fitted_to, of_program, read_archive
 from onnxport_torch._sources.described import with_described_inputs
 from onnxport_torch._sources.factories import FACTORY, build, load_weights
 from onnxport_torch._sources.pretrained import load_pretrained
 from onnxport_torch._sources.source import Source
-from onnxport_torch._trees import leaves
 
 __all__ = ["Source", "load"]
 _ONLY_FOR = {"weights": "a factory", "cache": "a transformers model", "model_class": "a transformers model"}
@@ -79,7 +80,7 @@ def _of_object(model: Any) -> Source:
         raise InputError("the model has lazy layers without weights; call it once, and then export it")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
-    return Source(getattr(model, "_orig_mod", model))  # What torch.compile wraps.
+    return Source(private.uncompiled(model))
 
 
 def _read(text: str, options: TorchOptions) -> Source:

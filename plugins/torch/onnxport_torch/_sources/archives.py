@@ -12,11 +12,11 @@ import torch
 from torch.export import ExportedProgram
 
 from onnxport import InputError
-from onnxport_torch._call import Arguments, by_parameter
+from onnxport_torch._base.call import Arguments, by_parameter
+from onnxport_torch._base.trees import leaves, name_of
 from onnxport_torch._capture.programs import example_size, tensor_inputs, user_inputs
 from onnxport_torch._capture.tracing import first_line, quiet
 from onnxport_torch._sources.source import Source
-from onnxport_torch._trees import leaves, name_of
 
 
 def of_program(program: ExportedProgram) -> Source:

@@ -9,10 +9,10 @@ import torch
 
 from onnxport import InputError
 from onnxport.plugin import Dynamic, InputSpec, dynamic_dimensions
-from onnxport_torch._call import Arguments, by_parameter, signature_of
+from onnxport_torch._base.call import Arguments, by_parameter, signature_of
+from onnxport_torch._base.tensors import from_array, torch_dtype
+from onnxport_torch._base.trees import leaves, name_of
 from onnxport_torch._sources.source import Source
-from onnxport_torch._tensors import from_array, torch_dtype
-from onnxport_torch._trees import leaves, name_of
 
 _BATCH, _LENGTH, _SIDE = 2, 16, 224
 _MOST_ELEMENTS = 2**30

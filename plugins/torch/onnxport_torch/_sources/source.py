@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-from onnxport_torch._call import Arguments
+from onnxport_torch._base.call import Arguments
 
 
 @dataclass

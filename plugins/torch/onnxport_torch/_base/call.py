@@ -14,8 +14,9 @@ from torch import nn
 
 from onnxport import InputError
 from onnxport.plugin import Array
-from onnxport_torch._tensors import to_array
-from onnxport_torch._trees import NUMBERS, Path, leaves, map_tree, name_of
+from onnxport_torch._base import private
+from onnxport_torch._base.tensors import to_array
+from onnxport_torch._base.trees import NUMBERS, Path, leaves, map_tree, name_of
 
 # The attribute of `FlatModel` that holds the user's modules, and so starts their paths.
 WRAPPED = "_wrapped"
@@ -106,9 +107,9 @@ class FlatModel(nn.Module):
         return {
             f"{path}.{name}": tensor
             for path, module in self.named_modules()
-            for name, item in (*module._buffers.items(), *vars(module).items())
+            for name, item in (*private.buffer_table(module).items(), *vars(module).items())
             if isinstance(tensor := item[-1] if type(item) in (tuple, list) and item else item, torch.Tensor)
-            and name != "_flat_weights"
+            and name != private.RECURRENT_WEIGHTS
         }
 
     def is_training(self) -> bool:

@@ -1,29 +1,29 @@
-"""The eager model as the reference. What the capture froze therefore shows as a mismatch."""
+"""Runs the eager model: as it is, more precisely, or nudged."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import fx
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves
 
 from onnxport import RejectedInputError
 from onnxport.plugin import Array, Autograd
-from onnxport_torch._call import FlatModel, left_as_it_was
+from onnxport_torch._base.call import FlatModel, left_as_it_was
+from onnxport_torch._base.private import tree_leaves
+from onnxport_torch._base.running import Change, as_array, run_eagerly
+from onnxport_torch._base.tensors import from_array, identity_of
 from onnxport_torch._capture.axes import Input
 from onnxport_torch._capture.programs import arguments_for
 from onnxport_torch._capture.tracing import first_line
-from onnxport_torch._tensors import from_array, identity_of, to_array
 
 # A second copy of more weights than this, in float64, could exhaust the memory.
 _MOST_PRECISE_WEIGHTS = 500_000_000
-Change = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -39,31 +39,6 @@ class Original:
     """By their names in the captured graph."""
 
 
-def run_eagerly(
-    model: nn.Module, tensors: Sequence[torch.Tensor], change: Change | None = None, *, calls: int = 1
-) -> list[Array]:
-    """The results of the last of `calls` calls, on copies of inputs and buffers, with `change` made to each weight."""
-    changed: dict[int, torch.Tensor] = {}
-    with left_as_it_was(model):
-        for module in model.modules():
-            tables: list[dict[str, Any]] = [module._buffers, vars(module), *[module._parameters] * bool(change)]
-            for table in tables:
-                for name, tensor in table.items():
-                    if isinstance(tensor, torch.Tensor):
-                        if id(tensor) not in changed:
-                            changed[id(tensor)] = (change or torch.clone)(tensor)
-                        table[name] = changed[id(tensor)]
-        for _ in range(calls):
-            with torch.random.fork_rng(devices=[]):
-                results = model(*(tensor.clone() for tensor in tensors))
-        return list(map(_as_array, results))
-
-
-def _as_array(result: Any) -> Array:
-    dtype = torch.float64 if isinstance(result, float) else None
-    return to_array(torch.as_tensor(result, dtype=dtype)).copy()
-
-
 def _in_float64(tensor: torch.Tensor) -> torch.Tensor:
     is_inexact = tensor.is_floating_point() or tensor.is_complex()
     return tensor.to(torch.promote_types(tensor.dtype, torch.float64) if is_inexact else tensor.dtype, copy=True)
@@ -77,13 +52,13 @@ class EagerReference:
     def description(self) -> str:
         return f"PyTorch {torch.__version__}"
 
-    def _tensors(self, inputs: Mapping[str, Array]) -> list[torch.Tensor]:
+    def tensors(self, inputs: Mapping[str, Array]) -> list[torch.Tensor]:
         return [
             from_array(inputs[each.name], is_complex=each.example.is_complex()).to(each.example.device)
             for each in self._original.inputs
         ]
 
-    def _run(self, tensors: Sequence[torch.Tensor], change: Change | None = None) -> list[Array]:
+    def run_changed(self, tensors: Sequence[torch.Tensor], change: Change | None = None) -> list[Array]:
         saved = [weight.detach().clone() for weight in self._original.written]
         try:
             with torch.random.fork_rng(devices=[]):
@@ -98,7 +73,7 @@ class EagerReference:
                 weight.detach().copy_(data)
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
-        return self._run(self._tensors(inputs))
+        return self.run_changed(self.tensors(inputs))
 
     def run_precise(self, inputs: Mapping[str, Array]) -> list[Array] | None:
         if sum(weight.numel() for weight in self._original.model.parameters()) > _MOST_PRECISE_WEIGHTS:
@@ -106,7 +81,7 @@ class EagerReference:
         default = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         try:
-            return self._run(list(map(_in_float64, self._tensors(inputs))), _in_float64)
+            return self.run_changed(list(map(_in_float64, self.tensors(inputs))), _in_float64)
         except RejectedInputError:  # The model names a dtype somewhere.
             return None
         finally:
@@ -123,10 +98,10 @@ class EagerReference:
             # Whole numbers were never rounded, and may be masks or counts.
             return torch.where(weight == weight.round(), weight, moved)
 
-        return self._run(self._tensors(inputs), nudge)
+        return self.run_changed(self.tensors(inputs), nudge)
 
     def autograd(self, wrt: Sequence[str]) -> Autograd:
-        from onnxport_torch._autograd import EagerAutograd
+        from onnxport_torch._reference.autograd import EagerAutograd
 
         return EagerAutograd(self._original, wrt)
 
@@ -141,7 +116,7 @@ class EagerReference:
         def weight(_: str, data: torch.Tensor) -> torch.Tensor:
             return replaced.get(identity_of(data), data.clone() if id(data) in written else data)
 
-        arguments = arguments_for(original.program, self._tensors(inputs), weight)
+        arguments = arguments_for(original.program, self.tensors(inputs), weight)
         # The captured ops may fail at sizes that the capture froze; what came before still helps.
         with left_as_it_was(original.model), contextlib.suppress(RuntimeError, AssertionError, IndexError):
             recorder.run(*arguments, enable_io_processing=False)
@@ -165,5 +140,5 @@ class _Recorder(fx.Interpreter):
         result = super().run_node(n)
         for name, position in self._wanted.get(n, ()):
             if (leaf := tree_leaves(result)[position]) is not None:
-                self.found[name] = _as_array(leaf)
+                self.found[name] = as_array(leaf)
         return result

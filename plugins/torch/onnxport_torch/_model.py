@@ -11,7 +11,11 @@ from torch.export import ExportedProgram
 
 from onnxport import InputError, OnnxportError
 from onnxport.plugin import Capture, Training
-from onnxport_torch._call import FlatModel, by_parameter, flatten_inputs
+from onnxport_torch._base.call import FlatModel, by_parameter, flatten_inputs
+from onnxport_torch._base.options import TorchOptions
+from onnxport_torch._base.running import run_eagerly
+from onnxport_torch._base.tensors import to_array
+from onnxport_torch._base.trees import Path, leaves, name_of
 from onnxport_torch._capture.assumptions import Assumptions, shape_at
 from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes
 from onnxport_torch._capture.dimensions import adopt_program_axes, declare_inputs, dimensions_of, refuse_fixed_axes
@@ -23,11 +27,8 @@ from onnxport_torch._capture.state import notes_on_assignments, notes_on_writes
 from onnxport_torch._capture.tracing import not_captured, quiet, rejected, trace
 from onnxport_torch._capture.training import refuse_training
 from onnxport_torch._fallback import Fallback
-from onnxport_torch._options import TorchOptions
-from onnxport_torch._reference import Original, run_eagerly
+from onnxport_torch._reference.eager import Original
 from onnxport_torch._sources import Source, load
-from onnxport_torch._tensors import to_array
-from onnxport_torch._trees import Path, leaves, name_of
 
 
 def capture(model: Any, given: Any, options: TorchOptions) -> Capture:

@@ -11,9 +11,9 @@ from torch import nn
 
 from onnxport import NotVerifiedError
 from onnxport.plugin import Array
-from onnxport_torch._call import FlatModel
-from onnxport_torch._reference import EagerReference, Original
-from onnxport_torch._tensors import from_array, identity_of
+from onnxport_torch._base.call import FlatModel
+from onnxport_torch._base.tensors import from_array, identity_of
+from onnxport_torch._reference.eager import EagerReference, Original
 
 
 class _Backward(nn.Module):
@@ -64,7 +64,7 @@ class EagerAutograd:
         positions = {each.name: index for index, each in enumerate(original.inputs)}
         backward = _Backward(original.model, [(positions | weights)[name] for name in self._wrt], output_gradients)
         reference = EagerReference(dataclasses.replace(original, model=cast("FlatModel", backward)))
-        gradients = reference._run(reference._tensors(inputs), replaced)
+        gradients = reference.run_changed(reference.tensors(inputs), replaced)
         if unplaced:
             raise NotVerifiedError(f"'{min(unplaced)}' belongs to no module, so autograd cannot be run on it")
         return gradients

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from onnxport import InputError
+from onnxport_torch._base import private
 
 Path = tuple[str | int, ...]
 DEEPEST = 32
@@ -50,13 +50,13 @@ def map_tree(
         return _with_attributes(tree, {name: child(name, getattr(tree, name)) for name in fields})
     if _is_cache(tree):
         return _map_cache(function, tree, path)
-    if type(tree) in pytree.SUPPORTED_NODES:
-        items, spec = pytree.tree_flatten(tree, is_leaf=lambda node: node is not tree)
+    if type(tree) in private.PYTREE_CLASSES:
+        items, spec = private.tree_flatten(tree, is_leaf=lambda node: node is not tree)
         return spec.unflatten([child(index, item) for index, item in enumerate(items)])
     if callable(tree) or isinstance(tree, enum.Enum | types.ModuleType):
         return tree
     attributes = getattr(tree, "__dict__", {})
-    holders = {name: item for name, item in attributes.items() if any(map(torch.is_tensor, pytree.tree_leaves(item)))}
+    holders = {name: item for name, item in attributes.items() if any(map(torch.is_tensor, private.tree_leaves(item)))}
     changed = {name: child(name, item, (torch.Tensor,)) for name, item in holders.items()}
     return _with_attributes(tree, changed) if changed else tree
 

@@ -1,0 +1,1 @@
+"""What every other part builds on: calls, tensors, options and torch's private names."""

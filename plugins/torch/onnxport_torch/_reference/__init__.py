@@ -1,0 +1,1 @@
+"""The eager model as the reference. What the capture froze therefore shows as a mismatch."""
