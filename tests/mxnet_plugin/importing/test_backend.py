@@ -33,14 +33,14 @@ def test_the_manual_lists_what_is_claimed():
 @pytest.fixture
 def runs(monkeypatch):
     """What real MXNet was given, and gave, in each run."""
-    worker, seen = backend._worker(), []
-    run = worker.run
+    engine, seen = backend._engine(), []
+    run = engine.run
 
     def recorded(graph, arrays):
         seen.append((graph.text, arrays, run(graph, arrays)))
         return seen[-1][-1]
 
-    monkeypatch.setattr(worker, "run", recorded)
+    monkeypatch.setattr(engine, "run", recorded)
     return seen
 
 
