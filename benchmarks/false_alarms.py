@@ -21,7 +21,7 @@ from models import find_models, in_half_precision
 import onnxport
 from onnxport._commands.job import Job
 from onnxport._commands.stages.build import BuildOptions, build, chosen_passes
-from onnxport._io.serialise import saving
+from onnxport._io.publishing import saving
 from onnxport._optimise.legalise import PRECISION
 from onnxport._targets.runtimes import OnnxRuntime
 from onnxport._verify.verifier import Verifier

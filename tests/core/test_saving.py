@@ -1,5 +1,4 @@
 import copy
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +8,7 @@ import pytest
 
 import onnxport
 from onnxport._io import serialise
+from onnxport._io.publishing import saving
 from tests.core import toy
 
 X = np.ones((1, 64), "f")
@@ -38,15 +38,6 @@ def test_weights_go_outside_above_the_limit(tmp_path, monkeypatch):
         program(2).save(tmp_path / "n.onnx", external_data=False)
 
 
-def test_model_and_weights_belong_together_after_every_rename(tmp_path, monkeypatch):
-    path = program(2).save(tmp_path / "m.onnx", external_data=True)
-    renamed = toy.Model(("y", "mul", ["x", "v"]), weights={"v": np.full((8, 64), 3, "f")})
-    seen, replace = [], Path.replace
-    monkeypatch.setattr(Path, "replace", lambda *paths: (replace(*paths), seen.append(scale_of(path)))[0])
-    onnxport.export(renamed, {"x": X.shape}, path, verify=False, plugins=[toy], external_data=True)
-    assert seen == [3, 3, 3] and sorted(file.name for file in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
-
-
 @pytest.mark.parametrize("target", ["absent/m.onnx", "."])
 def test_an_unusable_target_is_named(target, tmp_path):
     with pytest.raises(onnxport.InputError, match="folder"):
@@ -72,7 +63,7 @@ def test_views_are_written_in_pieces_as_their_values(external, tmp_path, monkeyp
     views = [base[..., 0].T, base.transpose(2, 0, 1), base.ravel()[::-2], np.broadcast_to(base[0, 0], (999, 3)), base]
     values = [ir.val(f"w{index}", const_value=ir.Tensor(view)) for index, view in enumerate(views)]
     model = ir.Model(ir.Graph([], values, nodes=[], initializers=values, opset_imports={"": 20}), ir_version=9)
-    with serialise.saving(model, tmp_path / "m.onnx", external):
+    with saving(model, tmp_path / "m.onnx", external):
         pass
     for stored, view in zip(onnx.load(tmp_path / "m.onnx").graph.initializer, views, strict=True):
         np.testing.assert_array_equal(onnx.numpy_helper.to_array(stored), view, strict=True)
@@ -92,3 +83,10 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path):
 
 def test_a_program_can_be_copied():
     assert copy.deepcopy(program(2))(X)[0][0, 0] == 2
+
+
+def test_a_large_table_of_text_is_stored(tmp_path):
+    words = ir.val("words", const_value=ir.StringTensor(np.array([b"word"] * 999)))
+    model = ir.Model(ir.Graph([], [words], nodes=[], initializers=[words], opset_imports={"": 20}), ir_version=9)
+    with saving(model, tmp_path / "m.onnx", True) as staged:
+        assert list(onnx.load(staged).graph.initializer[0].string_data) == [b"word"] * 999

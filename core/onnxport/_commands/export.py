@@ -16,7 +16,7 @@ from onnxport._commands.stages.build import BuildOptions, build, chosen_passes
 from onnxport._commands.stages.program import Program, Source
 from onnxport._io.files import StrPath
 from onnxport._io.onnx_file import describe, load_model, real_inputs
-from onnxport._io.serialise import saving
+from onnxport._io.publishing import saving
 from onnxport._model.capture import Capture, output_names
 from onnxport._model.errors import InputError
 from onnxport._model.options import check_types, several

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from onnxport._io.hidden import hidden_folder
 from onnxport._model.errors import InputError
 
 StrPath = str | os.PathLike[str]
-STAGING_PREFIX = ".onnxport-"
+
+
+def is_among(path: Path, others: Iterable[StrPath]) -> bool:
+    return path.exists() and any(Path(other).exists() and path.samefile(other) for other in others)
 
 
 def check_target(path: Path, inputs: Iterable[StrPath] = ()) -> None:
@@ -23,7 +27,7 @@ def check_target(path: Path, inputs: Iterable[StrPath] = ()) -> None:
         raise InputError(f"cannot write '{path}': the folder '{path.parent}' does not exist; create it first")
     if path.exists() and not path.is_file():
         raise InputError(f"'{path}' is not a regular file; give the path of the file to write")
-    if path.exists() and any(Path(source).exists() and path.samefile(source) for source in inputs):
+    if is_among(path, inputs):
         raise InputError(f"'{path}' is one of the inputs; write to another path")
 
 
@@ -36,13 +40,26 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def staging(path: Path) -> Iterator[Path]:
+def beside(path: Path) -> Iterator[Path]:
     """A path of the same name in a hidden folder beside `path`, from where a rename is atomic."""
+    with contextlib.ExitStack() as stack:
+        with writing(path):
+            folder = stack.enter_context(hidden_folder(path.resolve().parent))
+        yield folder / path.name
+
+
+@contextlib.contextmanager
+def staging(path: Path) -> Iterator[Path]:
+    """As `beside`, for a path where a file may be written."""
     check_target(path)
-    with writing(path):
-        folder = tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=path.resolve().parent)
-    with folder:
-        yield Path(folder.name, path.name)
+    with beside(path) as staged:
+        yield staged
+
+
+def keep_mode(old: Path, new: Path) -> None:
+    """Does nothing if there is no `old`, or if the file system has no modes to set."""
+    with contextlib.suppress(OSError):
+        shutil.copymode(old, new)
 
 
 @contextlib.contextmanager
@@ -50,4 +67,5 @@ def replacing(path: Path) -> Iterator[Path]:
     """A path to write, which takes the place of `path` if the block ends well."""
     with staging(path) as staged, writing(path):
         yield staged
+        keep_mode(path, staged)
         staged.replace(path.resolve())

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import secrets
+import copy
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxport._io.files import staging, writing
 from onnxport._model.errors import InputError
 from onnxport._model.memory import paused_garbage_collection
 
@@ -24,6 +23,13 @@ _STREAMED_FROM_BYTES = 1024
 _PAGE = 4096
 _PIECE_BYTES, _PENDING_BYTES, _COLUMNS = 4 << 20, 16 << 20, 16
 Buffer = bytes | memoryview
+
+
+class Place(NamedTuple):
+    """Where a weight is stored outside the model's file."""
+
+    file_name: str
+    offset: int
 
 
 def _field_header(number: int, length: int) -> bytes:
@@ -37,10 +43,18 @@ def _field_header(number: int, length: int) -> bytes:
 
 def _is_streamed(tensor: ir.TensorProtocol) -> bool:
     """Protobuf would keep a loaded model's references to its data file, which is not beside the new one."""
+    if tensor.dtype is ir.DataType.STRING:
+        return False  # ONNX has no raw form of text.
     return tensor.nbytes >= _STREAMED_FROM_BYTES or isinstance(tensor, ir.ExternalTensor)
 
 
-def _pieces(tensor: ir.TensorProtocol) -> Iterator[Buffer]:
+def streamed_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
+    """The weights that can go to a data file."""
+    tensors = {name: value.const_value for name, value in model.graph.initializers.items()}
+    return {name: tensor for name, tensor in tensors.items() if tensor is not None and _is_streamed(tensor)}
+
+
+def pieces(tensor: ir.TensorProtocol) -> Iterator[Buffer]:
     """The bytes of `tensor`. One that is only a view, such as a transposed weight, is never copied whole."""
     if tensor.dtype.bitwidth < 8:
         yield tensor.tobytes()
@@ -78,40 +92,81 @@ def _writing_behind(path: Path) -> Iterator[Callable[[Buffer], None]]:
         wait(0)
 
 
+def data_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.data")
+
+
+def write_data(path: Path, weights: Iterable[ir.TensorProtocol]) -> list[int]:
+    """Writes a data file, and gives the offset of each weight."""
+    offsets, end = [], 0
+    with _writing_behind(path) as write:
+        for weight in weights:
+            write(padding := bytes(-end % _PAGE))
+            offsets.append(end + len(padding))
+            end = offsets[-1] + weight.nbytes
+            for piece in pieces(weight):
+                write(piece)
+    return offsets
+
+
+def _without(model: ir.Model, weights: Mapping[str, ir.TensorProtocol]) -> ir.Model:
+    """A view, because another thread may be saving the same model."""
+    graph, rest = model.graph, copy.copy(model)
+    view = ir.GraphView(
+        graph.inputs,
+        graph.outputs,
+        nodes=graph,
+        initializers=[value for name, value in graph.initializers.items() if name not in weights],
+        doc_string=graph.doc_string,
+        opset_imports=graph.opset_imports,
+        name=graph.name,
+        metadata_props=graph.metadata_props,
+    )
+    rest.graph = cast("ir.Graph", view)
+    return rest
+
+
+def _header(name: str, weight: ir.TensorProtocol) -> onnx.TensorProto:
+    return onnx.TensorProto(name=name, data_type=int(weight.dtype), dims=weight.shape.numpy())
+
+
+def _reference(name: str, weight: ir.TensorProtocol, place: Place) -> onnx.TensorProto:
+    tensor = _header(name, weight)
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in (("location", place.file_name), ("offset", place.offset), ("length", weight.nbytes)):
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor
+
+
 class ModelWriter:
     @paused_garbage_collection()
-    def __init__(self, model: ir.Model, external_data: bool | None) -> None:
-        initializers = model.graph.initializers
-        everything = dict(initializers)
-        self._weights = {
-            name: value.const_value
-            for name, value in everything.items()
-            if value.const_value is not None and _is_streamed(value.const_value)
-        }
-        try:
-            for name in self._weights:
-                del initializers[name]
-            self._model = ir.serde.serialize_model(model)
-        finally:
-            initializers.clear()
-            initializers.update(everything)
+    def __init__(self, model: ir.Model, external_data: bool | None, stored: Mapping[str, Place] | None = None) -> None:
+        """`stored` has the weights that are in a data file already."""
+        self._weights = streamed_weights(model)
+        self._model = ir.serde.serialize_model(_without(model, self._weights))
+        for name, place in (stored or {}).items():
+            self._model.graph.initializer.append(_reference(name, self._weights.pop(name), place))
         size = self._model.ByteSize() + sum(len(name) + weight.nbytes + _PAGE for name, weight in self._weights.items())
         if external_data is False and size > PROTOBUF_LIMIT:
             raise InputError("the model is over the 2 GB that one ONNX file can hold; allow external data")
         self.external = bool(self._weights) and bool(external_data or size > PROTOBUF_LIMIT)
-        self._offsets: dict[str, int] = {}
+        self._offsets: list[int] = []
 
-    def _header(self, name: str) -> onnx.TensorProto:
-        weight = self._weights[name]
-        return onnx.TensorProto(name=name, data_type=int(weight.dtype), dims=weight.shape.numpy())
+    def write(self, path: Path) -> None:
+        """Writes the model, and `data_file(path)` if it is `external`."""
+        if self.external:
+            self._offsets = write_data(data_file(path), self._weights.values())
+            self.write_graph(path, data_file(path).name)
+        else:
+            self._write_whole(path)
 
-    def write_whole(self, path: Path) -> None:
+    def _write_whole(self, path: Path) -> None:
         shell = onnx.ModelProto()
         shell.CopyFrom(self._model)
         shell.ClearField("graph")
         graph, headers = self._model.graph.SerializeToString(), {}
         for name, weight in self._weights.items():
-            header = self._header(name).SerializeToString()
+            header = _header(name, weight).SerializeToString()
             header += _field_header(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, weight.nbytes)
             headers[name] = (
                 _field_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(header) + weight.nbytes) + header
@@ -121,65 +176,13 @@ class ModelWriter:
             write(shell.SerializeToString() + _field_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + graph)
             for name, weight in self._weights.items():
                 write(headers[name])
-                for piece in _pieces(weight):
-                    write(piece)
-
-    def write_weights(self, path: Path) -> None:
-        end = 0
-        with _writing_behind(path) as write:
-            for name, weight in self._weights.items():
-                write(padding := bytes(-end % _PAGE))
-                self._offsets[name] = end + len(padding)
-                end = self._offsets[name] + weight.nbytes
-                for piece in _pieces(weight):
+                for piece in pieces(weight):
                     write(piece)
 
     def write_graph(self, path: Path, data_name: str) -> None:
+        """The graph alone, for the data file that `write` made, under the name `data_name`."""
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
-        for name, weight in self._weights.items():
-            tensor = self._header(name)
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in (("location", data_name), ("offset", self._offsets[name]), ("length", weight.nbytes)):
-                tensor.external_data.add(key=key, value=str(value))
-            model.graph.initializer.append(tensor)
+        for (name, weight), offset in zip(self._weights.items(), self._offsets, strict=True):
+            model.graph.initializer.append(_reference(name, weight, Place(data_name, offset)))
         path.write_bytes(model.SerializeToString())
-
-
-@contextlib.contextmanager
-def saving(model: ir.Model, path: Path, external_data: bool | None = None) -> Iterator[Path]:
-    """Writes `model` to a staged path, to be tested there. It moves to `path` if the block ends well.
-
-    Weights go to `PATH.data` if `external_data`, or if that is None and they do not fit in one file.
-    """
-    writer = ModelWriter(model, external_data)
-    path = path.resolve() if path.is_symlink() else path
-    with staging(path) as staged:
-        staged_data, data = (file.with_name(f"{path.name}.data") for file in (staged, path))
-        with writing(path):
-            if writer.external:
-                writer.write_weights(staged_data)
-                writer.write_graph(staged, data.name)
-            else:
-                writer.write_whole(staged)
-        yield staged
-        with writing(path), contextlib.ExitStack() as cleanup:
-            if writer.external and path.exists() and data.exists():
-                _bridge(writer, staged_data, path, cleanup)
-            if writer.external:
-                staged_data.replace(data)
-            staged.replace(path)
-
-
-def _bridge(writer: ModelWriter, staged_data: Path, path: Path, cleanup: contextlib.ExitStack) -> None:
-    """Keeps a kill between two renames from pairing the old graph with the new weights."""
-    interim_data = path.with_name(f"{path.name}.{secrets.token_hex(4)}.data")
-    try:
-        os.link(staged_data, interim_data)
-    except OSError:
-        path.unlink()  # Without hard links, a missing model is the only safe state in between.
-        return
-    interim = staged_data.with_name("interim")
-    writer.write_graph(interim, interim_data.name)
-    interim.replace(path)
-    cleanup.push(lambda failure, *_: None if failure else interim_data.unlink())

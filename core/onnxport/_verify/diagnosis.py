@@ -12,7 +12,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxport._io.files import StrPath, writing
-from onnxport._io.serialise import saving
+from onnxport._io.publishing import saving
 from onnxport._model.capture import arguments_of
 from onnxport._model.contracts import Pass, Runtime
 from onnxport._model.errors import InputError

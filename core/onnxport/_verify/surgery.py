@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from onnxport._io.serialise import saving
+from onnxport._io.publishing import saving
 from onnxport._model.arrays import Array
 from onnxport._model.contracts import Runtime
 

@@ -6,7 +6,6 @@ import concurrent.futures
 import contextlib
 import logging
 import os
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +16,8 @@ from onnxport._commands.batch.journal import Journal
 from onnxport._commands.batch.outcome import Outcome, to_json, to_junit
 from onnxport._commands.batch.plan import Task
 from onnxport._commands.batch.runner import run_task, stop_workers
-from onnxport._io.files import STAGING_PREFIX, replacing, writing
+from onnxport._io.files import replacing, writing
+from onnxport._io.hidden import remove_dead_folders
 from onnxport._model.errors import INTERNAL_ERROR, InputError
 
 logger = logging.getLogger("onnxport")
@@ -80,8 +80,7 @@ def run_batch(
                 logger.info("%d of %d models done, %d failed; last: %s", len(outcomes), len(tasks), failed, task.name)
         # What killed processes, of this run or an earlier one, were writing.
         for folder in {Path(task.output).parent for task in tasks}:
-            for leftover in folder.glob(f"{STAGING_PREFIX}*"):
-                shutil.rmtree(leftover, ignore_errors=True)
+            remove_dead_folders(folder)
         ordered = [outcomes[task.name] for task in tasks]
         for name, text in (("batch.json", to_json(ordered)), ("batch.xml", to_junit(ordered))):
             with replacing(out / name) as staged:

@@ -19,7 +19,7 @@ from onnxport._commands.importing.verification import verify_import
 from onnxport._commands.job import Job
 from onnxport._io.files import StrPath, check_target, staging, writing
 from onnxport._io.onnx_file import check_sound, describe, load_sound_model
-from onnxport._io.serialise import saving
+from onnxport._io.publishing import saving
 from onnxport._model.arrays import Array
 from onnxport._model.errors import InputError
 from onnxport._model.inputs import input_specs

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxport._io.files import StrPath, check_target
-from onnxport._io.serialise import saving
+from onnxport._io.publishing import saving
 from onnxport._model.arrays import Array
 from onnxport._model.contracts import Runtime, Session
 from onnxport._model.errors import InputError
