@@ -2,62 +2,38 @@
 
     python benchmarks/false_alarms.py --results runs.jsonl FOLDER_OF_CHECKPOINTS sentence-transformers/all-MiniLM-L6-v2
 
-Each model is exported once for each precision. `fp16` is the conversion that --fp16 makes, and `half` is a torch
-model after `.half()`. Runs that --results already holds are not repeated, so a stopped benchmark can go on.
+Each model is captured once for each precision, and exported with each seed. `fp16` is the conversion that --fp16
+makes, and `half` is a torch model after `.half()`. Runs that --results already holds are not repeated, so a stopped
+benchmark can go on.
 """
 
 import argparse
-import dataclasses
-import functools
 import json
 import os
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
 from models import find_models, in_half_precision
+from reusing import Reusing
 
 import onnxport
-from onnxport._commands.job import Job
-from onnxport._commands.stages.build import BuildOptions, build, chosen_passes
-from onnxport._io.serialise import saving
-from onnxport._optimise.legalise import PRECISION
-from onnxport._targets.runtimes import OnnxRuntime
-from onnxport._verify.verifier import Verifier
 
 PRECISIONS = {"float32": ("mxnet", "torch"), "fp16": ("mxnet", "torch"), "half": ("torch",)}
 VERDICTS = ("verified", "weak", "alarm", "error")
 
 
-@dataclasses.dataclass(frozen=True)
-class LoadingOnce(OnnxRuntime):
-    @functools.lru_cache(maxsize=1)  # noqa: B019 - one session is kept on purpose
-    def load(self, path):
-        return super().load(path)
-
-
 def verify_seeds(model, precision, seeds):
-    """Yields each seed with its report. These are the steps of `onnxport.export`, with only the last one repeated."""
+    """Yields each seed with its report."""
     model = in_half_precision(model) if precision == "half" else model
-    first, settings = Job((), model.options), BuildOptions(fp16=precision == "fp16")
-    capture = first.capture(model.source, model.inputs, model.framework)
-    with first.started_reference(capture), tempfile.TemporaryDirectory() as folder:
-        translation = build(capture, first.plugins, settings, chosen_passes(first.plugins, settings))
-        exported = translation.model
-        with saving(exported, Path(folder, "model.onnx")) as path:
-            for seed in seeds:
-                job = Job((), {"seed": seed})
-                job.reference, job.runtimes = first.reference, [LoadingOnce()]
-                standard = job.standard("float16" if settings.fp16 else exported.meta.get(PRECISION))
-                probes = job.observations(capture, capture.graph.inputs, capture.dynamic, translation.facts)
-                try:
-                    job.verify(Verifier(exported, standard, capture.graph, job.reference), path, probes)
-                except onnxport.MismatchError:
-                    print(job.report)
-                yield seed, job.report
-                if not job.report.verified:
-                    break  # The other seeds wait until this one is understood.
+    with Reusing() as reusing:
+        for seed in seeds:
+            try:
+                yield seed, model.export(reusing, fp16=precision == "fp16", seed=seed).report
+            except onnxport.MismatchError as error:
+                print(error.report)
+                yield seed, error.report
+                return  # The other seeds wait until this one is understood.
 
 
 def runs_of(model, precision, seeds):

@@ -4,9 +4,13 @@
 
 A fault changes the function if, beside the sound export and with the same kernels, some output moves by more than
 1e-5 of its largest value on one of the inputs that five seeds give. Less than that is within float32's rounding.
+
+`--shard 2/3` runs every third model, from the second. The counts in the tables of all shards add up.
 """
 
 import argparse
+import functools
+import itertools
 import random
 import tempfile
 from collections import Counter, defaultdict
@@ -14,14 +18,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
-from models import find_models
+from models import find_models, holds_indices
+from reusing import Reusing
+from searching import plain_session
 
 import onnxport
-from onnxport._commands.job import Job
 from onnxport._translate.replace import replace_node
-from onnxport._verify.draws import Drawer
-from onnxport._verify.sizes import SizePlanner
 from onnxport.plugin import Pass
 
 FAULTS = {}
@@ -144,14 +146,10 @@ def _(op, node, *inputs):
 
 
 class Saboteur:
-    """A plugin that reuses one capture, and plants a fault in the translation before any other pass sees it."""
+    """A plugin that plants a fault in the translation before any other pass sees it. Its first run finds the sites."""
 
-    def __init__(self, capture):
-        self.capture, self.kind, self.node_name, self.sites = capture, None, None, defaultdict(list)
-
-    @onnxport.hookimpl(tryfirst=True)
-    def onnxport_capture(self):
-        return self.capture
+    def __init__(self):
+        self.kind, self.node_name, self.sites = None, None, defaultdict(list)
 
     @onnxport.hookimpl
     def onnxport_passes(self):
@@ -167,11 +165,23 @@ class Saboteur:
                 replace_node(model, node, lambda op, *inputs, node=node: FAULTS[self.kind][2](op, node, *inputs))
 
 
+def draw_inputs(capture, example, seed):
+    """Inputs like the example, with another batch size for each seed. Indices stay in the example's range."""
+    rng, feed = np.random.default_rng(100 + seed), {}
+    for value in capture.graph.inputs:
+        array = example[value.name]
+        shape = array.shape if isinstance(value.shape[0], int) else ([2, 1, 3][seed % 3], *array.shape[1:])
+        if holds_indices(array):
+            drawn = rng.integers(int(array.min()), int(array.max()) + 1, shape)
+        else:
+            drawn = rng.normal(scale=[1, 3][seed % 2], size=shape)
+        feed[value.name] = drawn.astype(array.dtype)
+    return feed
+
+
 def run_plainly(program, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level, options.log_severity_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
     with tempfile.TemporaryDirectory() as folder:
-        session = onnxruntime.InferenceSession(program.save(Path(folder, "model.onnx")), options)
+        session = plain_session(program.save(Path(folder, "model.onnx")))
     for feed in feeds:
         try:
             yield session.run(None, feed)
@@ -183,24 +193,14 @@ def differs(got, want, close):
     return got is None or any(a.shape != b.shape or not close(a, b) for a, b in zip(got, want, strict=True))
 
 
-def try_faults(model, count, planted):
+def try_faults(model, reusing, count, planted):
     """Yields (kind, changes the function, caught, pinned, caught by the usual check) for each fault."""
-    job = Job((), {})
-    saboteur = Saboteur(capture := job.capture(model.source, model.inputs, model.framework))
-
-    def export(**options):
-        return onnxport.export(model.source, framework=model.framework, plugins=[saboteur], **options)
-
-    facts = job.facts(capture)
-    planner = SizePlanner(capture.graph.inputs, capture.dynamic, facts.requirements)
-    start = next(planner.starts())
-    sizes = [start, *planner.variations(start)]
-    # Other seeds than the one that verification uses.
-    drawers = [Drawer(capture.graph.inputs, facts.index_ranges, capture.example, 100 + seed) for seed in range(5)]
-    feeds = [each.draw(sizes[i % len(sizes)], ["normal", "wide normal"][i % 2]) for i, each in enumerate(drawers)]
+    model.export(reusing)  # Catches mean nothing unless the sound export passes. This also starts the reference.
+    saboteur = Saboteur()
+    export = functools.partial(model.export, reusing, saboteur)
+    feeds = [draw_inputs(reusing.capture, model.example or reusing.capture.example, seed) for seed in range(5)]
     sound = list(run_plainly(export(verify=False, optimize=False), feeds))
-    with job.started_reference(capture):
-        usual = job.reference.run(feeds[0])
+    usual = reusing.reference.run(feeds[0])
 
     choose = random.Random(model.name).choice
     for _ in range(count):
@@ -211,33 +211,44 @@ def try_faults(model, count, planted):
         saboteur.node_name, layer = site
         planted.update([kind, (model.name, kind)])
         try:
-            faulty = export(verify=False, optimize=False)
-            results = list(run_plainly(faulty, feeds))
+            results = run_plainly(export(verify=False, optimize=False), feeds)
+            first = next(results)
         except Exception:
             continue  # A fault that breaks the file outright tests nothing.
-        pairs = zip(results, sound, strict=True)
-        changes = any(differs(a, b, lambda a, b: np.abs(a - b).max() <= 1e-5 * np.abs(b).max()) for a, b in pairs)
-        usual_catches = differs(results[0], usual, lambda a, b: np.allclose(a, b, rtol=1e-3, atol=1e-5))
+        pairs = zip(itertools.chain([first], results), sound, strict=True)
+        if not any(differs(a, b, lambda a, b: np.abs(a - b).max() <= 1e-5 * np.abs(b).max()) for a, b in pairs):
+            yield kind, False, False, False, False
+            continue
+        usual_catches = differs(first, usual, lambda a, b: np.allclose(a, b, rtol=1e-3, atol=1e-5))
         try:
             export()
             caught, blamed = False, None
         except onnxport.MismatchError as error:
             caught, blamed = True, error.report.diagnosis and error.report.diagnosis.layer
-        if changes and blamed != layer:
+        if blamed != layer:
             print(f"{model.name}: {kind} in {layer}: {f'blamed {blamed}' if caught else 'missed'}", flush=True)
-        yield kind, changes, caught, blamed == layer, usual_catches
+        yield kind, True, caught, blamed == layer, usual_catches
+
+
+def shard(text):
+    number, count = map(int, text.split("/"))
+    if not 1 <= number <= count:
+        raise ValueError(text)
+    return slice(number - 1, None, count)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sources", nargs="+")
     parser.add_argument("--per-model", type=int, default=16)
+    parser.add_argument("--shard", type=shard, default="1/1", metavar="I/N")
     arguments = parser.parse_args()
     planted, rows = Counter(), defaultdict(lambda: np.zeros(5, int))
-    for model in find_models(arguments.sources):
-        for kind, changes, *outcomes in try_faults(model, arguments.per_model, planted):
-            for row in (kind, f"~ {model.framework}", "~~ all"):
-                rows[row] += [1, changes, *(changes and outcome for outcome in outcomes)]
+    for model in list(find_models(arguments.sources))[arguments.shard]:
+        with Reusing() as reusing:
+            for kind, *outcomes in try_faults(model, reusing, arguments.per_model, planted):
+                for row in (kind, f"~ {model.framework}", "~~ all"):
+                    rows[row] += [1, *outcomes]
     print("| fault | planted | change the function | caught | pinned | caught by one input at rtol=1e-3, atol=1e-5 |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in sorted(rows, key=lambda name: (name.count("~"), name)):

@@ -1,15 +1,19 @@
 """Times processes and ONNX files."""
 
+import contextlib
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
 import onnxruntime
 import onnxslim
+import psutil
 
 
 @dataclass
@@ -39,6 +43,28 @@ def run_once(command):
 def cost(command, repeats=3, before=lambda: None):
     """That of the fastest run."""
     return min(((before(), run_once(command))[1] for _ in range(repeats)), key=lambda each: each.seconds)
+
+
+def private_bytes(process):
+    """Its RssAnon and RssShmem. Pages of mapped files do not count, since the system can drop them."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It may end at any moment.
+        lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+        return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(("RssAnon:", "RssShmem:")))
+    return 0
+
+
+def peak_private_memory(command, interval=0.02):
+    """The seconds that a command takes, and the most private bytes that its processes held together when sampled."""
+    started, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as errors:
+        child = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+        while child.poll() is None:
+            peak = max(peak, sum(map(private_bytes, [child, *child.children(recursive=True)])))
+            time.sleep(interval)
+        if child.returncode:
+            errors.seek(0)
+            raise RuntimeError(f"{command} failed:\n{errors.read()}")
+    return time.perf_counter() - started, peak
 
 
 def latencies(paths, inputs, seconds=8):

@@ -1,11 +1,16 @@
 """Runs onnxport beside each peer, and prints the tables of docs/benchmarks.md.
 
 python benchmarks/run.py --peer "$(PYTHON=python3.10 scripts/environment peer)/bin/python" [PART...]
+
+The part `verified` times verified exports beside another checkout of onnxport, which --baseline gives the command of:
+
+python benchmarks/run.py --baseline "OTHER/.venvs/dev/bin/python -m onnxport" verified
 """
 
 import argparse
 import json
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -14,12 +19,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import cost, latencies, node_counts
+from measuring import cost, latencies, node_counts, peak_private_memory
 
 import onnxport
 
 HERE = Path(__file__).parent
 ONNXPORT = [sys.executable, "-m", "onnxport"]
+MXNET = HERE.parent / ".venvs" / "mxnet-1.9" / "bin" / "python"
 EXAMPLE = [HERE.parent / "examples" / "digits", "--input", "data:1,1,8,8"]
 
 
@@ -27,8 +33,18 @@ def row(*cells):
     print(f"| {' | '.join(f'{cell:.3g}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
 
 
-def mxnet(folder, peer, speedups):
-    peer, ours_file, peer_file = [peer, HERE / "peer_mxnet.py"], folder / "ours.onnx", folder / "peer.onnx"
+def checkpoint(name, folder, arguments):
+    """The prefix of a model of Gluon's zoo, which is created if --zoo lacks it."""
+    prefix = (arguments.zoo or folder) / name
+    if not Path(f"{prefix}-0000.params").exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        create = [arguments.peer or MXNET, HERE / "peer_mxnet.py", "create", name, prefix]
+        subprocess.run(create, check=True, capture_output=True)
+    return prefix
+
+
+def mxnet(folder, arguments, speedups):
+    peer, ours_file, peer_file = [arguments.peer, HERE / "peer_mxnet.py"], folder / "ours.onnx", folder / "peer.onnx"
 
     def clear():
         ours_file.unlink(missing_ok=True)
@@ -36,8 +52,8 @@ def mxnet(folder, peer, speedups):
     row("--help, CPU seconds", cost([*ONNXPORT, "--help"]).cpu_seconds)
     start_up = cost([*ONNXPORT, "mxnet", "export", *EXAMPLE, "-o", ours_file, "--no-verify"]).seconds
     for name in ("mobilenet0.25", "resnet152_v1", "vgg16"):
-        prefix, params = folder / name, folder / f"{name}-0000.params"
-        subprocess.run([*peer, "create", name, prefix], check=True, capture_output=True)
+        prefix = checkpoint(name, folder, arguments)
+        params = Path(f"{prefix}-0000.params")
         export = [*ONNXPORT, "mxnet", "export", prefix, "-o", ours_file, "--input", "data:1,3,224,224"]
         theirs = cost([*peer, "export", prefix, peer_file], repeats=3 if name.startswith("mobile") else 1)
         verified, plain = cost(export, 2, clear), cost([*export, "--no-verify"], 3, clear)
@@ -66,7 +82,7 @@ def compare_files(name, ours, peers, inputs, native, speedups):
     row(name, "nodes: ours, peer's after onnxslim", *node_counts(ours, peers))
 
 
-def torch(folder, peer, speedups):
+def torch(folder, arguments, speedups):
     import torch
     import torch_export
 
@@ -102,7 +118,7 @@ def chain(folder, layers, width):
     return folder / "chain"
 
 
-def scaling(folder, peer, speedups):
+def scaling(folder, arguments, speedups):
     def seconds(layers, width):
         source, times = chain(folder, layers, width), []
         for _ in range(2):
@@ -120,7 +136,7 @@ def scaling(folder, peer, speedups):
         row(what, "seconds without start-up, ratio", first, second, second / first)
 
 
-def huge(folder, peer, speedups):
+def huge(folder, arguments, speedups):
     """3 GB from each framework, verified."""
     (folder / "net.py").write_text(
         "import torch\n"
@@ -130,25 +146,56 @@ def huge(folder, peer, speedups):
         ("mxnet", chain(folder, 24, 8192), "data"),
         ("torch", f"{folder}/net.py:net", "input"),
     ]:
-        taken = cost(
-            [*ONNXPORT, framework, "export", source, "-o", folder / "huge.onnx", "-i", f"{name}:batch,8192"], 1
+        seconds, peak = peak_private_memory(
+            [*ONNXPORT, framework, "export", source, "-o", folder / "huge.onnx", "-i", f"{name}:batch,8192"]
         )
         size = (folder / "huge.onnx.data").stat().st_size
-        row(framework, "verified: GB of data, seconds, peak GB", size / 1e9, taken.seconds, taken.megabytes / 1e3)
+        row(
+            framework,
+            "verified: GB of data, seconds, peak private GB, ratio",
+            size / 1e9,
+            seconds,
+            peak / 1e9,
+            peak / size,
+        )
+
+
+def verified(folder, arguments, speedups):
+    """What verification costs, from the command line."""
+
+    def seconds(program, *words):
+        (folder / "out.onnx").unlink(missing_ok=True)
+        return cost([*program, *words, "-o", folder / "out.onnx"], 1).seconds
+
+    resnet = ["mxnet", "export", checkpoint("resnet152_v1", folder, arguments), "--input", "data:1,3,224,224"]
+    for name, words in [("ResNet-152", resnet), ("BERT-base", ["torch", "export", "google-bert/bert-base-uncased"])]:
+        # The two take turns, so that both meet the same disturbances.
+        turns = [(seconds(ONNXPORT, *words), seconds(arguments.baseline, *words)) for _ in range(arguments.repeats)]
+        ours, baseline = map(min, zip(*turns, strict=True))
+        row(name, "verified, seconds: ours, baseline, ratio", ours, baseline, ours / baseline)
+    smol = ["torch", "export", "HuggingFaceTB/SmolLM2-135M-Instruct", "--cache"]
+    single, half = seconds(ONNXPORT, *smol), seconds(ONNXPORT, *smol, "--fp16")
+    row("SmolLM2-135M with a cache", "verified, seconds: --fp16, float32, ratio", half, single, half / single)
 
 
 def main():
-    parts = {part.__name__: part for part in (mxnet, torch, scaling, huge)}
+    parts = {part.__name__: part for part in (mxnet, torch, scaling, huge, verified)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of: {', '.join(parts)}")
     parser.add_argument("--peer", help="the Python that has MXNet's own exporter")
+    parser.add_argument("--baseline", type=shlex.split, metavar="COMMAND", help="what runs another onnxport")
+    parser.add_argument("--repeats", type=int, default=2, help="turns with the baseline; the fastest counts")
+    parser.add_argument("--zoo", type=Path, metavar="FOLDER", help="keeps the MXNet checkpoints between runs")
     arguments = parser.parse_args()
-    chosen, speedups = arguments.parts or list(parts), []
+    chosen = arguments.parts or [name for name in parts if name != "verified" or arguments.baseline]
+    speedups = []
+    if "verified" in chosen and not arguments.baseline:
+        parser.error("the part 'verified' needs --baseline")
     if "mxnet" in chosen and not arguments.peer:
         parser.error("the part 'mxnet' needs --peer")
     for name in chosen:
         with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder), arguments.peer, speedups)
+            parts[name](Path(folder), arguments, speedups)
     if speedups:
         row("speed in ONNX Runtime over the peer's file, geometric mean", statistics.geometric_mean(speedups))
 
