@@ -25,7 +25,7 @@ def batch(
     as_json: flags.AsJson = False,
 ) -> None:
     """Export many models. One that fails does not stop the rest, and a rerun skips what is done."""
-    with working(as_json=as_json, interrupted="interrupted; run it again to go on"):
+    with working(as_json=as_json, interrupted="interrupted; run it again to go on", on_models=False):
         from onnxport._commands.batch.outcome import to_json, to_table
         from onnxport._commands.batch.plan import plan
         from onnxport._commands.batch.run import run_batch

@@ -54,7 +54,7 @@ def list_plugins(context: typer.Context, plugin: flags.PluginFiles = None, as_js
     """Show what each plugin provides and overrides."""
     if context.invoked_subcommand:
         return
-    with working(as_json=as_json):
+    with working(as_json=as_json, on_models=False):
         rows = _describe(Plugins(plugin or ()))
     lines = []
     for row in rows:
@@ -71,7 +71,7 @@ def new(
     folder: Annotated[Path | None, typer.Option(help="Where to write it.", show_default="onnxport-NAME")] = None,
 ) -> None:
     """Write a working plugin package, with tests, to start from."""
-    with working():
+    with working(on_models=False):
         from onnxport._commands.scaffold import write_package
 
         # A framework's name becomes a command.
@@ -82,7 +82,7 @@ def new(
 
 def doctor(as_json: flags.AsJson = False) -> None:
     """Say what is installed and what is missing."""
-    with working(as_json=as_json):
+    with working(as_json=as_json, on_models=False):
         plugins = Plugins()
         components = [Component("Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")]
         components += [component for _, component in plugins.provided("onnxport_components")]

@@ -16,6 +16,7 @@ import typer
 
 from onnxport._io.files import check_target, replacing
 from onnxport._model.errors import INTERNAL_ERROR, INTERRUPTED, InputError, OnnxportError, UnsupportedError
+from onnxport._model.lazy import import_onnx_ir_without_sympy
 from onnxport._report.errors import MismatchError, NotVerifiedError
 from onnxport._report.printable import printable
 
@@ -130,10 +131,14 @@ def _check_report_target(file: Path, out: Path | None) -> None:
 
 
 @contextlib.contextmanager
-def working(*, as_json: bool = False, interrupted: str = "interrupted; nothing was written") -> Iterator[None]:
+def working(
+    *, as_json: bool = False, interrupted: str = "interrupted; nothing was written", on_models: bool = True
+) -> Iterator[None]:
     """Shows progress, and ends any failure with one message and its exit code."""
     previous = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
+        if on_models:
+            import_onnx_ir_without_sympy()  # Before the progress display starts its thread.
         with _progress():
             yield
     except KeyboardInterrupt:

@@ -24,6 +24,8 @@ _PREFIX = ".onnxport-"
 _TURN_PREFIX = f"{_PREFIX}turn-"
 _LOCK, _CONTENT = "onnxport.lock", "content"
 _PATIENCE_SECONDS = 600
+# Some file systems grant a lock to a process that holds it already, so we never test our own.
+_own_names: set[str] = set()
 
 
 def _try_lock(folder: Path) -> BaseFileLock | None:
@@ -68,7 +70,7 @@ def _remove_if_dead(folder: Path) -> bool:
 def remove_dead_folders(parent: Path) -> list[Path]:
     """Removes what killed writers left in `parent`, and gives the hidden folders that are in use."""
     folders = [folder for folder in parent.glob(f"{_PREFIX}*") if not folder.is_symlink()]
-    return [folder for folder in folders if not _remove_if_dead(folder)]
+    return [folder for folder in folders if folder.name in _own_names or not _remove_if_dead(folder)]
 
 
 @contextlib.contextmanager
@@ -85,10 +87,12 @@ def _held_folder(parent: Path, prefix: str) -> Iterator[Path]:
             break
         shutil.rmtree(folder, ignore_errors=True)  # Before it had its lock, another writer took it for dead.
     try:
+        _own_names.add(folder.name)
         with contextlib.suppress(OSError):  # Other users must reach the lock, where the file system has modes.
             folder.chmod(folder.stat().st_mode | 0o055)
         yield folder
     finally:
+        _own_names.discard(folder.name)
         _remove(folder, lock)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -19,7 +20,6 @@ def lazy_names(module: str, names_by_home: Mapping[str, str]) -> Callable[[str],
     def load(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module '{module}' has no attribute '{name}'")
-        import_onnx_ir()
         return getattr(importlib.import_module(homes[name]), name)
 
     return load
@@ -37,10 +37,14 @@ class _Deferred(ModuleType):
         return getattr(importlib.import_module(self.__name__), name)
 
 
-def import_onnx_ir() -> None:
-    """Imports onnx_ir, and leaves sympy until it needs that. No other importer of sympy is affected."""
-    if "onnx_ir" in sys.modules:
+def import_onnx_ir_without_sympy() -> None:
+    """Leaves sympy until onnx_ir needs it. Only for onnxport's own processes, before they run a user's code.
+
+    Stand-ins are in `sys.modules` during this one import, so it does nothing if another thread could get hold of them.
+    """
+    if "onnx_ir" in sys.modules or threading.active_count() > 1:
         return
+    importlib.import_module("onnx")  # It and numpy load first, so that only onnx_ir meets the stand-ins.
     deferred = {name: _Deferred(name) for name in _UNUSED_BY_US if name not in sys.modules}
     sys.modules.update(deferred)
     try:

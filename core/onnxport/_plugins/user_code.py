@@ -5,15 +5,22 @@ from __future__ import annotations
 import contextlib
 import importlib
 import importlib.util
+import inspect
 import operator
+import os
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from onnxport._model.errors import InputError, OnnxportError
+
+# `sys.path` and `sys.modules` belong to the whole process, so one thread at a time loads a user's code.
+_loading = threading.RLock()
+_neighbour_folders: dict[str, Path] = {}
 
 
 @contextlib.contextmanager
@@ -28,22 +35,50 @@ def blaming(what: str, kind: type[OnnxportError] = InputError) -> Iterator[None]
         raise kind(f"{what}: {type(error).__name__}: {''.join(str(error).strip().splitlines()[:1])}{place}") from error
 
 
+def _provides(folder: Path, package: str) -> bool:
+    return (folder / f"{package}.py").is_file() or any((folder / package).glob("*.py"))
+
+
+def _forget_namesakes(folder: Path) -> None:
+    """Two models may each have a `net.py` beside them. The second must not get the first one's from `sys.modules`."""
+    for package, home in list(_neighbour_folders.items()):
+        if home != folder and _provides(folder, package):
+            del _neighbour_folders[package]
+            for name in list(sys.modules):
+                if name.partition(".")[0] == package:
+                    del sys.modules[name]
+
+
+def _remember_neighbours(folder: Path, new_modules: Iterable[str]) -> None:
+    for name in new_modules:
+        package = name.partition(".")[0]
+        file = inspect.getattr_static(sys.modules.get(name), "__file__", None)  # Does not wake a lazy module.
+        if str(file).startswith((f"{folder / package}.py", f"{folder / package}{os.sep}")):
+            _neighbour_folders[package] = folder
+
+
 @contextlib.contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
     """Lets the code find its neighbours, as `python FILE` would."""
-    sys.path.insert(0, entry := str(folder.resolve()))
-    try:
-        yield
-    finally:
-        sys.path.remove(entry)
+    folder = folder.resolve()
+    with _loading:
+        _forget_namesakes(folder)
+        known = set(sys.modules)
+        sys.path.insert(0, str(folder))
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ValueError):  # The code may have removed it.
+                sys.path.remove(str(folder))
+            _remember_neighbours(folder, set(sys.modules) - known)
 
 
 def run_file(path: Path, kind: type[OnnxportError] = InputError) -> ModuleType:
     spec = importlib.util.spec_from_file_location(f"onnxport_user_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise kind(f"'{path}' does not exist, or is not a Python file; check the path")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     with _importing_from(path.parent), blaming(f"'{path}' failed to load", kind):
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     return module
 

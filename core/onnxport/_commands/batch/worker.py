@@ -14,6 +14,7 @@ import onnxport
 from onnxport._commands.batch.outcome import Outcome
 from onnxport._commands.batch.plan import Task
 from onnxport._model.errors import INTERNAL_ERROR, InputError
+from onnxport._model.lazy import import_onnx_ir_without_sympy
 
 _STATUSES = {1: "mismatch", 2: "bad input", 3: "unsupported", 4: "not verified"}
 
@@ -45,6 +46,7 @@ def _export(task: Task) -> Outcome:
 
 
 def main() -> None:
+    import_onnx_ir_without_sympy()
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a model prints is no answer.
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
