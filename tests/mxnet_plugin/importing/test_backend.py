@@ -37,8 +37,9 @@ def runs(monkeypatch):
     run = engine.run
 
     def recorded(graph, arrays):
-        seen.append((graph.text, arrays, run(graph, arrays)))
-        return seen[-1][-1]
+        outputs, kernels = run(graph, arrays)
+        seen.append((graph.text, arrays, outputs))
+        return outputs, kernels
 
     monkeypatch.setattr(engine, "run", recorded)
     return seen
