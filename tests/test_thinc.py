@@ -214,7 +214,7 @@ def test_a_stored_layer_reads_no_other_file(tmp_path, monkeypatch):
 
 
 def test_format_1_still_predicts_and_trains(gluon):
-    model = ProgramWrapper().from_disk(TESTS / "stored" / "thinc-1.bin")
+    model = ProgramWrapper().from_disk(TESTS / "promises" / "stored" / "thinc-1.bin")
     np.testing.assert_allclose(model.predict(X), gluon(X)[0], rtol=1e-5)
     train(model)
     assert model.predict(X).sum() < gluon(X)[0].sum()

@@ -1,10 +1,10 @@
-"""What is listed here has been released, and must keep working."""
+"""Today's public names and hooks, exactly. Each is a promise once it is released, so add one only on purpose."""
 
 import importlib
 
 import pytest
 
-from onnxport._plugins import hookspecs
+from tests.promises import surface
 
 PUBLIC = {
     "onnxport": """
@@ -31,6 +31,7 @@ PUBLIC = {
     "onnxport_thinc": """ProgramWrapper""",
     "onnxport_torch": """export""",
 }
+HOOKS = "capture checks commands components frameworks outline passes reference runtimes translators"
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -43,8 +44,4 @@ def test_the_public_names_are_these(name):
 
 
 def test_the_hooks_are_these():
-    hooks = {name.removeprefix("onnxport_") for name in vars(hookspecs) if name.startswith("onnxport_")}
-    assert (
-        " ".join(sorted(hooks))
-        == "capture checks commands components frameworks outline passes reference runtimes translators"
-    )
+    assert sorted(name.removeprefix("onnxport_") for name in surface.hooks()) == sorted(HOOKS.split())

@@ -1,0 +1,1 @@
+"""Programs written for a released version keep working, and the files that it stored still open."""
