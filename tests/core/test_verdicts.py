@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import onnx
 import pytest
+from onnxport._verify.comparison import Standard, compare
 
 import onnxport
 from onnxport import translates
 from onnxport._io.onnx_file import load_model
 from onnxport._targets.portability import notes_on_portability
-from onnxport._verify.comparison import Standard, compare
 from tests.core import toy
 from tests.core.test_verification import BATCHED, NETWORK, WEIGHTS, export, mismatch, planted
 

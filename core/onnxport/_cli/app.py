@@ -35,7 +35,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Export models to ONNX, and prove that the export computes what the original did.
+    """Export models to ONNX, and check them against the original.
 
     Exit codes: 0 done, 1 outputs differ, 2 bad input or usage, 3 unsupported ops, 4 could not verify.
     """

@@ -15,7 +15,7 @@ def onnxport_passes() -> Iterable[Pass]:
 
 @hookimpl
 def onnxport_checks() -> Iterable[Check]:
-    from onnxport._verify.checks import CHECKS
+    from onnxport._targets.checks import CHECKS
 
     return CHECKS
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import ShapeInferencePass
 
-from onnxport._model.arrays import Array
 from onnxport._model.errors import InputError
-from onnxport._model.tensor_info import TensorInfo
 
 
 def is_onnx_file(source: object) -> bool:
@@ -88,5 +86,3 @@ def _check_external(tensor: ir.ExternalTensor, path: Path) -> None:
         raise InputError(f"{where}, which is missing; copy that file beside it")
     if data.stat().st_size < (tensor.offset or 0) + (tensor.length or 0):
         raise InputError(f"{where}, which is cut short; copy that file again")
-
-

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -70,6 +70,22 @@ class Findings:
             list(dict.fromkeys([*self.unseen, *other.unseen])),
             list(dict.fromkeys([*self.notes, *other.notes])),
             {**self.devices, **other.devices},
+        )
+
+    def within(self, part: str) -> Findings:
+        """As findings on one part of a bundle, which the names and texts then begin with."""
+
+        def named(finding: Finding) -> Finding:
+            if finding.output is None:
+                return replace(finding, reason=f"{part}: {finding.reason}")
+            return replace(finding, output=f"{part}: {finding.output}")
+
+        return replace(
+            self,
+            trials=[replace(trial, findings=list(map(named, trial.findings))) for trial in self.trials],
+            general=list(map(named, self.general)),
+            unseen=[f"{part}: {text}" for text in self.unseen],
+            notes=[f"{part}: {text}" for text in self.notes],
         )
 
     @property

@@ -12,5 +12,3 @@ class TensorInfo:
     def __str__(self) -> str:
         shape = "?" if self.shape is None else ", ".join("?" if dim is None else str(dim) for dim in self.shape)
         return f"{self.name}: {self.dtype}[{shape}]"
-
-

@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxport._model.arrays import Array
+from onnxport._model.graphs import SOURCE_LAYER, bodies, layer_of
 from onnxport._translate.building import schemas
-from onnxport._model.graphs import SOURCE_LAYER, bodies
 from onnxport._translate.replace import add_initializer
 
 # Key of a node's metadata: the other layers whose work it took over.

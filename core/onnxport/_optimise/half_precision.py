@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnxport._optimise.editing import new_constant, node_like, op_set, operand
 from onnxport._model.graphs import bodies
+from onnxport._optimise.editing import new_constant, node_like, op_set, operand
 from onnxport._optimise.identities import remove_identities
 from onnxport._translate.building import schemas
 

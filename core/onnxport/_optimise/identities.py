@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from onnxport._optimise.dtypes import holds
 from onnxport._optimise.editing import (
     Rule,
     apply_rules,
@@ -19,7 +20,6 @@ from onnxport._optimise.editing import (
     source_of,
     take_over,
 )
-from onnxport._optimise.kernels import holds
 
 # The number that changes nothing, and the inputs where it may stand. In floats, -0 + 0 is not -0, but -0 + -0 is.
 _NEUTRAL = {

@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnxport._model.errors import UnsupportedError, UnsupportedOp
-from onnxport._optimise.editing import attributes_of, node_like, op_set, standard_nodes, typed_slots
-from onnxport._model.graphs import bodies, layer_of
 from onnxport._model.contracts import Kernel, PassContext, Target
+from onnxport._model.errors import UnsupportedError, UnsupportedOp
+from onnxport._model.graphs import bodies, layer_of
 from onnxport._optimise.dtypes import holds, nearest_dtypes
+from onnxport._optimise.editing import attributes_of, node_like, op_set, operand, standard_nodes, typed_slots
 from onnxport._translate.building import schemas
 from onnxport._translate.building.rewrites import EXPANSIONS
 from onnxport._translate.replace import replace_node
@@ -69,11 +69,19 @@ def needs_float32(model: ir.Model, target: Target) -> bool:
     """Whether the model computes in float64 with an op that the target has only in narrower dtypes."""
     opset = model.opset_imports[""]
     for node in standard_nodes(model.graph):
-        if node.op_type not in _UNIVERSAL and any(value.dtype == DataType.DOUBLE for value in node.outputs):
-            kernels = _working_kernels(node, opset, target) if schemas.signature(node.op_type, opset) else ()
-            if kernels and not any(DataType.DOUBLE in dtypes for kernel in kernels for dtypes in kernel.values()):
+        has_float64 = any(
+            value is not None and value.dtype == DataType.DOUBLE for value in (*node.inputs, *node.outputs)
+        )
+        if has_float64 and node.op_type not in _UNIVERSAL and schemas.signature(node.op_type, opset):
+            kernels = _working_kernels(node, opset, target)
+            if not any(DataType.DOUBLE in dtypes for kernel in kernels for dtypes in kernel.values()):
                 return True
     return False
+
+
+def narrows_float64(model: ir.Model) -> bool:
+    casts = (node for node in standard_nodes(model.graph) if node.op_type == "Cast")
+    return any((operand(node).dtype, node.outputs[0].dtype) == (DataType.DOUBLE, DataType.FLOAT) for node in casts)
 
 
 def _is_everyday(node: ir.Node, dtypes: set[DataType]) -> bool:

@@ -10,9 +10,9 @@ import pluggy
 if TYPE_CHECKING:
     import typer
 
+    from onnxport._model.arrays import Array
     from onnxport._model.capture import Capture
     from onnxport._model.contracts import Check, Component, Framework, Pass, Probe, Reference, Runtime, Target
-    from onnxport._model.arrays import Array
     from onnxport._model.findings import Finding
     from onnxport._model.translator import Translator
 

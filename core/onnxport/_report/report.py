@@ -128,7 +128,7 @@ class Report:
 
     @property
     def max_error(self) -> float | None:
-        """The largest absolute error before any excuse. Extreme probes, which have their own scale, count if they fail."""
+        """The largest absolute error before any excuse. An extreme probe counts only if it fails."""
         probes = (probe for probe in self.probes if probe.problems or probe.label not in self.extreme_probes)
         errors = (output.max_error for probe in probes for output in probe.outputs)
         return max((error for error in errors if error is not None), default=None)

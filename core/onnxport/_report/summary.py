@@ -27,7 +27,9 @@ _STAGES = {
 def summary(report: Report) -> Text:
     text = Text.assemble((headline(report), _STYLES[report.status]))
     for label, value in rows(report):
-        text.append(f"\n  {label:<12}", "yellow" if label in ("weak", "note", "not seen") else "dim").append(printable(value))
+        text.append(f"\n  {label:<12}", "yellow" if label in ("weak", "note", "not seen") else "dim").append(
+            printable(value)
+        )
     return text
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Mapping
 from typing import Any
 
 from onnx_ir import DataType
@@ -45,5 +44,3 @@ def kernels(op_type: str, opset: int) -> list[Kernel]:
         slots = (*signature.inputs, *signature.outputs)
         return [{slot.variable: [DataType.FLOAT] for slot in slots if DataType.FLOAT in slot.dtypes}]
     return found
-
-

@@ -16,8 +16,8 @@ import onnx_ir as ir
 
 from onnxport._model.capture import Capture, arguments_of, map_leaves, output_names
 from onnxport._model.errors import InputError, PluginError, UnsupportedError, UnsupportedOp, all_unsupported
-from onnxport._model.graphs import SOURCE_LAYER, SOURCE_OP, bodies
 from onnxport._model.facts import Facts
+from onnxport._model.graphs import SOURCE_LAYER, SOURCE_OP, bodies
 from onnxport._model.sizes import dims_of
 from onnxport._model.translator import Translator
 from onnxport._plugins.registry import Entry, Registry

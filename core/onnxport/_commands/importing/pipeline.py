@@ -7,7 +7,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,22 @@ import onnx_ir as ir
 
 from onnxport._commands.importing.driver import ImportDriver
 from onnxport._commands.importing.source import prepare
-from onnxport._commands.importing.verification import verify_import
-from onnxport._commands.job import Job
-from onnxport._io.files import StrPath, check_target, staging, writing
+from onnxport._commands.importing.verification import examine_import
+from onnxport._commands.stages.capturing import capture_model
+from onnxport._commands.stages.reporting import reporting_failure, verdict_on
+from onnxport._commands.stages.settings import Settings, VerifyOptions, split_options
+from onnxport._io.files import StrPath, staging, writing
 from onnxport._io.onnx_file import check_sound, load_sound_model
-from onnxport._model.graphs import describe
-from onnxport._io.serialise import saving
+from onnxport._io.publishing import move_together, saving
 from onnxport._model.arrays import Array
 from onnxport._model.errors import InputError
+from onnxport._model.graphs import describe
 from onnxport._model.inputs import input_specs
 from onnxport._model.memory import paused_garbage_collection
 from onnxport._model.options import check_types
+from onnxport._plugins.manager import Plugins
 from onnxport._report.report import Report, Route
+from onnxport._verify.sides.candidate import Staged
 
 logger = logging.getLogger("onnxport")
 _STAGED_NAME = "model"
@@ -60,29 +64,32 @@ def import_onnx(
     check_types(import_onnx, locals())
     if not isinstance(model, str | os.PathLike | ir.Model):
         raise InputError(f"cannot import a {type(model).__name__}; give the path of an ONNX file")
-    job = Job(plugins, options)
-    importer = job.plugins.framework_for(None, None, framework).importer
+    hooks = Plugins(plugins)
+    receiver = hooks.framework_for(None, None, framework)
+    of_verification, of_framework = split_options(options, VerifyOptions, receiver)
+    settings, importer = Settings.of(hooks, VerifyOptions(**of_verification)), receiver.importer
     if importer is None:
         raise InputError(f"the framework '{framework}' cannot import ONNX models")
-    if job.options.expected or job.options.reproducer or (specialise and verify):
+    if settings.options.expected or settings.options.reproducer or (specialise and verify):
         raise InputError("an import is verified by running both models on drawn or given data, and in no other way")
     targets = [] if path is None else importer.files(Path(path))
     for target in targets:
-        job.check_outputs(None, target, [] if isinstance(model, ir.Model) else [model])
+        settings.check_outputs(target, hooks.files, [] if isinstance(model, ir.Model) else [model])
 
     logger.info("Reading the model")
     source = check_sound(model.clone(), "the model") if isinstance(model, ir.Model) else load_sound_model(Path(model))
     example = prepare(source, input_specs(inputs))
     logger.info("Translating")
-    registry = job.plugins.registry(f"onnx-to-{framework}")
+    registry = hooks.registry(f"onnx-to-{framework}")
     driver = ImportDriver(source, framework, registry, example if specialise else {})
     with paused_garbage_collection():
         graph = driver.imported_graph()
 
-    report = job.report
-    report.framework, report.inputs, report.outputs = framework, describe(graph.inputs), describe(graph.outputs)
-    report.routes = [Route(*key, count) for key, count in sorted(driver.routes.items())]
-    report.notes += dict.fromkeys(driver.op._facts.notes)
+    routes = [Route(*key, count) for key, count in sorted(driver.routes.items())]
+    notes = list(dict.fromkeys(driver.op._facts.notes))
+    report = Report(
+        framework, inputs=describe(graph.inputs), outputs=describe(graph.outputs), routes=routes, notes=notes
+    )
     if targets or verify:
         with _staged(targets) as folder:
             logger.info("Writing the files")
@@ -92,9 +99,13 @@ def import_onnx(
                 report.notes.append(f"No output needs {', '.join(unused)}, so the imported model has no such input.")
             files = importer.files(folder / _STAGED_NAME)
             if verify:
-                written = job.capture(str(files[0]), list(saved.values()), framework)
-                verify_import(job, _as_file(model, folder), source, example, written, saved, graph.outputs)
-            _move_together(files if targets else [], targets)
+                written = capture_model(hooks, receiver, str(files[0]), list(saved.values()), of_framework)
+                file = Staged(_as_file(model, folder), source)
+                report = replace(report, notes=[*report.notes, *written.notes])
+                with reporting_failure(report):
+                    examination = examine_import(file, example, written, saved, graph.outputs, hooks, settings)
+                report = verdict_on(report, examination, strict=settings.options.strict)
+            move_together(files if targets else [], targets)
     report.path = str(targets[0]) if targets else None
     return Imported(graph, report, driver.op._relied_on)
 
@@ -114,17 +125,3 @@ def _staged(targets: Sequence[Path]) -> Iterator[Path]:
     else:
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder)
-
-
-def _move_together(files: Sequence[Path], targets: Sequence[Path]) -> None:
-    """The first file names the model. It leaves first and arrives last, so that old and new files never pair up."""
-    pairs = [(file, target.resolve()) for file, target in zip(files, targets, strict=True)]
-    moves = [(target, file.with_name(f"earlier {file.name}")) for file, target in pairs if target.exists()]
-    with contextlib.ExitStack() as undo:
-        for target in targets:
-            check_target(target)
-        for old, new in (*moves, *reversed(pairs)):
-            with writing(new if old in files else old):
-                old.replace(new)
-            undo.callback(new.replace, old)
-        undo.pop_all()

@@ -4,33 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxport._commands.compare import judge_pair
-from onnxport._commands.job import Job
+from onnxport._commands.stages.capturing import started_reference
+from onnxport._commands.stages.examining import Examination, criteria_of
+from onnxport._commands.stages.pairs import examine_model
+from onnxport._commands.stages.recording import gather, subject_of
+from onnxport._commands.stages.settings import Settings
 from onnxport._model.arrays import Array
 from onnxport._model.capture import Capture
 from onnxport._model.contracts import Reference
 from onnxport._model.errors import InputError, RejectedInputError
 from onnxport._model.inputs import InputSpec
+from onnxport._plugins.manager import Plugins
 from onnxport._report.errors import NotVerifiedError
-from onnxport._verify import traits
-from onnxport._verify.draws import nudge
-from onnxport._verify.judge import Judge
-from onnxport._verify.onnx_source import OnnxReference, table_ranges
-from onnxport._verify.surgery import Part
-
-
-class _Original(OnnxReference):
-    def run_nudged(self, inputs: Mapping[str, Array], seed: int) -> list[Array]:
-        """A model of integer inputs shows its rounding noise only when its weights move."""
-        part = Part(self._model, [str(value.name) for value in self._model.graph.outputs])
-        for name, value in part.model.graph.initializers.items():
-            if value.const_value is not None and value.const_value.size > 1:
-                value.const_value = ir.Tensor(nudge({name: value.const_value.numpy()}, seed)[name], name=name)
-        return part.run(self._runtime, part.feeds(inputs))[0]
+from onnxport._verify.sides.candidate import Staged
+from onnxport._verify.sides.onnx_source import OnnxReference, table_ranges
+from onnxport._verify.sides.original import Original
 
 
 @dataclasses.dataclass
@@ -60,36 +51,31 @@ class _Imported:
         self.reference.close()
 
 
-def verify_import(
-    job: Job,
-    path: Path,
-    model: ir.Model,
+def examine_import(
+    file: Staged,
     example: Mapping[str, Array],
     written: Capture,
     inputs: Mapping[str, InputSpec],
     outputs: Sequence[ir.Value],
-) -> None:
-    """Raises unless `written` computes what the file at `path` does. `model` is that file, with fixed shapes."""
-    graph = model.graph
-    with job.started_reference(written):
-        imported = _Imported(job.require_reference(), inputs, outputs)
+    plugins: Plugins,
+    settings: Settings,
+) -> Examination:
+    """Judges `written` against the ONNX file, whose model has fixed shapes here."""
+    graph, precision = file.model.graph, _precision(file.model.graph)
+    with started_reference(plugins, written) as reference:
+        imported = _Imported(reference(), inputs, outputs)
         try:
-            original = _Original(path, model, job.runtimes[0])
+            original = Original(OnnxReference(file.path, file.model, settings.runtimes[0]), graph, file.model)
         except InputError as error:
             raise NotVerifiedError(str(error)) from None
         source = Capture("onnx", graph, example=example)
-        observations = job.observations(source, graph.inputs, {}, table_ranges(graph))
-        standard = dataclasses.replace(
-            job.standard(_precision(graph)), saturates=traits.saturates(graph), decides=any(map(traits.decides, graph))
-        )
-        judge = Judge([str(value.name) for value in graph.outputs], standard)
-        job.reference = original  # The probes come from this side.
         try:
-            judge_pair(job, judge, observations, (graph, original), (written.graph, imported))
+            evidence = gather(
+                original, subject_of(source, table_ranges(graph)), source, plugins, settings, precision=precision
+            )
         except RejectedInputError as error:
             raise InputError(f"{original.description} rejects the inputs: {error}") from None
-        finally:
-            imported.close()
+        return examine_model(imported, written.graph, evidence, criteria_of(plugins, settings, precision))
 
 
 def _precision(graph: ir.Graph) -> str | None:

@@ -2,53 +2,37 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import logging
-import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxport._io.files import StrPath, writing
-from onnxport._io.serialise import saving
-from onnxport._model.capture import arguments_of
+from onnxport._model.capture import arguments_of, is_source_node
 from onnxport._model.contracts import Pass, Runtime
-from onnxport._model.errors import InputError
-from onnxport._report.report import Diagnosis, Report, Stage
+from onnxport._model.errors import RejectedInputError
+from onnxport._model.graphs import SOURCE_OP, layer_of, names_of
+from onnxport._model.recording import Observation, Recording
+from onnxport._report.report import Diagnosis, LayerError, Stage
 from onnxport._targets.runtimes import OnnxRuntime, ReferenceEvaluator
-from onnxport._verify.comparison import compare
-from onnxport._verify.layers import LayerProbe, Measurement
-from onnxport._verify.observations import Observation
-from onnxport._verify.recording import Recording
-from onnxport._verify.self_disagreement import first_disagreement
-from onnxport._verify.verifier import Failure, Verifier
+from onnxport._verify.diagnosis.crashes import first_failing_node, misdeclared_input
+from onnxport._verify.diagnosis.reproducer import write_reproducer
+from onnxport._verify.diagnosis.self_disagreement import first_disagreement
+from onnxport._verify.judging.case import Case
+from onnxport._verify.judging.comparison import compare, relative_error
+from onnxport._verify.judging.hidden import wrong_scores
+from onnxport._verify.judging.judge import Judge
+from onnxport._verify.judging.layers import Measurement, windows
+from onnxport._verify.judging.tolerance import Standard
+from onnxport._verify.sides.candidate import Candidate, File, one_line
+from onnxport._verify.sides.surgery import Part
 
 logger = logging.getLogger("onnxport")
 
-REPRODUCER_MODEL, REPRODUCER_RECORDING = "model.onnx", "expected.npz"
-_LAYER_LABEL = "layer "
 # A layer that barely misses its tolerance is not the cause if a later one misses by this much more.
 _DWARFED = 30
-
-
-def check_reproducer(folder: Path, used: Iterable[StrPath]) -> None:
-    """Raises if a reproducer in `folder` would replace one of the `used` paths, or anything but an earlier one."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"'{folder}' is not a folder; give --reproducer a folder of its own")
-    model, recording = folder / REPRODUCER_MODEL, folder / REPRODUCER_RECORDING
-    taken = {Path(path).resolve() for path in used}
-    for file in (folder, model, recording):
-        if file.resolve() in taken or (file != folder and file.exists() and not _is_reproducer(folder)):
-            raise InputError(f"a reproducer would replace '{file}'; give --reproducer a folder of its own")
-
-
-def _is_reproducer(folder: Path) -> bool:
-    try:
-        return Recording.load(folder / REPRODUCER_RECORDING).observations[0].label.startswith(_LAYER_LABEL)
-    except InputError:
-        return False
 
 
 @dataclass(frozen=True)
@@ -56,131 +40,185 @@ class Origin:
     """How our own export was made. A file from elsewhere has none."""
 
     passes: Sequence[Pass]
+    """Those that may be left out."""
     rebuild: Callable[[Sequence[Pass]], ir.Model]
     plugins: Mapping[str, str]
 
 
+def layer_errors(case: Case) -> list[LayerError]:
+    """Each layer's error by itself, and with what it inherits."""
+    measurements, totals = case.measurements, dict[str, float | None]()
+    for window in windows(case.layers, case.observation.sizes) if case.layers and measurements else ():
+        assert case.layers is not None
+        values = case.layers.trace(window)
+        with contextlib.suppress(Exception):
+            results = Part(case.layers.model, window).run(case.runtime, values)
+            totals |= {name: relative_error(results[name], values[name]) for name in window if name in values}
+    return [
+        LayerError(str(each.layer.name), each.layer.op_type, each.own, totals.get(each.name), bool(each.problem))
+        for each in measurements
+    ]
+
+
 @dataclass
 class Detective:
-    verifier: Verifier
-    failure: Failure
-    origin: Origin | None
-    reproducer: Path | None
+    judge: Judge
+    """Of the file that failed."""
+    observation: Observation
+    recording: Recording
+    origin: Origin | None = None
+    reproducer: Path | None = None
+    layers: list[LayerError] = field(default_factory=list, init=False)
 
-    def diagnose(self, report: Report) -> None:
-        if self.verifier.reference is None:
-            return
-        if set(self.failure.observation.unrepeatable or ()).difference(self.verifier.judge.random):
-            report.diagnosis = _of_original(self._unsteady_layer())
-            return
-        verifier, guilty_pass = self._simplest_failing()
-        probe = verifier.layer_probe(self.failure.observation, self.failure.runtime)
-        assert probe is not None
-        measurements = list(probe.measurements())
-        faults = [each for each in measurements if each.problem]
+    @property
+    def _file(self) -> File:
+        assert self.judge.candidate.file is not None
+        return self.judge.candidate.file
+
+    def diagnose(self) -> Diagnosis | None:
+        if reason := misdeclared_input(self._file.model.graph, self.observation.inputs):
+            return Diagnosis("file", reason)
+        case = self.judge.case(self.observation)
+        if self.judge.original is None:
+            return self._of_crash(case)
+        if set(case.reruns.unrepeatable).difference(self._file.random_outputs):
+            return _of_original(self._unsteady_layer())
+        judge, guilty_pass = self._simplest_failing()
+        case = judge.case(self.observation)
+        self.layers = layer_errors(case)
+        faults = [each for each in case.measurements if each.problem]
         worst = max((each.severity for each in faults), default=0)
         culprit = next((each for each in faults if each.severity * _DWARFED >= min(worst, _DWARFED**2)), None)
-        report.layers = [each.for_report() for each in measurements]
-        if culprit is None:
-            found = self._without_culprit(probe, len(measurements))
-        else:
-            found = self._of_layer(probe, culprit, report.framework)
+        found = self._of_layer(case, culprit) if culprit else self._without_culprit(case)
         if guilty_pass and found.stage not in ("runtime", "original"):
             detail = f"the model is right before this pass and wrong after it; {found.detail}"
-            found = dataclasses.replace(found, stage="pass", pass_name=guilty_pass.name, detail=detail)
-        report.diagnosis = found
+            found = replace(found, stage="pass", pass_name=guilty_pass.name, detail=detail)
+        return found
 
     def _unsteady_layer(self) -> ir.Node | None:
-        source, observation = self.verifier.source, self.failure.observation
-        reference = observation.reference or self.verifier.reference
-        assert source is not None and reference is not None
-        return first_disagreement(source, observation.inputs, reference, reference)
+        original = self.judge.original
+        assert original is not None
+        inputs = self.observation.inputs
+        return (
+            first_disagreement(original.graph, inputs, original.reference, original.reference)
+            if original.graph
+            else None
+        )
 
-    def _fails(self, verifier: Verifier, runtime: Runtime) -> bool:
-        with tempfile.TemporaryDirectory() as folder, saving(verifier.model, Path(folder, "model.onnx")) as path:
-            try:
-                session = runtime.load(path)
-            except Exception:
-                return True
-            return bool(verifier.judge(session, runtime.description, self.failure.observation).problems)
+    def _judge_of(self, model: ir.Model, runtime: Runtime) -> Judge:
+        return replace(self.judge, candidate=Candidate.loading_late(model, runtime))
 
-    def _simplest_failing(self) -> tuple[Verifier, Pass | None]:
+    def _fails(self, judge: Judge) -> bool:
+        return judge(self.observation).differs or wrong_scores(judge.case(self.observation)) is not None
+
+    def _simplest_failing(self) -> tuple[Judge, Pass | None]:
         """The model with the fewest optional passes that still fails, and the pass that breaks it, if one does."""
-        optional = [each for each in self.origin.passes if not each.required] if self.origin else []
-        if not self.origin or not optional:
-            return self.verifier, None
-        origin, whole = self.origin, self.verifier
+        if not self.origin or not self.origin.passes:
+            return self.judge, None
+        origin = self.origin
 
-        def with_first(count: int) -> Verifier:
-            logger.info("Trying the model with %d of %d passes", count, len(optional))
-            model = origin.rebuild([each for each in origin.passes if each.required or each in optional[:count]])
-            return Verifier(model, whole.standard, whole.source, whole.reference)
+        def with_first(count: int) -> Judge:
+            logger.info("Trying the model with %d of %d passes", count, len(origin.passes))
+            return self._judge_of(origin.rebuild(origin.passes[:count]), self._file.runtime)
 
-        if self._fails(plain := with_first(0), self.failure.runtime):
+        if self._fails(plain := with_first(0)):
             return plain, None
-        good, bad, failing = 0, len(optional), whole
+        good, bad, failing = 0, len(origin.passes), self.judge
         while bad - good > 1:
             middle = (good + bad) // 2
-            if self._fails(candidate := with_first(middle), self.failure.runtime):
+            if self._fails(candidate := with_first(middle)):
                 bad, failing = middle, candidate
             else:
                 good = middle
-        return failing, optional[bad - 1]
+        return failing, origin.passes[bad - 1]
 
-    def _of_layer(self, probe: LayerProbe, culprit: Measurement, framework: str) -> Diagnosis:
-        part, values = probe.isolate([culprit.name])
-        feeds, expected = part.feeds(values), values[culprit.name]
-        second = OnnxRuntime() if isinstance(probe.runtime, ReferenceEvaluator) else ReferenceEvaluator()
+    def _of_layer(self, case: Case, culprit: Measurement) -> Diagnosis:
+        assert case.layers is not None
+        part, values = case.layers.isolate([culprit.name])
+        expected = values[culprit.name]
+        second = OnnxRuntime() if isinstance(case.runtime, ReferenceEvaluator) else ReferenceEvaluator()
         try:
-            ((opinion,),) = part.run(second, feeds)
-            runtime_alone = not compare(culprit.name, opinion, expected, probe.standard).problem
+            opinion = part.run(second, values)[culprit.name]
+            runtime_alone = not compare("", opinion, expected, Standard(precision=case.standard.precision)).differs
         except Exception:
             runtime_alone = False
-        stage: Stage = "runtime" if runtime_alone else "translation" if self.origin else "file"
-        detail = f"on the reference's own inputs to this layer, {culprit.problem}"
+        detail = f"on the reference's own inputs to this layer{self._at_sizes}, {culprit.problem}"
         if runtime_alone:
             detail += f"; {second.description} gets it right"
         if self.reproducer:
-            with writing(self.reproducer):
-                self.reproducer.mkdir(parents=True, exist_ok=True)
-            for output in part.model.graph.outputs:
-                output.dtype = ir.DataType.from_numpy(expected.dtype) if output.dtype is None else output.dtype
-                output.shape = ir.Shape([None] * expected.ndim)
-            observation = Observation(f"{_LAYER_LABEL}'{culprit.layer.name}'", feeds, {}, [expected])
-            recording = Recording(framework, probe.reference.description, [culprit.name], [observation])
-            with saving(part.model, self.reproducer / REPRODUCER_MODEL):
-                recording.save(self.reproducer / REPRODUCER_RECORDING)
-        layer = culprit.layer
+            write_reproducer(
+                self.reproducer, part.model, str(culprit.layer.name), part.feeds(values), expected, self.recording
+            )
+        found = self._at(culprit.layer, "runtime" if runtime_alone else self._maker, detail)
+        return replace(found, reproducer=str(self.reproducer) if self.reproducer else None)
+
+    @property
+    def _maker(self) -> Stage:
+        return "translation" if self.origin else "file"
+
+    @property
+    def _at_sizes(self) -> str:
+        """The sizes that set the probe apart from the first."""
+        first, sizes = self.recording.observations[0].sizes, self.observation.sizes
+        moved = [f"{name}={size}" for name, size in sizes.items() if size != first.get(name)]
+        return f" at {', '.join(moved)}" if moved else ""
+
+    def _at(self, layer: ir.Node, stage: Stage, detail: str) -> Diagnosis:
+        plugin = self.origin.plugins.get(str(layer.name)) if self.origin else None
         return Diagnosis(
-            stage,
-            detail,
-            layer.name,
-            layer.op_type,
-            _attributes(layer),
-            self.origin.plugins.get(str(layer.name)) if self.origin else None,
-            location=layer.doc_string,
-            reproducer=str(self.reproducer) if self.reproducer else None,
+            stage, detail, layer.name, layer.op_type, _attributes(layer), plugin, location=layer.doc_string
         )
 
-    def _without_culprit(self, probe: LayerProbe, checked: int) -> Diagnosis:
-        observation, source = self.failure.observation, self.verifier.source
-        assert source is not None
-        names = [str(value.name) for value in source.outputs]
-        traced = probe.reference.trace(observation.inputs, names)
-        for name, output in zip(names, observation.outputs, strict=False):
-            if name in traced and compare(name, traced[name], output, self.verifier.standard).problem:
-                if not self.verifier.judge.random and (layer := self._unsteady_layer()):
-                    return _of_original(layer)
-                detail = "the captured graph itself differs from the model here; a branch or a size was frozen"
-                return Diagnosis("capture", detail)
-        if isinstance(probe.runtime, OnnxRuntime) and not self._fails(self.verifier, OnnxRuntime(optimise=False)):
+    def _of_crash(self, case: Case, stage: Stage | None = None) -> Diagnosis | None:
+        file, inputs = case.candidate.file, self.observation.inputs
+        try:
+            case.candidate.run(inputs)
+        except Exception as error:
+            detail = f"the file stops running{self._at_sizes or ' here'}: {one_line(error)}"
+        else:
+            return None
+        if file is None or (node := first_failing_node(file.model, file.runtime, inputs)) is None:
+            return Diagnosis("runtime", f"{detail}; each part of it runs by itself")
+        source = case.original.graph if case.original and case.original.graph else ()
+        if layer := next((each for each in source if each.name == layer_of(node)), None):
+            return self._at(layer, stage or self._maker, detail)
+        return Diagnosis(stage or "file", detail, layer_of(node), node.metadata_props.get(SOURCE_OP, node.op_type))
+
+    def _is_capture_wrong(self, case: Case) -> bool:
+        original = case.original
+        if original is None or not original.graph or self._file.random_outputs:
+            return False
+        names = [str(value.name) for value in original.graph.outputs if value.producer()]
+        try:
+            traced = original.trace(self.observation.inputs, names)
+            usually_traced = original.trace(
+                self.recording.observations[0].inputs, [each for each in names if each not in traced]
+            )
+        except RejectedInputError:
+            return False
+        pairs = zip(names_of(original.graph.outputs), self.observation.outputs, strict=False)
+        return bool(usually_traced) or any(
+            name in traced and compare(name, traced[name], output, case.standard).differs for name, output in pairs
+        )
+
+    def _without_culprit(self, case: Case) -> Diagnosis:
+        is_frozen = self._is_capture_wrong(case)
+        if crash := self._of_crash(case, "capture" if is_frozen and self.origin else None):
+            return crash
+        if is_frozen:
+            if layer := self._unsteady_layer():
+                return _of_original(layer)
+            detail = f"the captured graph itself differs from the model{self._at_sizes or ' here'}"
+            return Diagnosis("capture", f"{detail}; a branch or a size was frozen")
+        plain = self._judge_of(self._file.model, OnnxRuntime(optimise=False))
+        if isinstance(case.runtime, OnnxRuntime) and not self._fails(plain):
             return Diagnosis("runtime", "the model is right once ONNX Runtime's graph optimisations are turned off")
-        if not checked:
+        if not case.measurements:
             return Diagnosis("unknown", "no value inside the ONNX model could be matched with the source's")
-        agreeing = f"each of the {checked} layers that could be checked is right by itself"
-        if self.verifier.standard.is_fixed:
+        agreeing = f"each of the {len(case.measurements)} layers that could be checked is right by itself"
+        if self.judge.standard.is_fixed:
             return Diagnosis("unknown", f"{agreeing}; the given tolerance may be below the model's rounding noise")
-        return Diagnosis("unknown", f"{agreeing}; if small errors add up over the layers, judge them with --rtol")
+        return Diagnosis("unknown", f"{agreeing}; either the fault is in another, or small errors add up")
 
 
 def _of_original(layer: ir.Node | None) -> Diagnosis:
@@ -194,7 +232,7 @@ def _of_original(layer: ir.Node | None) -> Diagnosis:
 
 
 def _attributes(layer: ir.Node) -> dict[str, str]:
-    args, kwargs = arguments_of(layer)
+    args, kwargs = arguments_of(layer) if is_source_node(layer) else ((), {})
     named = {**{f"argument {index}": value for index, value in enumerate(args)}, **kwargs}
 
     def is_plain(value: object) -> bool:

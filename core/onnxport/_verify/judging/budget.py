@@ -25,7 +25,7 @@ Budget = Mapping[str, float]
 def _cosine(actual: Array, expected: Array) -> Array:
     norms = np.linalg.norm(actual, axis=1) * np.linalg.norm(expected, axis=1)
     both_zero = ~actual.any(1) & ~expected.any(1)
-    return np.divide((actual * expected).sum(1), norms, out=both_zero.astype(np.float64), where=norms != 0)
+    return np.where(norms != 0, (actual * expected).sum(1) / norms, both_zero)
 
 
 def _top1(actual: Array, expected: Array) -> Array:
@@ -48,7 +48,11 @@ class _Measure:
     first_output_only: bool
 
 
-_MEASURES = {"cosine": _Measure(_cosine, True, False), "top1": _Measure(_top1, True, True), "kl": _Measure(_kl, False, True)}
+_MEASURES = {
+    "cosine": _Measure(_cosine, True, False),
+    "top1": _Measure(_top1, True, True),
+    "kl": _Measure(_kl, False, True),
+}
 
 
 def parse_budget(given: Budget | str | Iterable[str]) -> dict[str, float]:
@@ -118,6 +122,6 @@ def _measure(
         for name in measures:
             with np.errstate(all="ignore"):
                 rows.setdefault((output, name), []).append(_MEASURES[name].of_rows(ours[defined], theirs[defined]))
-        error = float(comparison.error.reshape(-1, width)[defined].max())
-        findings.append(Finding(output, "agrees", None, int(defined.sum()) * width, error))
+        largest = float(comparison.error.reshape(-1, width)[defined].max())
+        findings.append(Finding(output, "agrees", None, int(defined.sum()) * width, largest))
     return findings

@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from onnxport._model.arrays import Array
 from onnxport._model.contracts import Runtime
-from onnxport._targets.runtimes import OnnxRuntime
 from onnxport._model.errors import RejectedInputError
 from onnxport._model.recording import Observation, Outputs
+from onnxport._targets.runtimes import OnnxRuntime
 from onnxport._verify.judging.comparison import Comparison, compare
 from onnxport._verify.judging.layers import Measurement, measure_layers
 from onnxport._verify.judging.reruns import Reruns

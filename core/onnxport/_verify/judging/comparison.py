@@ -10,7 +10,7 @@ import numpy as np
 from onnxport._model.arrays import Array, is_float
 from onnxport._model.findings import Finding
 from onnxport._verify.judging.scales import Usual, magnitudes, subsample, typical_size, widened
-from onnxport._verify.judging.tolerance import Noise, Standard, Tolerance, distance, tolerance_for
+from onnxport._verify.judging.tolerance import NO_NOISE, Noise, Standard, Tolerance, distance, tolerance_for
 
 # An output that moved less than this, relative to its values, moved by rounding and not by chance.
 _ROUNDING_ONLY = 1e-3
@@ -80,7 +80,9 @@ class Comparison:
             return [Finding(self.name, "agrees", weak="is empty")]
         findings, judged = [], np.ones(self.error.shape, bool)
         for reason, values in self.unjudged.items():
-            findings.append(Finding(self.name, "not judged", reason, self.expected.size if self.misfit else values.sum()))
+            findings.append(
+                Finding(self.name, "not judged", reason, self.expected.size if self.misfit else values.sum())
+            )
             judged &= ~values
         findings = [replace(each, values=int(each.values)) for each in findings]
         if not judged.any():
@@ -118,7 +120,7 @@ class Comparison:
 
 
 def compare(
-    name: str, actual: Array, expected: Array, standard: Standard, noise: Noise = Noise(), usual: Usual | None = None
+    name: str, actual: Array, expected: Array, standard: Standard, noise: Noise = NO_NOISE, usual: Usual | None = None
 ) -> Comparison:
     actual, expected = np.asarray(actual), np.asarray(expected)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):

@@ -33,7 +33,10 @@ class _Feature:
 
 
 def compare_distributions(
-    names: Mapping[int, str], draw_actual: Callable[[], Outputs], draw_expected: Callable[[], Outputs], runs: int,
+    names: Mapping[int, str],
+    draw_actual: Callable[[], Outputs],
+    draw_expected: Callable[[], Outputs],
+    runs: int,
     standard: Standard,
 ) -> list[Finding]:
     """Findings for the outputs at the positions that `names` has."""
@@ -85,13 +88,15 @@ def compare_distributions(
 def _places(shape: tuple[int, ...]) -> Array:
     """The first position and its neighbours along each axis, then others."""
     size = math.prod(shape)
-    strides = [math.prod(shape[axis + 1 :]) * step for step in (1, 2) for axis in range(len(shape)) if shape[axis] > step]
+    strides = [
+        math.prod(shape[axis + 1 :]) * step for step in (1, 2) for axis in range(len(shape)) if shape[axis] > step
+    ]
     others = np.random.default_rng(0).choice(size, min(size, _POSITIONS), replace=False)
     return np.array(list(dict.fromkeys([0, *strides, *others]))[: min(size, _POSITIONS)], np.int64)
 
 
 def _joint(scores: Sequence[_Feature]) -> Iterator[_Feature]:
-    """What shows draws that are shared where they should be separate, or the reverse, and a scale that is a little off."""
+    """These show draws that are wrongly shared or separate, and a scale that is a little off."""
     by_output = {name: list(group) for name, group in itertools.groupby(scores, lambda each: each.output)}
     paired = [each for group in list(by_output.values())[:_PAIRED] for each in group[:_PAIRED]]
     for one, other in itertools.combinations(paired, 2):

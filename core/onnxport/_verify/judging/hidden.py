@@ -27,7 +27,9 @@ def wrong_scores(case: Case) -> Finding | None:
         actual = Part(file.model, scores, scores).run(file.runtime, expected) if scores else {}
     except Exception:  # A file that cannot be taken apart shows nothing.
         return None
-    unsettled = [name for name in differing_scores(case, layers, actual, expected) if _akin(actual[name], expected[name])]
+    unsettled = [
+        name for name in differing_scores(case, layers, actual, expected) if _akin(actual[name], expected[name])
+    ]
     # Rounding adds up on the way to the scores. A fault shows in one layer by itself.
     for each in case.measurements if unsettled else ():
         if each.problem and each.own is not None and each.name not in open_ended_layers(layers):

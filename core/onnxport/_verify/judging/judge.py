@@ -53,6 +53,8 @@ class Judge:
     own_judge: OwnJudge = lambda *_: ()
     affordable_runs: int = _MANY_RUNS
     """How often the model may run to show a distribution."""
+    heard_plugins: set[str] = field(default_factory=set)
+    """The outputs that a plugin has judged."""
     _random: set[int] = field(default_factory=set)
     _sampled: int = 0
 
@@ -97,6 +99,7 @@ class Judge:
                 raise PluginError(f"a plugin's judge gave {each!r}; it must give Findings")
             if each.output is not None and each.output not in expected:
                 raise PluginError(f"a plugin's judge names '{each.output}'; the outputs are: {', '.join(expected)}")
+        self.heard_plugins.update(each.output for each in findings if each.output)
         return findings
 
     def _by_value(self, case: Case, actual: Outputs, positions: Sequence[int]) -> list[Finding]:
@@ -113,7 +116,9 @@ class Judge:
                 differing |= excuse(case, pending)
         # Chance in the original must not pass for rounding noise, which would then excuse anything.
         unrepeatable = [index for index, each in differing.items() if self._is_unrepeatable(case, index, each)]
-        findings += [finding for index, each in differing.items() if index not in unrepeatable for finding in each.findings()]
+        findings += [
+            finding for index, each in differing.items() if index not in unrepeatable for finding in each.findings()
+        ]
         for index in unrepeatable:
             if _varies(functools.partial(case.attempt, case.observation.inputs), index, actual[index]):
                 self._random.add(index)
@@ -187,7 +192,9 @@ class Judge:
         return compare_distributions(names, next(sides), next(sides), runs, case.standard)
 
     def _unjudged(self, observation: Observation, positions: Iterable[int], reason: str) -> list[Finding]:
-        return [Finding(self.names[index], "not judged", reason, observation.outputs[index].size) for index in positions]
+        return [
+            Finding(self.names[index], "not judged", reason, observation.outputs[index].size) for index in positions
+        ]
 
 
 def _differ(findings: Iterable[Finding]) -> bool:

@@ -107,7 +107,9 @@ class _Meter:
                 yield from self.measure(Part(layers.model, half, layers.matched), half, values)
             return
         errors = {name: relative_error(actual[name], values[name]) for name in names}
-        suspects = [name for name in names if compare(name, actual[name], values[name], self._standard_of(name)).differs]
+        suspects = [
+            name for name in names if compare(name, actual[name], values[name], self._standard_of(name)).differs
+        ]
         nudged = self._nudged([name for name in suspects if errors[name] is not None], values)
         for name in names:
             if name not in suspects:

@@ -33,7 +33,9 @@ def rounding(case: Case, differing: Open) -> Open:
             break
     # Far from the example, a sound model may amplify its runtime's rounding without bound.
     if case.standard.extreme and any(case.own(_OWN_RUNS) or case.approximate for _ in pending[:1]):
-        trusting = {index: _with_noise(case, results[index], index, replace(noises[index], trusted=True)) for index in pending}
+        trusting = {
+            index: _with_noise(case, results[index], index, replace(noises[index], trusted=True)) for index in pending
+        }
         if not any(each.differs for each in trusting.values()) and _may_be_trusted(case):
             results |= trusting
     return results
@@ -49,11 +51,14 @@ def _may_be_trusted(case: Case) -> bool:
 
 
 def _noise(case: Case, comparison: Comparison, index: int, count: int) -> Noise:
-    """The candidate's own noise costs a second session, so it is asked for only late, or where it is the likely cause."""
+    """The candidate's own noise costs a second session, so it comes late, unless it is the likely cause."""
     is_late = count >= _ALL_EVIDENCE_FROM
     is_tiny = count > 1 and comparison.error[comparison.wrong].max() <= 2 * APPROXIMATION_SLACK
-    runs = case.reruns.noisy(count), case.own(_OWN_RUNS) if is_late else (), case.approximate if is_late or is_tiny else ()
-    return Noise(*([outputs[index] for outputs in each] for each in runs))
+    return Noise(
+        [run[index] for run in case.reruns.noisy(count)],
+        [run[index] for run in case.own(_OWN_RUNS)] if is_late else (),
+        [run[index] for run in case.approximate] if is_late or is_tiny else (),
+    )
 
 
 def _with_noise(case: Case, comparison: Comparison, index: int, noise: Noise) -> Comparison:

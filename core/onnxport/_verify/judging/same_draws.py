@@ -1,4 +1,4 @@
-"""Cuts chance out of a random model: both sides take their draws as further inputs, and can then be compared exactly."""
+"""Cuts chance out of a random model: both sides take their draws as further inputs, and are compared exactly."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from onnxport._model.errors import RejectedInputError
 from onnxport._model.recording import Observation
 from onnxport._verify.sides.candidate import Candidate, File
 from onnxport._verify.sides.original import Original
-from onnxport._verify.sides.surgery import load
 from onnxport._verify.sides.traits import RANDOM_OPS
 
 _KINDS = {f"Random{kind.title()}{like}": kind for kind in ("normal", "uniform") for like in ("", "Like")}
@@ -50,10 +49,7 @@ class SameDraws:
             model.graph.inputs.append(given := ir.val(_NAME.format(index), ir.DataType.FLOAT, ir.Shape([None])))
             nodes = list(_from_input(node, given))
             ir.convenience.replace_nodes_and_values(model.graph, node, [node], nodes, node.outputs, nodes[-1].outputs)
-        session, names = load(model, self.file.runtime), [str(value.name) for value in model.graph.inputs]
-        return Candidate.of_file(
-            model, self.file.runtime, lambda inputs: session({name: inputs[name] for name in names if name in inputs})
-        )
+        return Candidate.loading_late(model, self.file.runtime)
 
     @property
     def original(self) -> Original:

@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxport._model.arrays import Array
-from onnxport._model.capture import is_source_node, arguments_of
+from onnxport._model.capture import arguments_of, is_source_node
 from onnxport._model.errors import RejectedInputError
 from onnxport._model.graphs import names_of
 from onnxport._verify.judging.case import Case, Open
@@ -141,7 +141,9 @@ def _picks_equal_scores(ours: Array, theirs: Array, scores: Array) -> bool:
     """Whether two arrays of indices into some axis of `scores` differ only among equal scores."""
     if scores.ndim == ours.ndim + 1:  # A median or a k-th value drops the axis.
         axes = range(scores.ndim)
-        return any(_picks_equal_scores(*(np.expand_dims(each, axis) for each in (ours, theirs)), scores) for axis in axes)
+        return any(
+            _picks_equal_scores(np.expand_dims(ours, axis), np.expand_dims(theirs, axis), scores) for axis in axes
+        )
     for axis, size in enumerate(scores.shape if scores.ndim == ours.ndim else ()):
         fits = np.array_equal(np.delete(scores.shape, axis), np.delete(ours.shape, axis))
         if fits and all(np.isin(indices, np.arange(size)).all() for indices in (ours, theirs)):

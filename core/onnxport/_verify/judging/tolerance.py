@@ -69,6 +69,9 @@ class Noise:
     """Whether the candidate is known to be right layer by layer, so that its own noise is the model's."""
 
 
+NO_NOISE = Noise()
+
+
 @dataclass(frozen=True)
 class Tolerance:
     allowed: Array
@@ -98,7 +101,7 @@ def tolerance_for(actual: Array, expected: Array, standard: Standard, noise: Noi
     if standard.cancels:
         local = np.asarray(typical + np.linalg.norm(magnitude.astype(np.float64)) / np.sqrt(magnitude.size))
     else:
-        local = localised(magnitude, typical, usual and usual.peers)
+        local = localised(magnitude, typical, usual.peers if usual else None)
     size, precision = np.minimum(magnitude + local, largest), standard.precision_of(expected.dtype)
     jump = _JUMPS[precision] * size
     rtol = standard.rtol or 0

@@ -16,7 +16,6 @@ from onnxport._verify.judging.comparison import Comparison
 from onnxport._verify.judging.layers import windows
 from onnxport._verify.judging.scales import magnitudes, widened
 from onnxport._verify.sides.layers import Layers
-from onnxport._verify.sides.original import Original
 from onnxport._verify.sides.surgery import Part
 from onnxport._verify.sides.traits import constant_of, downstream
 

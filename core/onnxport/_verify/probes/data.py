@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import os
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._model.arrays import Array
+from onnxport._io.arrays import UNNAMED, read_arrays
+from onnxport._model.arrays import Array, Inputs, is_float
 from onnxport._model.errors import InputError
 from onnxport._model.inputs import Dynamic
 from onnxport._model.options import as_list
 from onnxport._model.sizes import Size, dims_of, evaluate, symbols
-from onnxport._model.arrays import Inputs, is_float
-from onnxport._io.arrays import UNNAMED, read_arrays
+
 
 def _as_array(given: Any) -> Array:
     with contextlib.suppress(ValueError):  # Rows of unequal length.

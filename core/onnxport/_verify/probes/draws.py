@@ -142,7 +142,9 @@ class Drawer:
         role, is_constant = self._roles[slot.name], slot.example is not None and np.ptp(slot.example * 1.0) == 0
         styles = dict(masks.EXTREME if role == "mask" else integers.OF_INDICES if role == "indices" else {})
         # A placeholder of all ones may stand for ids or counts as well as for a mask.
-        if role == "numbers" or (role == "mask" and is_constant and slot.dtype.kind in "iu" and "mask" not in slot.name):
+        if role == "numbers" or (
+            role == "mask" and is_constant and slot.dtype.kind in "iu" and "mask" not in slot.name
+        ):
             is_large = large_integers and slot.dtype.kind in "iu" and slot.dtype.itemsize > 2
             unbounded = integers.OF_NUMBERS | (integers.LARGE if is_large else {})
             styles |= integers.SMALL if slot.name in self._hints.sizing else unbounded
@@ -201,7 +203,11 @@ def _in_dtype(values: Array, draw: Draw) -> Array:
     values = np.broadcast_to(values, draw.shape)
     if is_float(draw.dtype):
         largest = float(ml_dtypes.finfo(draw.dtype).max)
-        values = np.where(np.isfinite(values), np.clip(values, -largest, largest), values) if draw.dtype.itemsize < 4 else values
+        values = (
+            np.where(np.isfinite(values), np.clip(values, -largest, largest), values)
+            if draw.dtype.itemsize < 4
+            else values
+        )
     elif draw.dtype.kind != "b" and values.dtype != draw.dtype:
         values = np.clip(values.astype(np.int64), *integers.limits_of(draw.dtype))
     return np.array(values, draw.dtype, order="C")

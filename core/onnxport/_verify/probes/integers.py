@@ -18,7 +18,9 @@ def limits_of(dtype: np.dtype[np.generic]) -> tuple[int, int]:
     """The whole numbers that `dtype` holds without gaps."""
     if is_float(dtype):
         return -(2 ** (ml_dtypes.finfo(dtype).nmant + 1)), 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
-    return (0, 1) if dtype.kind == "b" else (int(ml_dtypes.iinfo(dtype).min), min(int(ml_dtypes.iinfo(dtype).max), 2**62))
+    return (
+        (0, 1) if dtype.kind == "b" else (int(ml_dtypes.iinfo(dtype).min), min(int(ml_dtypes.iinfo(dtype).max), 2**62))
+    )
 
 
 def _between(draw: Draw, low: int, high: int) -> Array:

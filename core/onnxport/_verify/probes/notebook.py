@@ -91,6 +91,8 @@ class Notebook:
     def by_the_same_kernels(self) -> list[Observation]:
         """A reference that had to change its kernels says so in its description. Earlier probes then run again."""
         return [
-            each if kernels == self._kernels[-1] else observe(self.original, each.label, each.inputs, each.sizes, each.kind)
+            each
+            if kernels == self._kernels[-1]
+            else observe(self.original, each.label, each.inputs, each.sizes, each.kind)
             for each, kernels in zip(self.observations, self._kernels, strict=True)
         ]

@@ -75,7 +75,9 @@ def record(original: Original, subject: Subject, probing: Probing) -> Recording:
         unseen.append(f"probes that the original rejects: {_listed(rejected)}")
     shapes = {each.name: [dim for dim in each.shape or () if dim is not None] for each in describe(subject.inputs)}
     doubt = next(iter(notebook.doubts), None)
-    return Recording(subject.framework, original.description, subject.output_names, observations, shapes, notes, unseen, doubt)
+    return Recording(
+        subject.framework, original.description, subject.output_names, observations, shapes, notes, unseen, doubt
+    )
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -147,10 +149,14 @@ class _Prober:
     @property
     def _roomy(self) -> Sizes:
         """The sizes for other values: the largest so far if that is cheap, since more values reach more."""
-        tried = sorted((each.sizes for each in self.notebook.observations if each.label != "a long input"), key=self._cost.work)
+        tried = sorted(
+            (each.sizes for each in self.notebook.observations if each.label != "a long input"), key=self._cost.work
+        )
         cheap = [sizes for sizes in tried if self._cost.work(sizes) <= LEAST_WORK and all(sizes.values())]
         start = self.notebook.observations[0].sizes
-        whole = (each for each in tried if all(each[name] >= start[name] or self._planner.is_batch(name) for name in start))
+        whole = (
+            each for each in tried if all(each[name] >= start[name] or self._planner.is_batch(name) for name in start)
+        )
         return cheap[-1] if cheap and self._cost.work(cheap[-1]) >= self._cost.work(start) else next(whole)
 
     def _other_values(self) -> None:
@@ -189,7 +195,9 @@ class _Prober:
         most_runs = min(int(_STEERING_WORK / self._cost.work(sizes)), _MOST_STEERING_RUNS)
         if most_runs < _LEAST_STEERING_RUNS or not (watcher := Watcher(model)):
             return
-        known = sorted((each for each in notebook.observations if each.sizes == sizes), key=lambda each: each.is_extreme)
+        known = sorted(
+            (each for each in notebook.observations if each.sizes == sizes), key=lambda each: each.is_extreme
+        )
         pool = [(each.inputs, seen) for each in known[: most_runs // 2] if (seen := watcher(each.inputs))]
         if not pool:
             return
@@ -226,9 +234,13 @@ class _Prober:
             try:
                 if unknown := probe.inputs.keys() - first.keys():
                     raise InputError(f"the model has no input '{min(unknown)}'")
-                inputs = fit_data({**first, **{name: np.asarray(each) for name, each in probe.inputs.items()}}, self._subject.inputs)
+                inputs = fit_data(
+                    {**first, **{name: np.asarray(each) for name, each in probe.inputs.items()}}, self._subject.inputs
+                )
                 sizes = self._sizes_of(inputs)
             except (InputError, AttributeError) as error:
-                raise PluginError(f"a plugin's probe {getattr(probe, 'label', probe)!r} does not fit: {error}") from None
+                raise PluginError(
+                    f"a plugin's probe {getattr(probe, 'label', probe)!r} does not fit: {error}"
+                ) from None
             if not notebook.offer(probe.label, inputs, sizes, "ordinary"):
                 notebook.rejected.append(probe.label)

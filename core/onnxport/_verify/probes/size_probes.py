@@ -46,9 +46,9 @@ class SizeProber:
         unnamed = [name for name, each in planner.dimensions.items() if not each.named]
         for total, first, second in itertools.permutations(unnamed[:_MOST_TESTED_FOR_TIES], 3):
             is_sum = first < second and start[total] == start[first] + start[second]
-            if is_sum and len({planner.owners[name] for name in (total, first, second)}) == 3:
-                if self._is_bound(start, total) and self.notebook.accepts(_plus(start, [total, first], 1)):
-                    planner.tie(Size.named(total) - Size.named(first) - Size.named(second))
+            is_sum = is_sum and len({planner.owners[name] for name in (total, first, second)}) == 3
+            if is_sum and self._is_bound(start, total) and self.notebook.accepts(_plus(start, [total, first], 1)):
+                planner.tie(Size.named(total) - Size.named(first) - Size.named(second))
         groups: dict[tuple[int, bool], list[str]] = {}
         for name in unnamed:
             groups.setdefault((start[name], planner.is_batch(name)), []).append(name)
@@ -68,8 +68,8 @@ class SizeProber:
         start, planner = self.start, self.planner
         for sizes, wide in zip(planner.variations(start), itertools.cycle([True, False])):
             self._try(sizes, wide=wide)
-        for sizes in doubtful:
-            self._try_branch({name: sizes.get(name, size) for name, size in start.items()})
+        for doubt in doubtful:
+            self._try_branch({name: doubt.get(name, size) for name, size in start.items()})
         # A requirement is a translator's claim. If the original takes such a size, the verdict must show it.
         refuted = [sizes for sizes in planner.forbidden(start) if self._try(sizes)]
         notes = [] if refuted else planner.restrictions()
@@ -105,9 +105,9 @@ class SizeProber:
             if not (dimension.may_be_empty or is_cache) or not (sizes := planner.emptied(self.start, name)):
                 continue
             recipe = replace(notebook.drawer.ordinary(), label="an empty input", kind="extreme")
-            if not notebook.tried(sizes) and (observation := notebook.draw(recipe, sizes, count_rejection=False)):
-                if not dimension.may_be_empty and not all(output.size for output in observation.outputs):
-                    notebook.forget_last()
+            observation = None if notebook.tried(sizes) else notebook.draw(recipe, sizes, count_rejection=False)
+            if observation and not dimension.may_be_empty and not all(each.size for each in observation.outputs):
+                notebook.forget_last()
 
     def nearby(self, allowance: Allowance) -> None:
         for sizes in self._nearby():
@@ -123,7 +123,9 @@ class SizeProber:
         for step in (2, 3):
             yield from (planner.moved(start, name, start[name] + step) for name in lengths)
         yield from (planner.moved(start, name, size) for name in lengths for size in (2, 3))
-        yield from (planner.moved(start, name, max(start.values())) for name in start if start[name] < max(start.values()))
+        yield from (
+            planner.moved(start, name, max(start.values())) for name in start if start[name] < max(start.values())
+        )
 
     def long(self) -> None:
         names = sorted(self.start, key=self.planner.is_batch)
@@ -134,7 +136,12 @@ class SizeProber:
         edges = Allowance(self.cost, _UNPROMPTED_WORK)
         for name, edge in itertools.product(lengths, sorted(self.hints.lengths)[:_MOST_EDGES]):
             for sizes in (self._at(name, edge), self._at(name, edge + 1)):
-                if sizes and not self.notebook.tried(sizes) and edges.affords(sizes) and self._try(sizes, "a long input"):
+                if (
+                    sizes
+                    and not self.notebook.tried(sizes)
+                    and edges.affords(sizes)
+                    and self._try(sizes, "a long input")
+                ):
                     edges.charge(sizes)
 
     def _at(self, name: str, size: int) -> Sizes | None:
@@ -153,7 +160,10 @@ class SizeProber:
         asked = dimension.maximum or (edges[-1] + max(edges[-1] // 8, 2) if edges else 0)
         unprompted = Allowance(self.cost, min(_UNPROMPTED_WORK, allowance.left))
         usual = _MANY_ROWS if self.planner.is_batch(name) and len(self.start) > 1 else _LONG
-        size = max(self._affordable(name, asked, allowance), self._affordable(name, min(dimension.maximum or usual, usual), unprompted))
+        size = max(
+            self._affordable(name, asked, allowance),
+            self._affordable(name, min(dimension.maximum or usual, usual), unprompted),
+        )
         was_cut, reached = size < asked, False
         for _ in range(_MOST_RETREATS):
             if size <= max(each.sizes[name] for each in self.notebook.observations):

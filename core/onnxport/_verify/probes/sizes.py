@@ -124,7 +124,9 @@ class SizePlanner:
         """`sizes` with `name` at 0, and with what is tied to it."""
         exact = [each for each, _ in self._requirements if each.exact]
         candidates = (sizes | change for change in self._changes(sizes, name, 0))
-        return next((each for each in candidates if min(each.values()) >= 0 and all(r.holds(each) for r in exact)), None)
+        return next(
+            (each for each in candidates if min(each.values()) >= 0 and all(r.holds(each) for r in exact)), None
+        )
 
     def _changes(self, sizes: Sizes, name: str, size: int) -> Iterator[Sizes]:
         partners = {other for each, names in self._requirements if each.exact and name in names for other in names}
@@ -159,7 +161,9 @@ class SizePlanner:
 
     def restrictions(self) -> list[str]:
         """Notes on the layers that restrict a dimension. Raises if one fixes a dimension that must be dynamic."""
-        exact = [(requirement, names) for requirement, names in self._requirements if requirement.exact and requirement.layer]
+        exact = [
+            (requirement, names) for requirement, names in self._requirements if requirement.exact and requirement.layer
+        ]
         if not exact:
             return []
         start = next(self.starts())

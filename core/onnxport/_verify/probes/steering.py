@@ -33,15 +33,20 @@ class _Goal:
     everywhere: bool = False
 
     def margin(self, values: _Values) -> float:
-        high, low = (values[str(each.name)] if (known := constant_of(each)) is None else known.numpy() for each in (self.high, self.low))
+        high, low = _array_of(self.high, values), _array_of(self.low, values)
         with np.errstate(all="ignore"):
             gaps = high.astype(np.float64) - low.astype(np.float64)
         gaps = gaps[~np.isnan(gaps)]
         return float(gaps.min() if self.everywhere else gaps.max()) if gaps.size else -np.inf
 
 
+def _array_of(value: ir.Value, values: _Values) -> Array:
+    constant = constant_of(value)
+    return values[str(value.name)] if constant is None else constant.numpy()
+
+
 class Watcher:
-    """Runs a graph for the operands of its conditions, the results of its decisions, and the sides that its Ifs take."""
+    """Runs a graph for the operands of its conditions, the results of its decisions, and the sides of its Ifs."""
 
     def __init__(self, model: ir.Model, *, only_branches: bool = False) -> None:
         graph = model.graph
@@ -50,7 +55,9 @@ class Watcher:
         counts = any(node.op_type in ("If", "NonZero", "Compress") for node in graph)
         self.goals = [goal for node in nodes for goal in _goals(node, counts=counts)][:_MOST_WATCHED]
         self.decisions = [str(node.outputs[-1].name) for node in nodes if _has_edges(node)][:_MOST_WATCHED]
-        self.branches = [node for node in graph if node.op_type == "If" and node.inputs[0] and not constant_of(node.inputs[0])]
+        self.branches = [
+            node for node in graph if node.op_type == "If" and node.inputs[0] and not constant_of(node.inputs[0])
+        ]
         self.on_values = {node for node in self.branches if node.inputs[0] in varying}
         operands = [each for goal in self.goals for each in (goal.high, goal.low) if constant_of(each) is None]
         operands += [value for node in self.branches if (value := node.inputs[0])]
@@ -136,14 +143,20 @@ class Steerer:
             if found == count or self.watcher.runs + _HALVINGS > self.most_runs:
                 return
             # The pool begins with the ordinary probes, whose edges matter most.
-            first, second = self.rng.choice(min(len(self.pool), 4 + 2 * self.watcher.runs // _HALVINGS), 2, replace=False)
+            first, second = self.rng.choice(
+                min(len(self.pool), 4 + 2 * self.watcher.runs // _HALVINGS), 2, replace=False
+            )
             if (crossing := self._crossing(name, self.pool[first], self.pool[second][0])) is not None:
                 found += 1
-                yield from (self._between(self.pool[first][0], self.pool[second][0], crossing + each) for each in (-gap, gap))
+                yield from (
+                    self._between(self.pool[first][0], self.pool[second][0], crossing + each) for each in (-gap, gap)
+                )
 
     def _between(self, start: _Values, end: _Values, share: float) -> Inputs:
         with np.errstate(all="ignore"):
-            moved = {name: start[name] * (1 - np.float64(share)) + end[name] * np.float64(share) for name in self.floats}
+            moved = {
+                name: start[name] * (1 - np.float64(share)) + end[name] * np.float64(share) for name in self.floats
+            }
         return {**start, **{name: np.asarray(array, start[name].dtype) for name, array in moved.items()}}
 
     def _crossing(self, name: str, start: tuple[_Values, _Values], end: _Values) -> float | None:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxport._model.graphs import is_fixed, real_inputs
 from onnxport._model.arrays import Array
 from onnxport._model.contracts import Session
+from onnxport._model.graphs import is_fixed, real_inputs
 from onnxport._model.inputs import Dynamic, InputSpec
 from onnxport._model.sizes import Size, dims_of
 from onnxport._verify.sides.candidate import Staged
@@ -103,9 +103,14 @@ class Alignment:
 def misfit(graph: ir.Graph, input_names: Sequence[str]) -> str:
     """Why the inputs of the file and of the source cannot be paired."""
     theirs = [str(value.name) for value in real_inputs(graph)]
-    extra, lacking = ([f"'{name}'" for name in one if name not in other] for one, other in ((theirs, input_names), (input_names, theirs)))
+    extra, lacking = (
+        [f"'{name}'" for name in one if name not in other]
+        for one, other in ((theirs, input_names), (input_names, theirs))
+    )
     reason = f"the file has {len(theirs)} inputs, but the source takes: {', '.join(input_names)}"
-    return f"{reason}; the source lacks {', '.join(extra)}" + f", and the file lacks {', '.join(lacking)}" * bool(lacking)
+    return f"{reason}; the source lacks {', '.join(extra)}" + f", and the file lacks {', '.join(lacking)}" * bool(
+        lacking
+    )
 
 
 def _freed(free: Dynamic, size: int, own_name: str, dynamic: dict[str, Dynamic]) -> Size:

@@ -32,7 +32,9 @@ class Approximations:
         """The outputs under a few such errors, or none if the model approximates nothing."""
         if self._session is None:
             return []
-        knobs = (dict(zip(_KNOBS, map(np.asarray, np.float32(row)), strict=True)) for row in _SETTINGS)
+        knobs = (
+            {name: np.array(number, np.float32) for name, number in zip(_KNOBS, row, strict=True)} for row in _SETTINGS
+        )
         names = [str(value.name) for value in self._model.graph.inputs if value.name in inputs]
         return [self._session({name: inputs[name] for name in names} | each) for each in knobs]
 

@@ -14,6 +14,7 @@ from onnxport._model.contracts import Reference, Runtime, Session
 from onnxport._model.errors import OnnxportError
 from onnxport._verify.sides import traits
 from onnxport._verify.sides.approximation import Approximations
+from onnxport._verify.sides.surgery import load
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,14 @@ class Candidate:
     @classmethod
     def of_file(cls, model: ir.Model, runtime: Runtime, session: Session) -> Candidate:
         return cls(runtime, session, File(model, runtime))
+
+    @classmethod
+    def loading_late(cls, model: ir.Model, runtime: Runtime) -> Candidate:
+        """Of a model in memory, which is loaded when it first runs."""
+        session, names = functools.cache(lambda: load(model, runtime)), {value.name for value in model.graph.inputs}
+        return cls.of_file(
+            model, runtime, lambda inputs: session()({name: inputs[name] for name in inputs if name in names})
+        )
 
     @classmethod
     def of_model(cls, reference: Reference) -> Candidate:

@@ -8,19 +8,18 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxport._model.graphs import real_inputs
 from onnxport._model.arrays import Array
 from onnxport._model.capture import Capture
 from onnxport._model.contracts import Runtime
 from onnxport._model.errors import InputError, RejectedInputError
 from onnxport._model.facts import Facts, IndexRange, origins
+from onnxport._model.graphs import names_of, real_inputs
 from onnxport._model.inputs import InputSpec, dynamic_dimensions
 from onnxport._verify.sides.alignment import declared_specs
-from onnxport._verify.sides.candidate import one_line
-from onnxport._verify.sides.surgery import Part
-from onnxport._model.graphs import names_of
 from onnxport._verify.sides.approximation import Approximations
+from onnxport._verify.sides.candidate import one_line
 from onnxport._verify.sides.nudging import nudge
+from onnxport._verify.sides.surgery import Part
 
 _APPROXIMATE_RUNS = 3
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from onnxport._model.arrays import Array
 from onnxport._model.capture import Capture, output_names
 from onnxport._model.contracts import Draw, Nudgeable, Reference
-from onnxport._verify.sides.original import Original
 from onnxport._model.errors import InputError
+from onnxport._verify.sides.original import Original
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from onnxport._io.serialise import saving
+from onnxport._io.publishing import saving
 from onnxport._model.arrays import Array, is_float
 from onnxport._model.contracts import Runtime, Session
 
@@ -71,7 +71,9 @@ class Part:
         for value in self.model.graph.inputs:
             array = values[self.sources[str(value.name)]]
             narrower = value.dtype is not None and value.dtype.is_floating_point() and is_float(array.dtype)
-            feeds[str(value.name)] = array.astype(value.dtype.numpy(), copy=False) if value.dtype and narrower else array
+            feeds[str(value.name)] = (
+                array.astype(value.dtype.numpy(), copy=False) if value.dtype and narrower else array
+            )
         return feeds
 
     def run(self, runtime: Runtime, values: Mapping[str, Array]) -> dict[str, Array]:
