@@ -1,4 +1,4 @@
-"""Captures a module, a function or an `ExportedProgram`."""
+"""Captures a module, a function or an `ExportedProgram`, or outlines one that cannot be captured."""
 
 from __future__ import annotations
 
@@ -6,33 +6,35 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
 from onnxport import InputError, OnnxportError
-from onnxport.plugin import Capture, Training
+from onnxport.plugin import Array, Capture, Training
 from onnxport_torch._base.call import FlatModel, by_parameter, flatten_inputs
 from onnxport_torch._base.options import TorchOptions
 from onnxport_torch._base.running import run_eagerly
-from onnxport_torch._base.tensors import to_array
+from onnxport_torch._base.tensors import onnx_dtype, to_array
 from onnxport_torch._base.trees import Path, leaves, name_of
-from onnxport_torch._capture.assumptions import Assumptions, shape_at
-from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes
+from onnxport_torch._capture.assumptions import Assumptions
+from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes, shape_at
 from onnxport_torch._capture.dimensions import adopt_program_axes, declare_inputs, dimensions_of, refuse_fixed_axes
 from onnxport_torch._capture.graph import Converter, Names
 from onnxport_torch._capture.mutation import without_hidden_writes
 from onnxport_torch._capture.programs import tensor_inputs, weights_of
 from onnxport_torch._capture.sizes import Sizes
-from onnxport_torch._capture.state import notes_on_assignments, notes_on_writes
+from onnxport_torch._capture.state import notes_on_changes, notes_on_writes, try_calls
 from onnxport_torch._capture.tracing import not_captured, quiet, rejected, trace
-from onnxport_torch._capture.training import refuse_training
+from onnxport_torch._capture.training import refuse_eager_training, refuse_training
 from onnxport_torch._fallback import Fallback
-from onnxport_torch._reference.eager import Original
+from onnxport_torch._reference.original import Original
 from onnxport_torch._sources import Source, load
 
 
 def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     source = load(model, given, options)
+    _refuse_torchscript(source.model)
     flat, inputs = FlatModel(source.model, source.arguments), _inputs(source, options)
     if source.program is not None:
         adopt_program_axes(source.program, _examples(source.program), inputs)
@@ -57,7 +59,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
             value.name = name
 
     assumptions = Assumptions(program, _examples(program), inputs)
-    notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_assignments(flat, inputs)]
+    notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_changes(flat, inputs)]
     notes += assumptions.notes() if source.program is None else ()
     dynamic = dimensions_of(inputs, sizes)
     sizes = {name: sizes[name] for name in dynamic}
@@ -80,7 +82,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
         Original(flat, inputs, program, origins, changed, converter.tensors),
         output_names,
         dynamic=dynamic,
-        example={each.name: to_array(each.example).copy() for each in inputs if each.name not in source.made_up},
+        example=_example(source, inputs),
         files=source.files,
         fallback=fallback,
         flatten_inputs=flatten_inputs(source.model, source.arguments),
@@ -88,6 +90,49 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
         doubtful_sizes=doubtful_sizes,
         training=training,
     )
+
+
+def outline(model: Any, given: Any, options: TorchOptions) -> Capture:
+    """The inputs and the outputs' names, from eager calls alone."""
+    source = load(model, given, options)
+    flat, inputs = FlatModel(source.model, source.arguments), _inputs(source, options)
+    if source.program is not None:
+        adopt_program_axes(source.program, _examples(source.program), inputs)
+    dynamic = dimensions_of(inputs, example_sizes(inputs))
+    with quiet():
+        in_training_mode = source.program is None and flat.is_training()
+        refuse_eager_training(flat, [each.example for each in inputs], in_training_mode=in_training_mode)
+        output_names = _output_names(flat.findings().output_paths, options.output_names or (), inputs)
+        notes = [*source.notes, *try_calls(flat, inputs)]
+    outputs = [ir.Value(name=name) for name in output_names]
+    return Capture(
+        "torch",
+        ir.Graph(list(map(_declared, inputs)), outputs, nodes=[], name="main"),
+        Original(flat, inputs),
+        output_names,
+        dynamic=dynamic,
+        example=_example(source, inputs),
+        files=source.files,
+        flatten_inputs=flatten_inputs(source.model, source.arguments),
+        notes=notes,
+        doubtful_sizes=lambda: [each for each in source.probes if each.keys() <= dynamic.keys()],
+    )
+
+
+def _declared(given: Input) -> ir.Value:
+    example = given.example
+    dims = [given.axes[index].size if index in given.axes else size for index, size in enumerate(example.shape)]
+    return ir.val(given.name, onnx_dtype(example.dtype.to_real()), ir.Shape([*dims, *[2] * example.is_complex()]))
+
+
+def _example(source: Source, inputs: Sequence[Input]) -> dict[str, Array]:
+    return {each.name: to_array(each.example).copy() for each in inputs if each.name not in source.made_up}
+
+
+def _refuse_torchscript(model: Any) -> None:
+    parts = model.modules() if isinstance(model, torch.nn.Module) else [model]
+    if any(isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) for part in parts):
+        raise InputError("torch.export cannot capture TorchScript; export the nn.Module that it was made from")
 
 
 def _examples(program: ExportedProgram) -> list[torch.Tensor]:
@@ -157,7 +202,7 @@ def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> E
     except (OnnxportError, MemoryError):
         raise
     except Exception as error:
-        raise _explained(error, lambda: run_eagerly(flat, examples, torch.clone)) from error
+        raise _explained(error, lambda: run_eagerly(flat, examples)) from error
 
 
 def _explained(error: Exception, run: Callable[[], object]) -> OnnxportError:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from onnxport import InputError, hookimpl
 from onnxport.plugin import Component, Framework, Reference, Translator, translators_in
 from onnxport_torch._base.options import TorchOptions
+from onnxport_torch._base.process import LOCK
 
 if TYPE_CHECKING:
     from onnxport.plugin import Capture
@@ -52,7 +53,19 @@ def onnxport_capture(framework: str, model: Any, inputs: Any, options: Any) -> C
     require_torch()
     from onnxport_torch._model import capture
 
-    return capture(model, inputs, options)
+    with LOCK:
+        return capture(model, inputs, options)
+
+
+@hookimpl
+def onnxport_outline(framework: str, model: Any, inputs: Any, options: Any) -> Capture | None:
+    if framework != "torch":
+        return None
+    require_torch()
+    from onnxport_torch._model import outline
+
+    with LOCK:
+        return outline(model, inputs, options)
 
 
 @hookimpl

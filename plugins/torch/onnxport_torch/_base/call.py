@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,8 @@ from torch import nn
 
 from onnxport import InputError
 from onnxport.plugin import Array
-from onnxport_torch._base import private
+from onnxport_torch._base.memory import Memory
+from onnxport_torch._base.process import LOCK
 from onnxport_torch._base.tensors import to_array
 from onnxport_torch._base.trees import NUMBERS, Path, leaves, map_tree, name_of
 
@@ -37,9 +39,21 @@ class Arguments:
         return Arguments(*map_tree(lambda _, __: next(remaining), (self.args, self.kwargs)))
 
 
+def _signature_from(schema: Any, *, is_method: bool) -> inspect.Signature:
+    def parameter(argument: Any) -> inspect.Parameter:
+        kind = inspect.Parameter.KEYWORD_ONLY if argument.kwarg_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+        default = argument.default_value if argument.has_default_value() else inspect.Parameter.empty
+        return inspect.Parameter(re.sub(r"\W|^(?=\d)", "_", argument.name), kind, default=default)
+
+    return inspect.Signature(list(map(parameter, schema.arguments[is_method:])))
+
+
 def signature_of(model: Any) -> inspect.Signature:
+    function = getattr(model, "forward", model) if isinstance(model, nn.Module) else model
     try:
-        return inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+        if isinstance(function, torch.ScriptMethod | torch.jit.ScriptFunction):
+            return _signature_from(function.schema, is_method=isinstance(function, torch.ScriptMethod))
+        return inspect.signature(function)
     except ValueError:  # torch's built-in functions have none.
         return inspect.signature(lambda *input, **kwargs: None)
 
@@ -74,8 +88,8 @@ class Findings:
     """What the last call showed."""
 
     output_paths: Sequence[Path] = ()
-    assigned: Sequence[str] = ()
-    """The attributes that got a new tensor."""
+    changed: Sequence[str] = ()
+    """What it changed in the model's memory, if it was being captured."""
 
 
 class FlatModel(nn.Module):
@@ -83,7 +97,8 @@ class FlatModel(nn.Module):
 
     def __init__(self, model: Callable[..., Any], arguments: Arguments) -> None:
         super().__init__()
-        self.add_module(WRAPPED, model if isinstance(model, nn.Module) else nn.ModuleDict(_modules_of(model)))
+        wrapped = model if isinstance(model, nn.Module) else nn.ModuleDict(_modules_of(model))
+        self.add_module(WRAPPED, wrapped)
         self.training = False
         findings = Findings()
 
@@ -95,25 +110,20 @@ class FlatModel(nn.Module):
             return tuple(result for _, result in results)
 
         self.call = call
+        constants = map_tree(lambda *_: None, (arguments.args, arguments.kwargs))
         self.findings: Callable[[], Findings] = lambda: findings
+        self.search_memory: Callable[[], Memory] = lambda: Memory(model, wrapped, constants)
+        self.memory = functools.cache(self.search_memory)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
-        before, results = self._attributes(), self.call(tensors)
-        self.findings().assigned = [name for name, each in self._attributes().items() if each is not before.get(name)]
+        if not torch.compiler.is_exporting():
+            return self.call(tensors)
+        before, results = self.memory().read(), self.call(tensors)
+        self.findings().changed = self.memory().changes(before)
         return results
 
-    def _attributes(self) -> dict[str, torch.Tensor]:
-        """The tensors in the modules' buffers and plain attributes, where a state such as (h, c) may be a tuple."""
-        return {
-            f"{path}.{name}": tensor
-            for path, module in self.named_modules()
-            for name, item in (*private.buffer_table(module).items(), *vars(module).items())
-            if isinstance(tensor := item[-1] if type(item) in (tuple, list) and item else item, torch.Tensor)
-            and name != private.RECURRENT_WEIGHTS
-        }
-
     def is_training(self) -> bool:
-        return any(each.training for each in self.modules() if not isinstance(each, nn.ModuleDict))
+        return any(getattr(each, "training", False) for each in self.modules() if not isinstance(each, nn.ModuleDict))
 
 
 def flatten_inputs(model: Any, example: Arguments) -> Callable[..., list[Array]]:
@@ -136,19 +146,20 @@ def flatten_inputs(model: Any, example: Arguments) -> Callable[..., list[Array]]
 
 
 @contextlib.contextmanager
-def left_as_it_was(model: nn.Module) -> Iterator[None]:
-    """Runs a model for inference, and then restores its attributes and the random generator."""
-    namespaces = [vars(module) for module in model.modules()]
-    containers = [item for each in namespaces for item in (each, *each.values()) if type(item) in (dict, list, set)]
-    saved = [container.copy() for container in containers]
-    # The fused path of nn.Transformer zeroes padded positions, but only under no_grad.
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
-        for container, contents in zip(containers, saved, strict=True):
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(contents)
+def left_as_it_was(model: nn.Module, *, shared: bool = True) -> Iterator[None]:
+    """Runs a model for inference, and then restores its memory and the random generator.
+
+    Without `shared`, globals, classes and closures keep their changes.
+    """
+    with LOCK:
+        memory = model.memory() if isinstance(model, FlatModel) else Memory(model)
+        random_state, fused = torch.get_rng_state(), torch.backends.mha.get_fastpath_enabled()
+        # The fused path of nn.Transformer zeroes padded positions, but only under no_grad.
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            # TorchScript would change its kernels after the first calls.
+            with memory.restored(shared=shared), torch.no_grad(), torch.jit.optimized_execution(False):
+                yield
+        finally:
+            torch.backends.mha.set_fastpath_enabled(fused)
+            torch.set_rng_state(random_state)

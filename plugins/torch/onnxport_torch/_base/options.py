@@ -31,5 +31,5 @@ class TorchOptions:
         default=False, metadata=flag(bool, "--cache", "Give a transformers decoder its key-value cache.")
     )
     allow_pickle: bool = field(
-        default=False, metadata=flag(bool, "--allow-pickle", "Load a .pt2 file that holds pickles or compiled code.")
+        default=False, metadata=flag(bool, "--allow-pickle", "Load a file that holds pickles or compiled code.")
     )

@@ -50,6 +50,7 @@ DECOMPOSITIONS = _find("torch._decomp.decomposition_table")
 DisableTorchFunction = _find("torch._C.DisableTorchFunction")
 HigherOrderOperator = _find("torch._ops.HigherOrderOperator")
 OpOverload = _find("torch._ops.OpOverload")
+TorchDispatchMode = _find("torch.utils._python_dispatch.TorchDispatchMode")
 TO_COPY = _find("torch.ops.aten._to_copy.default")
 overload_name = _attribute("OpOverload._overloadname")
 schema_of = _attribute("OpOverload._schema")
@@ -67,8 +68,8 @@ first_formula = _attribute("SymNode._expr")
 # Modules.
 RECURRENT_FUNCTIONS = _find("torch._VF")
 """Where `nn.LSTM` and its kin look up their kernels."""
-RECURRENT_WEIGHTS = "_flat_weights"
-"""The attribute in which they list their parameters once more."""
+RECURRENT_WEIGHTS = ("_flat_weights", "_flat_weight_refs")
+"""The attributes in which they list their parameters once more."""
 buffer_table = _attribute("Module._buffers")
 parameter_table = _attribute("Module._parameters")
 
@@ -76,3 +77,14 @@ parameter_table = _attribute("Module._parameters")
 def uncompiled(model: Any) -> Any:
     """What `torch.compile` wraps, or else `model` itself."""
     return getattr(model, "_orig_mod", model)
+
+
+# TorchScript.
+_script_members = _find("torch._C._jit_debug_module_iterators")
+
+
+def script_attributes(module: torch.jit.ScriptModule) -> dict[str, Any]:
+    """The weights and other attributes of a compiled module, which Python does not hold."""
+    members = _script_members(_attribute("ScriptModule._c")(module))
+    children = dict(members["named_children"])
+    return {name: value for name, value in members["named_attributes"] if name not in children}

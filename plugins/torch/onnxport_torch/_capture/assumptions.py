@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 
 from onnxport.plugin import Dim
 from onnxport_torch._base import private
-from onnxport_torch._capture.axes import Input
+from onnxport_torch._capture.axes import Input, shape_at
 from onnxport_torch._capture.locations import source_line
 
 _LARGEST_SIZE, _GROWTH, _MOST_ELEMENTS, _MOST_PROBES = 1100, 4, 2**22, 8
@@ -108,7 +108,3 @@ class Assumptions:
 
     def _elements(self, sizes: Mapping[str, int]) -> int:
         return sum(math.prod(shape_at(each, sizes)) for each in self._inputs)
-
-
-def shape_at(given: Input, sizes: Mapping[str, int]) -> list[int]:
-    return [given.axes[index].at(sizes) if index in given.axes else n for index, n in enumerate(given.example.shape)]

@@ -23,12 +23,14 @@ class Axis:
 
     terms: tuple[tuple[Dynamic, int], ...]
     offset: int = 0
-    named: bool = True
-    """Whether the user chose its name."""
 
     @staticmethod
-    def of(dimension: Dynamic, *, named: bool = True) -> Axis:
-        return Axis(((dimension, 1),), named=named)
+    def of(dimension: Dynamic) -> Axis:
+        return Axis(((dimension, 1),))
+
+    @property
+    def named(self) -> bool:
+        return all(dimension.named for dimension, _ in self.terms)
 
     @property
     def plain(self) -> Dynamic | None:
@@ -82,15 +84,21 @@ class Input:
         optional = dim.type.name == "AUTO"
         if dim.type.name == "STATIC" or (optional and size < 2):
             return None
-        return Axis.of(bounded(self.dimension_name(index), dim.min, dim.max, optional=optional), named=False)
+        # Unlike a named Dim, these have no minimum unless the user gives one.
+        traits = {"optional": optional, "named": False, "may_be_empty": dim.min == 0}
+        return Axis.of(bounded(self.dimension_name(index), dim.min, dim.max, **traits))
 
     def dimension_name(self, index: int) -> str:
         return re.sub(r"\W", "_", f"{self.name}_dim{index}")
 
 
-def bounded(name: str, least: Any, most: Any, *, optional: bool = False) -> Dynamic:
+def shape_at(given: Input, sizes: Mapping[str, int]) -> list[int]:
+    return [given.axes[index].at(sizes) if index in given.axes else n for index, n in enumerate(given.example.shape)]
+
+
+def bounded(name: str, least: Any, most: Any, **traits: Any) -> Dynamic:
     maximum = int(most) if most is not None and most < 2**62 else None
-    return Dynamic(name, minimum=max(int(least or 0), 1), maximum=maximum, optional=optional)
+    return Dynamic(name, minimum=max(int(least or 0), 1), maximum=maximum, **traits)
 
 
 def read_dynamic_axes(inputs: Sequence[Input], given: Mapping[str, Any], output_names: Sequence[str]) -> None:

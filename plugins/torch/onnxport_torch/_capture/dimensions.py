@@ -38,7 +38,8 @@ def adopt_program_axes(
             found = program.range_constraints.get(symbol)
             # torch starts a range at 2 where it means any size.
             least, most = (found.lower if found.lower > 2 else 1, found.upper) if found else (1, None)
-            dimensions[symbol] = bounded(name, least, most, optional=True)
+            named, may_be_empty = (given.named, given.terms[0][0].may_be_empty) if given else (False, False)
+            dimensions[symbol] = bounded(name, least, most, optional=True, named=named, may_be_empty=may_be_empty)
         scales = formula.as_coefficients_dict()
         offset = int(scales.pop(1, 0))
         if not scales.keys() <= dimensions.keys():
@@ -87,5 +88,9 @@ def declare_inputs(converter: Converter, examples: Sequence[torch.Tensor], input
 
 
 def dimensions_of(inputs: Sequence[Input], sizes: Mapping[str, int]) -> dict[str, Dynamic]:
-    found = (dimension for each in inputs for axis in each.axes.values() for dimension, _ in axis.terms)
-    return {each.name: dataclasses.replace(each, example=sizes[each.name]) for each in found}
+    found = [dimension for each in inputs for axis in each.axes.values() for dimension, _ in axis.terms]
+    empty = {each.name for each in found if each.may_be_empty or not sizes[each.name]}
+    return {
+        each.name: dataclasses.replace(each, example=sizes[each.name], may_be_empty=each.name in empty)
+        for each in found
+    }

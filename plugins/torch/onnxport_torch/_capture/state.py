@@ -8,20 +8,26 @@ import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
-from onnxport import UnsupportedError
+from onnxport import PluginError, UnsupportedError
 from onnxport_torch._base.call import FlatModel
-from onnxport_torch._base.running import run_eagerly
 from onnxport_torch._capture.axes import Input
+from onnxport_torch._capture.calls import Trial
 from onnxport_torch._capture.locations import without_wrapper
 from onnxport_torch._capture.programs import tensor_inputs, weights_of
+from onnxport_torch._capture.tracing import rejected
 
 # These take only the shape and dtype of the tensor that they overwrite.
 _OVERWRITING = ("copy", "fill", "zero")
 
 
-def _stateful(where: str) -> UnsupportedError:
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names[:3]) + ", ..." * (len(names) > 3)
+
+
+def _stateful(names: Sequence[str]) -> UnsupportedError:
+    where = f" in {_listed(names)}" if names else " or draws random numbers outside torch"
     return UnsupportedError(
-        f"the model keeps state from call to call in '{where}', and an ONNX model keeps none; "
+        f"the model keeps state from call to call{where}, and an ONNX model keeps none; "
         "take the state as an input and return the new state as an output"
     )
 
@@ -39,16 +45,25 @@ def notes_on_writes(
         uses = graph.initializers[path].uses() if path in graph.initializers else ()
         is_read = any(index or user.op_type not in _OVERWRITING for user, index in uses)
         if is_read and not isinstance(data, torch.nn.Parameter):
-            raise _stateful(path)
+            raise _stateful([path])
         yield f"the model writes to '{path}'; the ONNX model starts from its present value on every run"
 
 
-def notes_on_assignments(flat: FlatModel, inputs: Sequence[Input]) -> Iterator[str]:
-    """The capture does not show whether a later call reads what was assigned, so the model is called twice."""
-    if names := list(map(without_wrapper, flat.findings().assigned)):
-        examples = [each.example for each in inputs]
-        first, second = (run_eagerly(flat, examples, torch.clone, calls=calls) for calls in (1, 2))
-        if [each.tobytes() for each in first] != [each.tobytes() for each in second]:
-            raise _stateful(names[0])
-        shown = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
-        yield f"the model assigns tensors to its attributes ({shown}); the ONNX model keeps nothing between runs"
+def notes_on_changes(flat: FlatModel, inputs: Sequence[Input]) -> Iterator[str]:
+    """The capture does not show whether a later call reads what this one changed, so the model is called."""
+    if flat.findings().changed or flat.memory().iterators:
+        yield from try_calls(flat, inputs)
+
+
+def try_calls(flat: FlatModel, inputs: Sequence[Input]) -> list[str]:
+    """Raises if a call's results depend on the calls before it. Gives a note on any other change."""
+    try:
+        trial = Trial(flat, inputs)
+    except (MemoryError, PluginError):
+        raise
+    except Exception as error:
+        raise rejected(error) from error
+    if trial.finds_state():
+        raise _stateful(trial.changed or flat.memory().iterators)
+    note = f"the model changes {_listed(trial.changed)} as it runs; the ONNX model keeps nothing between runs"
+    return [note] * bool(trial.changed)

@@ -68,7 +68,8 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
 
 
 def first_line(error: BaseException) -> str:
-    line = next(iter(str(error).strip().splitlines()), "")
+    lines = str(error).strip().splitlines() or [""]
+    line = lines[-1] if "TorchScript" in lines[0] else lines[0]  # Its interpreter puts a traceback first.
     return f"{type(error).__name__}: {line[:_LONGEST_REASON]}"
 
 

@@ -2,45 +2,46 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import cast
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 import torch
-from torch import nn
 
 from onnxport import NotVerifiedError
 from onnxport.plugin import Array
-from onnxport_torch._base.call import FlatModel
+from onnxport_torch._base.running import Change, as_array
 from onnxport_torch._base.tensors import from_array, identity_of
-from onnxport_torch._reference.eager import EagerReference, Original
+from onnxport_torch._reference.original import Original
 
 
-class _Backward(nn.Module):
-    """Gives gradients where `model` gives outputs. `wrt` holds the position of an input, or a weight in `model`."""
+class _Runner(Protocol):
+    def tensors(self, inputs: Mapping[str, Array]) -> list[torch.Tensor]: ...
 
-    def __init__(self, model: nn.Module, wrt: Sequence[int | torch.Tensor], seeds: Sequence[Array | None]) -> None:
-        super().__init__()
-        self.model, self.wrt, self.seeds = model, wrt, seeds
+    def running(self, change: Change) -> AbstractContextManager[None]: ...
 
-    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        leaves = [(inputs[each] if isinstance(each, int) else each).requires_grad_() for each in self.wrt]
-        with torch.enable_grad():
-            outputs = self.model(*(each.clone() for each in inputs))
-            pairs = [
-                (output, from_array(seed, is_complex=output.is_complex()).to(output.device))
-                for output, seed in zip(outputs, self.seeds, strict=True)
-                if seed is not None and getattr(output, "requires_grad", False)
-            ]
-            if not pairs:
-                return [torch.zeros_like(leaf) for leaf in leaves]
-            ends, seeds = zip(*pairs, strict=True)
-            return [each.to_dense() for each in torch.autograd.grad(ends, leaves, seeds, materialize_grads=True)]
+    def trace(
+        self, inputs: Mapping[str, Array], names: Sequence[str], replaced: Mapping[object, torch.Tensor]
+    ) -> dict[str, Array]: ...
+
+
+def _gradients(
+    outputs: Sequence[torch.Tensor], leaves: Sequence[torch.Tensor], seeds: Sequence[Array | None]
+) -> list[torch.Tensor]:
+    pairs = [
+        (output, from_array(seed, is_complex=output.is_complex()).to(output.device))
+        for output, seed in zip(outputs, seeds, strict=True)
+        if seed is not None and getattr(output, "requires_grad", False)
+    ]
+    if not pairs:
+        return [torch.zeros_like(leaf) for leaf in leaves]
+    ends, given = zip(*pairs, strict=True)
+    return [each.to_dense() for each in torch.autograd.grad(ends, leaves, given, materialize_grads=True)]
 
 
 class EagerAutograd:
-    def __init__(self, original: Original, wrt: Sequence[str]) -> None:
-        self._original, self._wrt, self._reference = original, wrt, EagerReference(original)
+    def __init__(self, original: Original, wrt: Sequence[str], runner: _Runner) -> None:
+        self._original, self._wrt, self._runner = original, wrt, runner
 
     def _given_weights(self, inputs: Mapping[str, Array]) -> dict[str, torch.Tensor]:
         own = self._original.weights
@@ -61,14 +62,17 @@ class EagerAutograd:
             unplaced.discard(name)
             return weights[name]
 
-        positions = {each.name: index for index, each in enumerate(original.inputs)}
-        backward = _Backward(original.model, [(positions | weights)[name] for name in self._wrt], output_gradients)
-        reference = EagerReference(dataclasses.replace(original, model=cast("FlatModel", backward)))
-        gradients = reference.run_changed(reference.tensors(inputs), replaced)
+        tensors = {
+            each.name: tensor for each, tensor in zip(original.inputs, self._runner.tensors(inputs), strict=True)
+        }
+        leaves = [(tensors | weights)[name].requires_grad_() for name in self._wrt]
+        with self._runner.running(replaced), torch.enable_grad():
+            outputs = original.model(*(each.clone() for each in tensors.values()))
+            gradients = list(map(as_array, _gradients(outputs, leaves, output_gradients)))
         if unplaced:
             raise NotVerifiedError(f"'{min(unplaced)}' belongs to no module, so autograd cannot be run on it")
         return gradients
 
     def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         given = {identity_of(self._original.weights[name]): data for name, data in self._given_weights(inputs).items()}
-        return self._reference.trace(inputs, names, given)
+        return self._runner.trace(inputs, names, given)

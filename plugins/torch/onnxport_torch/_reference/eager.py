@@ -1,52 +1,46 @@
-"""Runs the eager model: as it is, more precisely, or nudged."""
+"""Runs the eager model: as it is, more precisely, nudged, or on given draws."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram
 
-from onnxport import RejectedInputError
+from onnxport import PluginError, RejectedInputError
 from onnxport.plugin import Array, Autograd
-from onnxport_torch._base.call import FlatModel, left_as_it_was
-from onnxport_torch._base.private import tree_leaves
-from onnxport_torch._base.running import Change, as_array, run_eagerly
+from onnxport_torch._base import private
+from onnxport_torch._base.call import left_as_it_was
+from onnxport_torch._base.process import LOCK
+from onnxport_torch._base.running import Change, as_array, exchange_weights, results_of, weight_slots
 from onnxport_torch._base.tensors import from_array, identity_of
-from onnxport_torch._capture.axes import Input
+from onnxport_torch._base.watching import Handler, Watching, writes_undone
 from onnxport_torch._capture.programs import arguments_for
 from onnxport_torch._capture.tracing import first_line
+from onnxport_torch._reference import noise
+from onnxport_torch._reference.autograd import EagerAutograd
+from onnxport_torch._reference.draws import Draw, GivenDraws
+from onnxport_torch._reference.original import Original
+from onnxport_torch._reference.preconditions import check_preconditions, has_preconditions
 
-# A second copy of more weights than this, in float64, could exhaust the memory.
-_MOST_PRECISE_WEIGHTS = 500_000_000
-
-
-@dataclass(frozen=True)
-class Original:
-    model: FlatModel
-    inputs: Sequence[Input]
-    program: ExportedProgram
-    origins: Mapping[str, tuple[fx.Node, int]]
-    """For each captured value, its node in `program` and its position among that node's results."""
-    written: Sequence[torch.Tensor]
-    """The weights that the model writes to."""
-    weights: Mapping[str, torch.Tensor]
-    """By their names in the captured graph."""
+_LARGEST_COPIED_BUFFER = 2**16
 
 
-def _in_float64(tensor: torch.Tensor) -> torch.Tensor:
-    is_inexact = tensor.is_floating_point() or tensor.is_complex()
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float64) if is_inexact else tensor.dtype, copy=True)
+def _spare_buffer(tensor: torch.Tensor) -> torch.Tensor:
+    """On a path that the capture did not take, the model may write to a buffer after all."""
+    is_kept = isinstance(tensor, torch.nn.Parameter) or tensor.numel() > _LARGEST_COPIED_BUFFER
+    return tensor if is_kept else tensor.clone()
 
 
 class EagerReference:
     def __init__(self, original: Original) -> None:
         self._original, self._seeds = original, itertools.count()
+        # Watching each op takes time, so it is left out where the capture shows that there is nothing to see.
+        self._checks = original.program is None or has_preconditions(original.program.graph_module)
+        self._writes = original.program is None or bool(original.written)
 
     @property
     def description(self) -> str:
@@ -58,68 +52,93 @@ class EagerReference:
             for each in self._original.inputs
         ]
 
-    def run_changed(self, tensors: Sequence[torch.Tensor], change: Change | None = None) -> list[Array]:
-        saved = [weight.detach().clone() for weight in self._original.written]
+    @contextlib.contextmanager
+    def running(self, change: Change | None = None, handler: Handler | None = None) -> Iterator[None]:
+        """For a call to the model, with `change` made to each weight and `handler` in front of each op."""
+        model = self._original.model
         try:
-            with torch.random.fork_rng(devices=[]):
+            with contextlib.ExitStack() as stack:
+                # A plain call may count in the user's globals, but no cache there may keep what a changed one made.
+                stack.enter_context(left_as_it_was(model, shared=bool(change or handler)))
                 torch.default_generator.manual_seed(next(self._seeds))  # A random model draws anew on each run.
-                return run_eagerly(self._original.model, tensors, change)
-        except MemoryError:
+                exchange_weights(model, lambda weight: _spare_buffer(weight) if change is None else change(weight))
+                if self._writes:
+                    stack.enter_context(writes_undone([*model.memory().tensors, *self._written()]))
+                for each in filter(None, (self._checks and check_preconditions, handler)):
+                    stack.enter_context(Watching(each))
+                yield
+        except (MemoryError, PluginError, RejectedInputError):
             raise
         except Exception as error:
             raise RejectedInputError(first_line(error)) from error
-        finally:
-            for weight, data in zip(self._original.written, saved, strict=True):
-                weight.detach().copy_(data)
+
+    def _written(self) -> list[tuple[str, torch.Tensor]]:
+        return [("", weight) for weight in self._original.written]
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
-        return self.run_changed(self.tensors(inputs))
+        tensors = self.tensors(inputs)
+        with self.running():
+            return results_of(self._original.model, tensors)
+
+    def _copying(self, change: Change, budget: int) -> tuple[Change, list[torch.Tensor]]:
+        """`change` for the smallest weights only, and the weights that it leaves."""
+        with LOCK:
+            slots = [weight for _, _, weight in weight_slots(self._original.model)]
+        small = noise.smallest(slots, budget)
+        others = [weight for _, weight in self._original.model.memory().tensors if id(weight) not in small]
+        return lambda weight: change(weight.clone()) if id(weight) in small else weight, others
 
     def run_precise(self, inputs: Mapping[str, Array]) -> list[Array] | None:
-        if sum(weight.numel() for weight in self._original.model.parameters()) > _MOST_PRECISE_WEIGHTS:
-            return None
-        default = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
+        change, _ = self._copying(noise.widened, noise.MOST_WIDENED)
         try:
-            return self.run_changed(list(map(_in_float64, self.tensors(inputs))), _in_float64)
-        except RejectedInputError:  # The model names a dtype somewhere.
+            tensors = list(map(noise.widened, self.tensors(inputs)))
+            with self.running(change, noise.in_float64):
+                return results_of(self._original.model, tensors)
+        except RejectedInputError:  # The model insists on a dtype somewhere.
             return None
-        finally:
-            torch.set_default_dtype(default)
 
     def run_nudged(self, inputs: Mapping[str, Array], seed: int) -> list[Array]:
-        generator = torch.Generator().manual_seed(seed)
+        change, large = self._copying(lambda weight: nudger.nudged(weight), noise.MOST_NUDGED)
+        nudger: noise.Nudger = noise.Nudger(seed, large)
+        tensors = self.tensors(inputs)
+        with self.running(change, nudger if nudger.large else None):
+            return results_of(self._original.model, tensors)
 
-        def nudge(weight: torch.Tensor) -> torch.Tensor:
-            if not weight.is_floating_point() or weight.dtype.itemsize < 2:
-                return weight.clone()
-            up = torch.empty(weight.shape, dtype=torch.bool).random_(generator=generator).to(weight.device)
-            moved = weight.nextafter(torch.where(up, torch.inf, -torch.inf).to(weight.dtype))
-            # Whole numbers were never rounded, and may be masks or counts.
-            return torch.where(weight == weight.round(), weight, moved)
-
-        return self.run_changed(self.tensors(inputs), nudge)
+    def run_with_draws(self, inputs: Mapping[str, Array], draw: Draw) -> list[Array] | None:
+        """None if the model also draws in a way that `draw` cannot stand in for."""
+        draws, tensors = GivenDraws(draw), self.tensors(inputs)
+        try:
+            with self.running(handler=draws):
+                state = torch.get_rng_state()
+                results = results_of(self._original.model, tensors)
+                return None if draws.missed or not torch.equal(state, torch.get_rng_state()) else results
+        finally:
+            if draws.failure is not None:
+                raise draws.failure
 
     def autograd(self, wrt: Sequence[str]) -> Autograd:
-        from onnxport_torch._reference.autograd import EagerAutograd
-
-        return EagerAutograd(self._original, wrt)
+        return EagerAutograd(self._original, wrt, self)
 
     def trace(
         self, inputs: Mapping[str, Array], names: Sequence[str], replaced: Mapping[object, torch.Tensor] = {}
     ) -> dict[str, Array]:
         """Runs the captured ops one by one in torch, so a fault of the capture is told from one of a translation."""
         original = self._original
-        recorder = _Recorder(original, names)
+        if original.program is None:
+            return {}
+        recorder = _Recorder(original.program.graph_module, original.origins, names)
         written = set(map(id, original.written))
 
         def weight(_: str, data: torch.Tensor) -> torch.Tensor:
             return replaced.get(identity_of(data), data.clone() if id(data) in written else data)
 
-        arguments = arguments_for(original.program, self.tensors(inputs), weight)
+        checks: Any = Watching(check_preconditions) if self._checks else contextlib.nullcontext()
         # The captured ops may fail at sizes that the capture froze; what came before still helps.
-        with left_as_it_was(original.model), contextlib.suppress(RuntimeError, AssertionError, IndexError):
-            recorder.run(*arguments, enable_io_processing=False)
+        failures = contextlib.suppress(RuntimeError, AssertionError, IndexError, RejectedInputError)
+        with left_as_it_was(original.model, shared=False):
+            arguments = arguments_for(original.program, self.tensors(inputs), weight)
+            with failures, checks:
+                recorder.run(*arguments, enable_io_processing=False)
         return recorder.found
 
     def close(self) -> None:
@@ -127,18 +146,20 @@ class EagerReference:
 
 
 class _Recorder(fx.Interpreter):
-    def __init__(self, original: Original, names: Sequence[str]) -> None:
-        super().__init__(original.program.graph_module)
+    def __init__(
+        self, module: fx.GraphModule, origins: Mapping[str, tuple[fx.Node, int]], names: Sequence[str]
+    ) -> None:
+        super().__init__(module)
         self.found: dict[str, Array] = {}
         self._wanted: dict[fx.Node, list[tuple[str, int]]] = {}
         for name in names:
-            if name in original.origins:
-                node, position = original.origins[name]
+            if name in origins:
+                node, position = origins[name]
                 self._wanted.setdefault(node, []).append((name, position))
 
     def run_node(self, n: fx.Node) -> Any:
         result = super().run_node(n)
         for name, position in self._wanted.get(n, ()):
-            if (leaf := tree_leaves(result)[position]) is not None:
+            if (leaf := private.tree_leaves(result)[position]) is not None:
                 self.found[name] = as_array(leaf)
         return result

@@ -20,7 +20,7 @@ from onnxport_torch._base import private
 from onnxport_torch._base.call import Arguments
 from onnxport_torch._base.options import TorchOptions
 from onnxport_torch._base.trees import leaves
-from onnxport_torch._sources.archives import fitted_to, of_program, read_archive
+from onnxport_torch._sources.archives import fitted_to, is_torchscript_file, of_program, read_archive, read_torchscript
 from onnxport_torch._sources.described import with_described_inputs
 from onnxport_torch._sources.factories import FACTORY, build, load_weights
 from onnxport_torch._sources.pretrained import load_pretrained
@@ -70,9 +70,6 @@ def _refuse_options(options: TorchOptions, kind: str) -> None:
 def _of_object(model: Any) -> Source:
     if isinstance(model, ExportedProgram):
         return of_program(model)
-    parts = model.modules() if isinstance(model, nn.Module) else [model]
-    if any(isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) for part in parts):
-        raise InputError("torch.export cannot capture TorchScript; export the nn.Module that it was made from")
     if isinstance(model, type) or not callable(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
         raise InputError(f"the model is {what}; give an nn.Module, a function or an ExportedProgram")
@@ -99,6 +96,9 @@ def _read(text: str, options: TorchOptions) -> Source:
         return dataclasses.replace(source, files=files)
     if path.suffix == ".py":
         raise InputError(f"name the function in '{text}' that returns the model, as in {text}:build")
+    if path.is_file() and is_torchscript_file(path):
+        _refuse_options(options, "a TorchScript file")
+        return Source(read_torchscript(path, options.allow_pickle), files=[text])
     if path.is_file():
         _refuse_options(options, "a .pt2 file")
         return dataclasses.replace(of_program(read_archive(path, options.allow_pickle)), files=[text])

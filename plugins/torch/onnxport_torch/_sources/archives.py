@@ -1,4 +1,4 @@
-"""Programs that torch.export has already captured, and the .pt2 files that hold them."""
+"""Programs that torch.export has already captured, the .pt2 files that hold them, and TorchScript files."""
 
 from __future__ import annotations
 
@@ -84,6 +84,28 @@ def read_archive(path: Path, allow_pickle: bool) -> ExportedProgram:
         raise
     except Exception as error:
         raise InputError(f"torch {torch.__version__} cannot load '{path}': {first_line(error)}") from error
+
+
+def is_torchscript_file(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.partition("/")[2] == "constants.pkl" for name in archive.namelist())
+    except (zipfile.BadZipFile, OSError):
+        return False
+
+
+def read_torchscript(path: Path, allow_pickle: bool) -> torch.nn.Module:
+    if not allow_pickle:
+        raise InputError(
+            f"'{path}' holds TorchScript code, which can be compared with an ONNX file but not exported; "
+            "if you trust its author, pass --allow-pickle to run it"
+        )
+    try:
+        with quiet():
+            model: torch.nn.Module = torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"torch {torch.__version__} cannot load '{path}': {first_line(error)}") from error
+    return model.eval()
 
 
 def _runs_code(archive: zipfile.ZipFile, name: str) -> bool:

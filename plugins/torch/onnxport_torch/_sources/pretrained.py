@@ -124,7 +124,7 @@ def _with_cache(model: Any, examples: dict[str, Example]) -> dict[str, Example]:
     cache = DynamicCache()
     with left_as_it_was(model):
         model(input_ids=examples["input_ids"][0][:, :_PAST], use_cache=True, **{keyword: cache})
-    total = Axis(((Dynamic("past_length"), 1), (Dynamic("length"), 1)))
+    total = Axis(((Dynamic("past_length", may_be_empty=True), 1), (Dynamic("length"), 1)))
     mask = torch.ones(_BATCH, _PAST + _LENGTH, dtype=torch.int64)
     examples = examples | {"attention_mask": (mask, {0: "batch", 1: total})}
     if "position_ids" in parameters:
