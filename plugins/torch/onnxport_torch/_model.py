@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -14,6 +14,7 @@ from onnxport import InputError, OnnxportError
 from onnxport.plugin import Array, Capture, Training
 from onnxport_torch._base.call import FlatModel, by_parameter, flatten_inputs
 from onnxport_torch._base.options import TorchOptions
+from onnxport_torch._base.process import LOCK, quiet
 from onnxport_torch._base.running import run_eagerly
 from onnxport_torch._base.tensors import onnx_dtype, to_array
 from onnxport_torch._base.trees import Path, leaves, name_of
@@ -25,7 +26,7 @@ from onnxport_torch._capture.mutation import without_hidden_writes
 from onnxport_torch._capture.programs import tensor_inputs, weights_of
 from onnxport_torch._capture.sizes import Sizes
 from onnxport_torch._capture.state import notes_on_changes, notes_on_writes, try_calls
-from onnxport_torch._capture.tracing import not_captured, quiet, rejected, trace
+from onnxport_torch._capture.tracing import not_captured, rejected, trace
 from onnxport_torch._capture.training import refuse_eager_training, refuse_training
 from onnxport_torch._fallback import Fallback
 from onnxport_torch._reference.original import Original
@@ -67,9 +68,19 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
     fallback = Fallback()
 
+    def retrace(at: Mapping[str, int]) -> Assumptions | None:
+        try:
+            with quiet():
+                other = trace(flat, _zeros(inputs, at), [each.axes for each in inputs])
+        except Exception:  # The model need not take these sizes.
+            return None
+        return Assumptions(other, _examples(other), inputs)
+
     def doubtful_sizes() -> list[dict[str, int]]:
-        assumptions.adopt(fallback.conditions, converter.sizes.known)
-        return [*({**sizes, **each} for each in source.probes), *assumptions.counterexamples(sizes)]
+        with LOCK:
+            assumptions.adopt(fallback.conditions, converter.sizes.known)
+            broken = assumptions.counterexamples(sizes, retrace if source.program is None else lambda _: None)
+        return [*({**sizes, **each} for each in source.probes), *broken]
 
     def training() -> Training:
         from onnxport_torch import _gradient
@@ -191,7 +202,7 @@ def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> E
     if small:
         larger = sizes | {name: max(sizes[name] + 1, 2) for name in small}
         try:
-            program = trace(flat, [each.example.new_zeros(shape_at(each, larger)) for each in inputs], free)
+            program = trace(flat, _zeros(inputs, larger), free)
             refuse_fixed_axes(_examples(program), inputs)
         except Exception:  # Sizes may be tied in ways that the user did not state.
             pass
@@ -203,6 +214,10 @@ def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> E
         raise
     except Exception as error:
         raise _explained(error, lambda: run_eagerly(flat, examples)) from error
+
+
+def _zeros(inputs: Sequence[Input], sizes: Mapping[str, int]) -> list[torch.Tensor]:
+    return [each.example.new_zeros(shape_at(each, sizes)) for each in inputs]
 
 
 def _explained(error: Exception, run: Callable[[], object]) -> OnnxportError:

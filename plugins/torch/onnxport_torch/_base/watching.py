@@ -23,6 +23,7 @@ class Watching(private.TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, handler: Handler) -> None:
         super().__init__()
         self._handler = handler
+        self._failure: Exception | None = None
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -30,10 +31,19 @@ class Watching(private.TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, _: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if not isinstance(op, private.HigherOrderOperator):
-            return self._handler(op, args, kwargs or {})
+            try:
+                return self._handler(op, args, kwargs or {})
+            except Exception as error:
+                self._failure = error
+                raise
         if op.name() in _WITH_BODIES:
             args = [functools.partial(self._run_body, each) if callable(each) else each for each in args]
         return op(*args, **kwargs or {})
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        super().__exit__(kind, error, traceback)
+        if self._failure is not None and "TorchScript" in str(error):  # Its interpreter drops the reason.
+            raise self._failure
 
     def _run_body(self, body: Callable[..., Any], *args: Any) -> Any:
         with Watching(self._handler):

@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import sympy
 import torch
 from torch.export import ExportedProgram
 
 from onnxport.plugin import Dim
 from onnxport_torch._base import private
-from onnxport_torch._capture.axes import Input, shape_at
-from onnxport_torch._capture.locations import source_line
+from onnxport_torch._capture.axes import Input
+from onnxport_torch._capture.counterexamples import Search
+from onnxport_torch._capture.locations import is_users, source_line
 
-_LARGEST_SIZE, _GROWTH, _MOST_ELEMENTS, _MOST_PROBES = 1100, 4, 2**22, 8
-Condition = tuple[Any, dict[object, Dim]]
-"""A guard of another capture, with the size that each of its symbols stands for."""
+# The inputs' elements from which torch's checks for overflow set in, and from which a probe is no longer small.
+_OVERFLOW, _MANY_ELEMENTS = 2**28, 2**22
+# Where torch chooses a memory layout or a kernel.
+_KERNEL_CHOICE = re.compile(r"_prims_common| in conv\b")
+_MOST_RETRACES = 3
+Guards = dict[Any, str]
+"""Conditions on sizes in the order in which a capture met them, each with its place if that is in torch."""
+Condition = tuple[Any, str, dict[object, Dim]]
+"""A guard of another capture, with its place and the size that each of its symbols stands for."""
 
 
-def guards_of(examples: Iterable[torch.Tensor]) -> list[Any]:
-    """The conditions on sizes that torch noted in the capture that these stand-ins belong to."""
+def _place_in_torch(guard: Any) -> str:
+    place = guard.sloc.framework_loc
+    if isinstance(place, traceback.FrameSummary):
+        return "" if is_users(place.filename) else f"{place.filename} in {place.name}"
+    return str(place)
+
+
+def guards_of(examples: Iterable[torch.Tensor]) -> Guards:
+    """What torch noted in the capture that these stand-ins belong to."""
     sizes: Iterator[Any] = (size for example in examples for size in example.shape if isinstance(size, torch.SymInt))
-    return next((list(dict.fromkeys(guard.expr for guard in size.node.shape_env.guards)) for size in sizes), [])
+    return next(({guard.expr: _place_in_torch(guard) for guard in size.node.shape_env.guards} for size in sizes), {})
 
 
 class Assumptions:
@@ -43,7 +57,12 @@ class Assumptions:
             for symbol in (private.first_formula(node), node.expr)
             if symbol.is_Symbol
         }
-        self._conditions = list(filter(self._is_ours, guards_of(examples)))
+        self._conditions = {guard: place for guard, place in guards_of(examples).items() if self._is_ours(guard)}
+        self._limits: list[Any] = []
+        for symbol in self._axes:  # An assertion narrows a range, and may leave no guard.
+            if (found := self._ranges.get(symbol)) is not None:
+                self._limits += [symbol >= found.lower] if found.lower > 2 else []
+                self._limits += [symbol <= found.upper] if found.upper < 2**31 - 1 else []
 
     def _is_ours(self, condition: Any) -> bool:
         return bool(condition.free_symbols) and condition.free_symbols <= self._axes.keys()
@@ -51,10 +70,10 @@ class Assumptions:
     def adopt(self, conditions: Iterable[Condition], known: Mapping[object, Dim]) -> None:
         """Adds the conditions of single ops. `known` is the size that each of this program's formulas stands for."""
         formulas: dict[Dim | None, object] = {size: formula for formula, size in known.items()}
-        for guard, sizes in conditions:
+        for guard, place, sizes in conditions:
             ours = {symbol: formulas[sizes[symbol]] for symbol in guard.free_symbols if sizes.get(symbol) in formulas}
             if ours.keys() == guard.free_symbols and self._is_ours(condition := guard.xreplace(ours)):
-                self._conditions += [condition] * (condition not in self._conditions)
+                self._conditions.setdefault(condition, place)
 
     def notes(self) -> Iterator[str]:
         for node in self._graph.nodes:
@@ -72,39 +91,43 @@ class Assumptions:
             if limits:
                 yield f"the capture follows the model's path for when '{dimension.name}' is {' and '.join(limits)}"
 
-    def counterexamples(self, start: Mapping[str, int]) -> list[dict[str, int]]:
-        """Sizes that break an assumption: there the model may take another path than the file."""
+    def counterexamples(self, start: Mapping[str, int], retrace: Retrace) -> list[dict[str, int]]:
+        """For each assumption that can fail, sizes that break it: there the model may take another path than the file.
+
+        One assumption can hide the next: after `x[:, :500]`, torch settles `if length > 2000` with no guard. So the
+        model is captured again beyond those that larger sizes break.
+        """
         found: list[dict[str, int]] = []
-        for condition in self._conditions:
-            if len(found) < _MOST_PROBES and all(self._holds(condition, sizes) for sizes in found):
-                tries = (sizes for sizes in self._candidates(condition, start) if self._is_fair(sizes, start))
-                found += next(([sizes] for sizes in tries if not self._holds(condition, sizes)), [])
+        waiting, retraces = [(self, dict(start))], 0
+        for assumptions, traced_at in waiting:
+            for sizes, is_limit in assumptions._broken(traced_at):
+                grown = [name for name, size in sizes.items() if size > traced_at[name]]
+                if sizes in found or not (grown or assumptions is self):
+                    continue
+                found.append(sizes)
+                if is_limit and grown and retraces < _MOST_RETRACES:
+                    retraces += 1
+                    # Right at the limit, torch may fix the size.
+                    beyond = sizes | {name: sizes[name] + 2 for name in grown}
+                    waiting += [(other, sizes)] if (other := retrace(beyond)) else []
         return found
 
-    def _holds(self, condition: Any, sizes: Mapping[str, int]) -> bool:
-        values = {symbol: sympy.Integer(self._axes[symbol].at(sizes)) for symbol in condition.free_symbols}
-        try:
-            return bool(condition.xreplace(values))
-        except (ArithmeticError, AssertionError, TypeError):  # The sizes are too small for some layer.
-            return True
+    def _broken(self, start: Mapping[str, int]) -> Iterator[tuple[dict[str, int], bool]]:
+        """Counterexamples, each with whether it breaks a limit that may hide others."""
+        conditions = dict(self._conditions)
+        search = Search([*conditions, *self._limits], self._axes, self._inputs, start)
+        usual, found = search.elements(start), []
+        for condition in dict.fromkeys([*conditions, *self._limits]):
+            if condition not in conditions and any(search.breaks(sizes, condition) for sizes in found):
+                continue
+            if (sizes := search.breaking(condition)) is None:
+                continue
+            found.append(sizes)
+            place, elements = conditions.get(condition, ""), search.elements(sizes)
+            is_small, chooses_kernel = elements <= max(_MANY_ELEMENTS, usual), _KERNEL_CHOICE.search(place)
+            if is_small or not (chooses_kernel or (place and elements >= _OVERFLOW)):
+                yield sizes, is_small and not chooses_kernel and not isinstance(condition, sympy.Eq | sympy.Ne)
 
-    def _candidates(self, condition: Any, start: Mapping[str, int]) -> Iterator[dict[str, int]]:
-        names = sorted({each.name for symbol in condition.free_symbols for each, _ in self._axes[symbol].terms})
-        numbers = sorted(abs(int(number)) + step for number in condition.atoms(sympy.Integer) for step in (0, 1))
-        for name in names:
-            size = start[name]
-            growing = [size * 2**power for power in range(1, 10)]
-            others = [start[other] + step for other in names for step in (0, 1, -1)]
-            for candidate in dict.fromkeys([*others, *numbers, size // 2, 2, *growing]):
-                yield {**start, name: candidate}
 
-    def _is_fair(self, sizes: Mapping[str, int], start: Mapping[str, int]) -> bool:
-        """Whether `sizes` are in the user's ranges, and small enough to run."""
-        for dimension in (term for each in self._inputs for axis in each.axes.values() for term, _ in axis.terms):
-            largest = min(dimension.maximum or math.inf, max(_LARGEST_SIZE, _GROWTH * start[dimension.name]))
-            if not dimension.minimum <= sizes[dimension.name] <= largest:
-                return False
-        return self._elements(sizes) <= max(_MOST_ELEMENTS, _GROWTH * self._elements(start))
-
-    def _elements(self, sizes: Mapping[str, int]) -> int:
-        return sum(math.prod(shape_at(each, sizes)) for each in self._inputs)
+Retrace = Callable[[Mapping[str, int]], Assumptions | None]
+"""Captures the model at other sizes, if it takes them."""

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 import linecache
-import logging
 import re
 import traceback
-import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch.export import ExportedProgram
@@ -34,19 +30,6 @@ _ADVICE = {
     r"fake impl|no fake|meta kernel|Meta kernel": (None, "give the op its shapes with torch.library.register_fake"),
     r"": (None, "rewrite this step so that torch.export.export accepts it"),
 }
-
-
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """Holds back what torch logs and prints, which for one failure can be the whole graph."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(disabled)
 
 
 def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:

@@ -10,9 +10,10 @@ import onnx_ir as ir
 from onnxport import Builder, UnsupportedError, Value
 from onnxport.plugin import Translator
 from onnxport_torch._base.private import tree_leaves
+from onnxport_torch._base.process import quiet
 from onnxport_torch._capture.assumptions import Condition
 from onnxport_torch._capture.graph import CALL
-from onnxport_torch._capture.tracing import first_line, quiet
+from onnxport_torch._capture.tracing import first_line
 from onnxport_torch._fallback.borrowing import borrow
 from onnxport_torch._fallback.decomposing import decompose, decomposition_of
 from onnxport_torch._fallback.single_op import NO_TRANSLATOR, SingleOp

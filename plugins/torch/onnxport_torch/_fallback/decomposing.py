@@ -48,7 +48,8 @@ def decompose(single: SingleOp) -> tuple[ir.Graph, list[Condition]]:
     function = decomposition_of(single.op)
     assert function is not None
     program, sizes = traced(single, function)
-    conditions = [(guard, sizes.known) for guard in guards_of(node.meta["val"] for node in tensor_inputs(program))]
+    guards = guards_of(node.meta["val"] for node in tensor_inputs(program))
+    conditions = [(guard, place, sizes.known) for guard, place in guards.items()]
     program, _ = without_hidden_writes(program)
     converter = Converter(sizes, Names())
     examples: list[torch.Tensor] = [node.meta["val"] for node in tensor_inputs(program)][: len(single.tensors)]

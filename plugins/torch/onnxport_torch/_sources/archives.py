@@ -13,9 +13,10 @@ from torch.export import ExportedProgram
 
 from onnxport import InputError
 from onnxport_torch._base.call import Arguments, by_parameter
+from onnxport_torch._base.process import quiet
 from onnxport_torch._base.trees import leaves, name_of
 from onnxport_torch._capture.programs import example_size, tensor_inputs, user_inputs
-from onnxport_torch._capture.tracing import first_line, quiet
+from onnxport_torch._capture.tracing import first_line
 from onnxport_torch._sources.source import Source
 
 

@@ -13,9 +13,10 @@ from onnxport import InputError
 from onnxport.plugin import Dynamic
 from onnxport_torch._base.call import Arguments, left_as_it_was, signature_of
 from onnxport_torch._base.options import TorchOptions
+from onnxport_torch._base.process import quiet
 from onnxport_torch._base.trees import leaves, name_of
 from onnxport_torch._capture.axes import Axis
-from onnxport_torch._capture.tracing import first_line, quiet
+from onnxport_torch._capture.tracing import first_line
 from onnxport_torch._sources.source import Source
 
 _BATCH, _LENGTH, _PAST, _SAMPLES, _SIDE = 2, 9, 5, 16_000, 224
