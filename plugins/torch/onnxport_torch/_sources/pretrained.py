@@ -13,9 +13,10 @@ from onnxport import InputError
 from onnxport.plugin import Dynamic
 from onnxport_torch._base.call import Arguments, left_as_it_was, signature_of
 from onnxport_torch._base.options import TorchOptions
+from onnxport_torch._base.process import quiet
 from onnxport_torch._base.trees import leaves, name_of
 from onnxport_torch._capture.axes import Axis
-from onnxport_torch._capture.tracing import first_line, quiet
+from onnxport_torch._capture.tracing import first_line
 from onnxport_torch._sources.source import Source
 
 _BATCH, _LENGTH, _PAST, _SAMPLES, _SIDE = 2, 9, 5, 16_000, 224
@@ -124,7 +125,7 @@ def _with_cache(model: Any, examples: dict[str, Example]) -> dict[str, Example]:
     cache = DynamicCache()
     with left_as_it_was(model):
         model(input_ids=examples["input_ids"][0][:, :_PAST], use_cache=True, **{keyword: cache})
-    total = Axis(((Dynamic("past_length"), 1), (Dynamic("length"), 1)))
+    total = Axis(((Dynamic("past_length", may_be_empty=True), 1), (Dynamic("length"), 1)))
     mask = torch.ones(_BATCH, _PAST + _LENGTH, dtype=torch.int64)
     examples = examples | {"attention_mask": (mask, {0: "batch", 1: total})}
     if "position_ids" in parameters:
