@@ -10,9 +10,10 @@ from onnx_ir import DataType
 
 import onnxport
 from onnxport._optimise.legalise import legalise
+from onnxport._targets.choice import DEFAULT_TARGET
 from onnxport._translate.building import schemas
 from onnxport._translate.building.rewrites import LOWERINGS
-from onnxport.plugin import Step
+from onnxport.plugin import PassContext, Step
 from tests.core.building import export_function
 from tests.core.op_cases import CASES, Data, case, run
 
@@ -47,7 +48,7 @@ def check(each, dtype, opset):
     assert bool(shortfalls) == (opset < each.since)
     if shortfalls:
         return
-    notes, arrays = legalise(model), each.draw(dtype)
+    notes, arrays = legalise(model, PassContext(DEFAULT_TARGET)), each.draw(dtype)
     if dtype == DataType.DOUBLE:
         assert bool(notes) == str(each).startswith(ROUNDED_TO_FLOAT32)
     declared = [value.shape for value in model.graph.outputs]
@@ -93,7 +94,7 @@ FUNCTIONS = {
 def test_functions_keep_float64_precision(op_type):
     x = np.array([*EXTREMES, *np.negative(EXTREMES)])
     model, _ = case(op_type, Data(x.shape)).build(DataType.DOUBLE, 20)
-    assert not legalise(model)
+    assert not legalise(model, PassContext(DEFAULT_TARGET))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(run(model, [x])[0], FUNCTIONS[op_type](x), rtol=1e-13, atol=1e-305)
 

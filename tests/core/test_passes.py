@@ -8,14 +8,18 @@ from hypothesis import strategies as st
 from onnx_ir import DataType
 
 import onnxport
-from onnxport._optimise import PASSES
+from onnxport import _optimise
+from onnxport._commands.stages.building import run_passes
 from onnxport._optimise.dead_code import remove_dead_code
+from onnxport._targets.choice import DEFAULT_TARGET
 from onnxport._translate.building.builder import Builder
+from onnxport.plugin import PassContext
 from tests.core import toy
 from tests.core.building import export_function
 from tests.core.op_cases import model_of, run
 from tests.core.random_graphs import ARITHMETIC, CONSTANTS, IMAGES, LAYOUT, MATRICES, random_model
 
+PASSES = [each for each in _optimise.PASSES if not each.lossy]
 BY_NAME = {each.name: each for each in PASSES}
 PROPERTIES = [
     ("remove dead code", CONSTANTS),
@@ -46,7 +50,7 @@ def check_pass(name, steps, random):
     model, inputs = random_model(random, steps)
     before, names = every_value(model, inputs), [value.name for value in model.graph.outputs]
     for each in PASSES if name == "all" else [BY_NAME[name]]:
-        each.run(model)
+        run_passes(model, [each], PassContext(DEFAULT_TARGET))
     after = every_value(model, inputs)
     assert [value.name for value in model.graph.outputs] == names
     for key in after.keys() & before.keys():
@@ -136,7 +140,7 @@ def test_weights_cut_from_one_vector_are_read_only_when_written():
     x = op._parameter(DataType.FLOAT, [1, 200], "x")
     model = model_of(op, [x], [layers(op, x)])
     for each in PASSES:
-        each.run(model)
+        run_passes(model, [each], PassContext(DEFAULT_TARGET))
     assert [node.op_type for node in model.graph] == ["Gemm", "Gemm"]
     assert not reads
     first, second = flat.reshape(2, 200, 200)

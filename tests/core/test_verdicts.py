@@ -5,12 +5,13 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from onnxport._verify.comparison import Standard, compare
 
 import onnxport
 from onnxport import translates
-from onnxport._io.onnx_file import load_model
-from onnxport._targets.portability import notes_on_portability
+from onnxport._io.onnx_file import load_model, with_shapes
+from onnxport._targets.portability import portability_of
+from onnxport._verify.judging.comparison import compare
+from onnxport._verify.judging.tolerance import Standard
 from tests.core import toy
 from tests.core.test_verification import BATCHED, NETWORK, WEIGHTS, export, mismatch, planted
 
@@ -130,7 +131,7 @@ def test_a_pooling_that_runtimes_read_differently_is_noted(opset, size, pool, do
     text = f'<ir_version: 10, opset_import: ["": {opset}]> main (float[1, 1, {size}] x) => (float[1, 1, ?] y)'
     text += f"{{ r = Relu(x) y = {pool} strides=[2], ceil_mode=1>(r) }}"
     onnx.save(onnx.parser.parse_model(text), path := tmp_path / "pool.onnx")
-    assert [doubt in note for note in notes_on_portability(load_model(path), path)] == [True] * bool(doubt)
+    assert [doubt in note for note in portability_of(with_shapes(load_model(path))).notes] == [True] * bool(doubt)
 
 
 def test_an_average_that_only_onnx_runtime_reads_as_meant_fails_unless_that_runtime_is_named(tmp_path):

@@ -4,13 +4,14 @@ import json
 import numpy as np
 import onnx_ir as ir
 import pytest
-from onnxport._verify.comparison import Standard, compare
 
 import onnxport
 from onnxport import translates
 from onnxport._commands.verify import replay
 from onnxport._targets.runtimes import OnnxRuntime
-from onnxport._verify import layers
+from onnxport._verify.judging import layers
+from onnxport._verify.judging.comparison import compare
+from onnxport._verify.judging.tolerance import Standard
 from onnxport.plugin import Check, Pass
 from onnxport.testing import assert_parity
 from tests.core import toy

@@ -15,6 +15,13 @@ PUBLIC = {
         Array Capture Check Component Dim Dynamic Framework InputSpec Operand Pass Reference Runtime Size Step
         Translator arguments_of call_factory ceil_divide dynamic_dimensions flag input_specs maximum minimum product
         refuses source_node static translators_in Autograd Importer Training import_onnx
+        Bundle Differentiable Drawing Finding Nudgeable OnDevices PassContext Placed Precise Probe SecondOpinion Target
+        capture export_bundle
+    """,
+    "onnxport.passes": """
+        apply_rules attributes_of bodies discard forward is_used known_dims layer_of new_constant node_like only_user
+        operand optional record_merge replace_node same_shape set_input small_array source_of standard_nodes substitute
+        take_over
     """,
     "onnxport.testing": """FrameworkConformance RuntimeConformance assert_parity""",
     "onnxport.functions": """
@@ -31,7 +38,9 @@ PUBLIC = {
     "onnxport_thinc": """ProgramWrapper""",
     "onnxport_torch": """export""",
 }
-HOOKS = "capture checks commands components frameworks outline passes reference runtimes translators"
+HOOKS = (
+    "capture checks commands components frameworks judge outline passes probes reference runtimes targets translators"
+)
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -24,7 +24,7 @@ _NOISE_RUNS = 6
 def second_opinion(
     failure: Trial, first: Original, recording: Recording, standard: Standard
 ) -> tuple[Recording, Original] | None:
-    """Every probe run again on the other kernels, and those kernels, if they differ from the usual ones on `failure`."""
+    """Every probe run again on the other kernels, and those kernels, if they differ from the usual on `failure`."""
     observation = failure.observation
     if not any(each.output for each in failure.findings) or not (second := first.second_opinion(observation.inputs)):
         return None

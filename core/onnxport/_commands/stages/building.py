@@ -100,7 +100,7 @@ def optimise(translated: Callable[[], Translation], framework: str, plugins: Plu
     context, model = PassContext(options.target, options.data), translation.model
 
     def finished(model: ir.Model, passes: Sequence[Pass], context: PassContext) -> ir.Model:
-        return _stamped(_run_passes(model, passes, context), framework, options.target)
+        return _stamped(run_passes(model, passes, context), framework, options.target)
 
     def with_optional(some: Sequence[Pass]) -> ir.Model:
         passes = [each for each in exact if each.required or any(each is other for other in some)]
@@ -132,13 +132,13 @@ def reading_of(capture: Capture, plugins: Plugins) -> tuple[ir.Model | None, Fac
             context = PassContext(DEFAULT_TARGET)
             required = [each for each in PASSES if each.required]
             return _stamped(
-                _run_passes(translation.model, required, context), capture.framework, DEFAULT_TARGET
+                run_passes(translation.model, required, context), capture.framework, DEFAULT_TARGET
             ), translation.facts
         return None, translation.facts
     return None, Facts()
 
 
-def _run_passes(model: ir.Model, passes: Sequence[Pass], context: PassContext) -> ir.Model:
+def run_passes(model: ir.Model, passes: Sequence[Pass], context: PassContext) -> ir.Model:
     for each in passes:
         try:
             context.notes.extend((each.run(model, context) if _takes_context(each) else each.run(model)) or ())

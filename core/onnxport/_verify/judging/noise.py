@@ -24,12 +24,16 @@ def rounding(case: Case, differing: Open) -> Open:
     results = dict(differing)
     pending = [index for index, each in differing.items() if _has_noise(each, case)]
     noises: dict[int, Noise] = {}
-    for count in _ROUNDS if pending else ():
+    file = case.candidate.file
+    rounds = (0, *_ROUNDS) if file and file.approximations.are_at_hand else _ROUNDS
+    for count in rounds if pending else ():
         for index in pending:
             noises[index] = _noise(case, results[index], index, count)
             results[index] = _with_noise(case, results[index], index, noises[index])
         pending = [index for index in pending if results[index].differs]
-        if not pending or (count >= _ALL_EVIDENCE_FROM and all(_is_hopeless(results[index]) for index in pending)):
+        if not pending or (
+            count >= _ALL_EVIDENCE_FROM and all(_is_hopeless(results[index], case) for index in pending)
+        ):
             break
     # Far from the example, a sound model may amplify its runtime's rounding without bound.
     if case.standard.extreme and any(case.own(_OWN_RUNS) or case.approximate for _ in pending[:1]):
@@ -53,11 +57,12 @@ def _may_be_trusted(case: Case) -> bool:
 def _noise(case: Case, comparison: Comparison, index: int, count: int) -> Noise:
     """The candidate's own noise costs a second session, so it comes late, unless it is the likely cause."""
     is_late = count >= _ALL_EVIDENCE_FROM
+    is_cheap = case.candidate.file is not None and case.candidate.file.approximations.are_at_hand
     is_tiny = count > 1 and comparison.error[comparison.wrong].max() <= 2 * APPROXIMATION_SLACK
     return Noise(
         [run[index] for run in case.reruns.noisy(count)],
         [run[index] for run in case.own(_OWN_RUNS)] if is_late else (),
-        [run[index] for run in case.approximate] if is_late or is_tiny else (),
+        [run[index] for run in case.approximate] if is_late or is_tiny or is_cheap else (),
     )
 
 
@@ -82,7 +87,9 @@ def _jumps(comparison: Comparison, runs: Sequence[Array], centre: Array) -> Arra
     return jumped
 
 
-def _is_hopeless(comparison: Comparison) -> bool:
+def _is_hopeless(comparison: Comparison, case: Case) -> bool:
     """A value may show its noise only now and then, so there is hope while others have moved as far."""
+    if case.standard.decides and (comparison.error > comparison.tolerance.jump)[comparison.wrong].any():
+        return True  # That is for the excuses that look at decisions.
     shown_elsewhere = max(MARGINS.values()) * (comparison.tolerance.noise or 0)
     return comparison.severity >= _HOPELESS and bool(comparison.error[comparison.wrong].max() > shown_elsewhere)

@@ -119,7 +119,7 @@ def tolerance_for(actual: Array, expected: Array, standard: Standard, noise: Noi
         moves = [distance(sample, centre) for sample in samples if sample.shape == expected.shape]
         if standard.decides and not standard.extreme:
             moves = [move for move in moves if not (move > jump).any()]
-        return _pooled(moves, size, jump if standard.extreme else None) if moves else None
+        return _pooled(moves, magnitude, size, jump if standard.extreme else None) if moves else None
 
     measured = spread(noise.reference, expected)
     if measured is not None:
@@ -139,7 +139,7 @@ def tolerance_for(actual: Array, expected: Array, standard: Standard, noise: Noi
     return Tolerance(allowed, jump, None if measured is None else float(measured.max()))
 
 
-def _pooled(moves: Sequence[Array], size: Array, limit: Array | None) -> Array:
+def _pooled(moves: Sequence[Array], magnitude: Array, size: Array, limit: Array | None) -> Array:
     """A few runs say little about one value, so each gets at least the relative noise that its neighbours show."""
     largest: Array = np.maximum.reduce(moves)
     largest[~np.isfinite(largest)] = 0
@@ -150,6 +150,9 @@ def _pooled(moves: Sequence[Array], size: Array, limit: Array | None) -> Array:
     moved = moved[moved > 0] if np.count_nonzero(moved) * 4 > moved.size else moved
     shared = localised(relative, min(float(np.quantile(moved, 0.9)), 1), runs=len(moves))
     pooled: Array = np.maximum(largest, shared * size)
+    # Where most zeros move, they are terms that cancelled, and those that stayed were lucky.
+    if (zeros := magnitude == 0).any():
+        pooled[zeros] = np.maximum(pooled[zeros], np.median(subsample(relative[zeros])) * size[zeros])
     return pooled
 
 

@@ -14,7 +14,7 @@ from onnxport._model.sizes import Dim, Size, dims_of, evaluate, symbols
 
 # The unit is one multiply-accumulate. These are the prices of all else: an element of an inner value, of a weight, of
 # an input or output (which is drawn or compared), a node, and a step of a loop.
-_ELEMENT, _WEIGHT, _END, _NODE, _STEP = 20, 8, 400, 2e5, 1e6
+_ELEMENT, _WEIGHT, _END, _NODE, _STEP = 20, 8, 400, 1e6, 2e6
 # Of a model whose graph is not known, for each element of its inputs.
 _UNKNOWN = 1e4
 _Shape = tuple[Dim, ...]

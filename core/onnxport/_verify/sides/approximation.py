@@ -28,6 +28,11 @@ class Approximations:
     def __init__(self, model: ir.Model, runtime: Runtime) -> None:
         self._model, self._runtime = model, runtime
 
+    @property
+    def are_at_hand(self) -> bool:
+        """Whether an earlier probe has paid for the second session."""
+        return vars(self).get("_session") is not None
+
     def runs(self, inputs: Mapping[str, Array]) -> list[list[Array]]:
         """The outputs under a few such errors, or none if the model approximates nothing."""
         if self._session is None:
