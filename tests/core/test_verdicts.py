@@ -92,7 +92,7 @@ def dead_network(threshold):
 
 
 def test_an_output_that_ignores_the_inputs_is_weak_and_tried_again():
-    assert export(dead_network(1000)).report.weak_outputs == {"y": "hardly changes with the inputs"}
+    assert export(dead_network(1e9)).report.weak_outputs == {"y": "hardly changes with the inputs"}
     assert not export(dead_network(100)).report.weak_outputs
     mismatch(dead_network(100), extra=planted("relu", lambda op, x: op.Relu(x) * 2))
 
@@ -106,7 +106,8 @@ def test_labels_that_agree_do_not_vouch_for_wrong_scores():
     model = toy.Model(*NETWORK.layers, ("label", "argmax", ["out"], {"axis": 1}), weights=WEIGHTS)
     assert not export(model).report.weak_outputs
     slightly_off = planted("tanh", lambda op, x: op.Tanh(x) * 1.01)
-    assert "those of layer 'out'" in export(model, extra=slightly_off).report.weak_outputs["label"]
+    report = mismatch(model, extra=slightly_off)
+    assert "the scores of layer 'out' differ" in report.reason and report.diagnosis.layer == "act"
 
 
 def test_a_mismatch_on_data_with_nan_says_so():

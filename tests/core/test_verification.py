@@ -231,8 +231,9 @@ def test_probe_sizes_obey_the_models_restrictions():
 @pytest.mark.parametrize("save", [lambda path, x: np.savez(path, x=x), np.savez, np.save])
 def test_the_users_data_is_probed(save, tmp_path):
     with (tmp_path / "data").open("wb") as file:
-        save(file, np.full((5, 8), 1000.0))
-    rare = planted("tanh", lambda op, x: op.Where(op.Abs(x) > 200, 0, op.Tanh(x)))
+        save(file, np.full((5, 8), 1e7))
+    mark = np.floor(np.abs(WEIGHTS["w1"][:, 0].sum()) * 1e3)  # Only these inputs make it, and no probe aims at it.
+    rare = planted("tanh", lambda op, x: op.Where(op.Equal(op.Floor(op.Abs(x) / 1e4), mark), 0, op.Tanh(x)))
     export(extra=rare)
     assert mismatch(extra=rare, data=tmp_path / "data").probes[0].sizes == {"batch": 5}
 

@@ -30,7 +30,7 @@ def concluded(report: Report, findings: Findings, *, strict: bool) -> Report:
         reference=findings.reference,
         probes=list(map(_probe_result, findings.trials)),
         devices=dict(findings.devices),
-        notes=list(dict.fromkeys([*findings.notes, *report.notes])),
+        notes=list(dict.fromkeys([*report.notes, *findings.notes])),
         versions={"onnxport": VERSION, "python": platform.python_version(), **packages},
         unseen=list(findings.unseen),
         not_judged=dict(not_judged),

@@ -92,11 +92,3 @@ class Case:
         assert self.candidate.file is not None
         dtypes = {value.dtype for node in self.candidate.file.model.graph for value in node.outputs}
         return dtypes.isdisjoint({ir.DataType.FLOAT16, ir.DataType.BFLOAT16})
-
-    @property
-    def layers_are_right(self) -> bool:
-        if not self.layers or not self.is_precise:
-            return False
-        outputs = {value.name for value in self.layers.model.graph.outputs if value.name in self.layers.matched}
-        measured = {each.name for each in self.measurements}
-        return bool(outputs) and outputs <= measured and all(each.is_steady for each in self.measurements)

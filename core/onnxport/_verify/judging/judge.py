@@ -14,6 +14,7 @@ from onnxport._model.errors import PluginError, RejectedInputError, UnsupportedE
 from onnxport._model.findings import Finding, Trial
 from onnxport._model.recording import Observation, Outputs
 from onnxport._report.errors import NotVerifiedError
+from onnxport._verify.judging.amplification import amplified_rounding
 from onnxport._verify.judging.case import Case, Excuse
 from onnxport._verify.judging.comparison import Comparison, differ_by_chance, relative_error
 from onnxport._verify.judging.distribution import compare_distributions
@@ -33,7 +34,7 @@ from onnxport._verify.judging.undefined import (
 from onnxport._verify.sides.candidate import Candidate, one_line
 from onnxport._verify.sides.original import Original
 
-EXCUSES: Sequence[Excuse] = (rounding, flipped_decisions, undefined_steps, narrow_range, neighbours)
+EXCUSES: Sequence[Excuse] = (rounding, flipped_decisions, undefined_steps, narrow_range, neighbours, amplified_rounding)
 OwnJudge = Callable[[Mapping[str, Array], Mapping[str, Array], Mapping[str, Array]], Iterable[Finding]]
 """A plugin's: findings from the inputs, the expected outputs and the actual ones."""
 

@@ -27,6 +27,9 @@ logger = logging.getLogger("onnxport")
 WINDOW_BYTES = 256 << 20
 _UNKNOWN_SIZE_BYTES = 8 << 20
 _NOISE_RUNS = 4
+_MOVING = frozenset(
+    {"Cast", "Concat", "Constant", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Measurement:
     """How the layer fails when its inputs are the original's."""
     severity: float
     is_steady: bool
-    """Whether it is right without the benefit of amplifying an ulp in its inputs."""
+    """Whether it is right without the excuse that its own formula amplifies rounding."""
 
 
 def measure_layers(layers: Layers, runtime: Runtime, standard: Standard, sizes: Sizes) -> Iterator[Measurement]:
@@ -84,10 +87,13 @@ class _Meter:
         self._layers, self._runtime, self._values = layers, runtime, values_by_name(layers.model.graph)
         self._standard = replace(standard, rtol=None, atol=None, decides=False, extreme=False)
 
-    def _standard_of(self, name: str) -> Standard:
+    def _ops_of(self, name: str) -> list[str]:
         producer = self._values[name].producer()
         nodes = self._layers.upstream([producer])[0] if producer else []
-        approximates = any(inner.op_type in APPROXIMATED for node in nodes for inner in with_bodies(node))
+        return [inner.op_type for node in nodes for inner in with_bodies(node)]
+
+    def _standard_of(self, name: str) -> Standard:
+        approximates = not APPROXIMATED.isdisjoint(self._ops_of(name))
         return replace(self._standard, slack=APPROXIMATION_SLACK * approximates)
 
     def _run(self, part: Part, values: Mapping[str, Array], feeds: Mapping[str, Array]) -> dict[str, Array]:
@@ -119,7 +125,9 @@ class _Meter:
             again = [run[name] for run in nudged if name in run and run[name].shape == got.shape]
             # A layer that amplifies an ulp in its input, as a normalisation of near-equal values does, is not at fault.
             result = compare(name, got, want, standard, Noise(own=again, trusted=True))
-            is_steady = not compare(name, got, want, standard, Noise(own=again)).differs
+            # One op is as steady as its runtime makes it. Several may be a formula that loses digits needlessly.
+            is_one_op = sum(op not in _MOVING for op in self._ops_of(name)) <= 1
+            is_steady = not compare(name, got, want, standard, Noise(own=again, trusted=is_one_op)).differs
             yield Measurement(name, layers.layer(name), errors[name], result.problem, result.severity, is_steady)
 
     def _nudged(self, names: Sequence[str], values: Mapping[str, Array]) -> list[dict[str, Array]]:

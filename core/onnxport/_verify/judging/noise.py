@@ -35,23 +35,15 @@ def rounding(case: Case, differing: Open) -> Open:
             count >= _ALL_EVIDENCE_FROM and all(_is_hopeless(results[index], case) for index in pending)
         ):
             break
-    # Far from the example, a sound model may amplify its runtime's rounding without bound.
-    if case.standard.extreme and any(case.own(_OWN_RUNS) or case.approximate for _ in pending[:1]):
-        trusting = {
-            index: _with_noise(case, results[index], index, replace(noises[index], trusted=True)) for index in pending
-        }
-        if not any(each.differs for each in trusting.values()) and _may_be_trusted(case):
-            results |= trusting
+    # Extreme inputs saturate scores into ties. Where no layers can show that, the candidate's own jumps must.
+    if case.standard.extreme and case.standard.decides and case.layers is None:
+        for index in pending:
+            results[index] = _with_noise(case, results[index], index, replace(noises[index], trusted=True))
     return results
 
 
 def _has_noise(comparison: Comparison, case: Case) -> bool:
     return case.standard.extreme or (is_float(comparison.expected.dtype) and not comparison.misfit)
-
-
-def _may_be_trusted(case: Case) -> bool:
-    """Without layers to check, only scores that saturate into ties are given the benefit of the doubt."""
-    return case.layers_are_right if case.layers else case.candidate.may_decide
 
 
 def _noise(case: Case, comparison: Comparison, index: int, count: int) -> Noise:

@@ -85,12 +85,23 @@ def _with_pinned_decisions(case: Case, layers: Layers, differing: Open) -> dict[
 
 def _only_inherited(case: Case, names: Sequence[str]) -> bool:
     """Whether these scores differ only by the rounding of many layers, each of which is right."""
-    assert case.layers is not None
-    if not case.is_precise:
+    measured = {each.name for each in case.measurements}
+    return case.is_precise and measured.issuperset(names) and steady_but_for_open_results(case)
+
+
+def steady_but_for_open_results(case: Case) -> bool:
+    """Whether each layer is right by itself, or differs only where its definition allows."""
+    layers = case.layers
+    assert layers is not None
+    unsteady = [each.name for each in case.measurements if not each.is_steady]
+    open_ended = open_ended_layers(layers) if unsteady else {}
+    if not case.measurements or not open_ended.keys() >= set(unsteady):
         return False
-    open_ended = open_ended_layers(case.layers)
-    steady = {each.name: each.is_steady for each in case.measurements}
-    return all(steady.get(name) for name in names) and all(steady[name] for name in steady.keys() - open_ended.keys())
+    for name in unsteady:
+        part, values = layers.isolate([name])
+        if not _is_left_open(layers, name, open_ended[name], part.run(case.runtime, values)[name], values):
+            return False
+    return True
 
 
 def differing_scores(

@@ -66,7 +66,7 @@ class Noise:
     approximate: Sequence[Array] = ()
     """From the candidate, with its approximated functions a little worse."""
     trusted: bool = False
-    """Whether the candidate is known to be right layer by layer, so that its own noise is the model's."""
+    """Whether the candidate's own noise counts in full, as if it were the model's."""
 
 
 NO_NOISE = Noise()
