@@ -106,6 +106,19 @@ CASES = [
         node("topk", "x", axis=1, k=2, ret_typ="value"),
         dynamic=False,
     ),
+    group(
+        "remainders",
+        {"x": (5, 8), "y": (1, 8)},
+        *(node(op, "x", "y") for op in ("_npi_mod", "_npi_fmod")),
+        *(node(f"_npi_{op}_scalar", "x", scalar=-0.7) for op in ("mod", "fmod", "rmod", "rfmod")),
+        version="2.0",
+    ),
+    group(
+        "a divisor of 0",
+        {"x": (5, 8)},
+        *(node("_mod_scalar", "x", scalar=0), node("broadcast_mod", "x", node("_zeros", shape=(1, 8)))),
+        node("square", "x"),
+    ),
     Case("LeakyReLU", [IMAGE, weight((4,))], {"act_type": "prelu"}, dynamic=(0, 2)),
     Case("broadcast_mul", [(3, 5), (3, 5)], opset=11),
 ]

@@ -50,6 +50,7 @@ CASES = {
         *((lambda x, f=f: f(whole(x * 3)), (5, 8)) for f in (F.relu, F.relu6, F.hardtanh, F.leaky_relu, torch.abs)),
         (lambda x: whole(x).clamp(-1, 1) + whole(x).amax(1, True) + whole(x).min(0)[0], (5, 8)),
         (lambda x, y: torch.maximum(whole(x), whole(y)), X, X),
+        *((lambda x, y, f=f: f(whole(x * 4), whole(y / 99) - 0.1), X, ROW) for f in (torch.fmod, torch.remainder)),
         (lambda x: F.max_pool2d(whole(x), 3, 2, 1), IMAGE),
         (lambda x: F.adaptive_max_pool2d(whole(x), 1), IMAGE),
         (lambda x: whole(x).prod(1) + (whole(x) * 0).norm(dim=1), (6, 3)),
@@ -277,3 +278,82 @@ def test_other_floats(dtype):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv1d(2, 3, 2), nn.GELU(), nn.AvgPool1d(2), nn.LayerNorm(4), nn.Linear(4, 2)).to(dtype)
     assert export_gradient(model, [torch.randn(2, 2, 9, dtype=dtype)]).report.verified
+
+
+def under(manager):
+    def model(x):
+        with manager():
+            first, second = x.exp().chunk(2, 1)
+            with torch.no_grad():
+                first = first * x[:, :2]
+            scale = first + second * x[:, 2:]
+        return x.sin()[:, :2] * scale.clone() + second + x[:, 2:]
+
+    return model
+
+
+def on_again(x):
+    with torch.no_grad():
+        fixed = x.cos()
+        with torch.enable_grad():
+            moving = x.sin() * fixed
+    return moving * fixed * torch.no_grad()(torch.tanh)(x) * x
+
+
+def switched(x):
+    torch.set_grad_enabled(False)
+    fixed = x.exp()
+    torch.set_grad_enabled(True)
+    return fixed * x
+
+
+def with_a_write_through_a_view(x):
+    with torch.no_grad():
+        fixed = x.exp()
+        fixed[0] = x[1]
+    return fixed * x * x.detach() * x.data
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *map(under, (torch.no_grad, torch.inference_mode, lambda: torch.set_grad_enabled(False), torch.enable_grad)),
+        *(on_again, switched, with_a_write_through_a_view, lambda x: x * x.data.exp()),
+    ],
+)
+def test_parts_without_autograd(model):
+    x = torch.randn(X)
+    assert_gradients(export_gradient(model, [x]), model, [x])
+
+
+def test_a_program_with_a_part_without_autograd():
+    model, x = under(torch.no_grad), torch.randn(X)
+    assert_gradients(export_gradient(torch.export.export(Call(model), (x,)), [x]), model, [x])
+
+
+def clamped_unseen(x):
+    y = x * 2
+    with torch.no_grad():
+        y.clamp_(0, 1)
+    return y
+
+
+def clamped_through_data(x):
+    y = x * 2
+    y.data.clamp_(0, 1)
+    return y
+
+
+def restored_by_hand(x):
+    before = torch.is_grad_enabled()
+    torch.set_grad_enabled(False)
+    fixed = x.exp()
+    torch.set_grad_enabled(before)
+    return fixed * x
+
+
+@pytest.mark.parametrize("model", [clamped_unseen, clamped_through_data, restored_by_hand])
+def test_what_autograd_does_not_see_is_refused(model):
+    program = onnxport_torch.export(model, torch.randn(X), verify=False)
+    with pytest.raises(UnsupportedError, match=r"autograd.*test_gradients\.py:\d+"):
+        program.gradient()

@@ -8,14 +8,19 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch import fx
 from torch.export import ExportedProgram
 
 from onnxport import Builder, UnsupportedError, Value, functions
 from onnxport.plugin import Training, Translator
+from onnxport_torch._base import private
 from onnxport_torch._base.tensors import identity_of
-from onnxport_torch._capture.locations import without_wrapper
+from onnxport_torch._capture.grad_mode import is_without_autograd, may_be_without_autograd
+from onnxport_torch._capture.locations import source_line, without_wrapper
+from onnxport_torch._capture.mutation import graphs_in, storages_of, writes
 from onnxport_torch._capture.programs import weights_of
 from onnxport_torch._ops import attention
+from onnxport_torch._ops.promotion import result_dtype
 
 
 def _embedding(
@@ -57,15 +62,49 @@ def _masked_attention(
     )
 
 
+def _fmod(op: Builder, x: Value, divisor: Value | float) -> Any:
+    """torch truncates the rounded quotient, so 1 holds 0.1 ten times, though the remainder is that of nine."""
+    if not isinstance(divisor, Value):
+        return NotImplemented
+    x, divisor = (op.cast(each, result_dtype(op)) for each in (x, divisor))
+    quotient = x / divisor
+    return x - op.Sign(quotient) * op.Floor(op.Abs(quotient)) * divisor
+
+
 _SURROGATES: dict[str, Callable[..., Any]] = {
     "detach detach_copy": lambda op, x: None,
     "embedding": _embedding,
+    "fmod": _fmod,
     "relu6 hardtanh": _strictly_between,
     "max.dim": functools.partial(_at_its_index, functions.argmax),
     "min.dim": functools.partial(_at_its_index, functions.argmin),
     **{f"adaptive_max_pool{count}d": functools.partial(_adaptive_max_pool, count) for count in (1, 2, 3)},
     "scaled_dot_product_attention": _masked_attention,
 }
+
+
+def refuse_unseen_changes(program: ExportedProgram) -> None:
+    """Autograd passes the gradient through a write under `no_grad`, or through `.data`, as if there were none."""
+    for graph in graphs_in(program.graph_module):
+        tracked: set[fx.Node] = set()
+        tracked_storages: set[object] = set()
+        for node in graph.nodes:
+            where = source_line(node) or node.name
+            if may_be_without_autograd(node) and not tracked.isdisjoint(node.all_input_nodes):
+                raise UnsupportedError(f"it is unclear whether autograd is on at {where}; use `with torch.no_grad():`")
+            is_off = is_without_autograd(node) or node.target is torch.ops.aten.detach.default
+            target: Any = node.args[0] if writes(node) and node.args else None
+            is_unseen = isinstance(target, fx.Node) and (is_off or target not in tracked)
+            if is_unseen and tracked_storages & storages_of(target):
+                raise UnsupportedError(
+                    f"the model changes a tensor in place where autograd does not see it ({where}), "
+                    "which has no gradient rule; write it as x + (changed - x).detach()"
+                )
+            if node.op == "placeholder" or (not is_off and not tracked.isdisjoint(node.all_input_nodes)):
+                values = private.tree_leaves(node.meta.get("val"))
+                if any(torch.is_tensor(each) and each.is_floating_point() for each in values):
+                    tracked.add(node)
+                    tracked_storages |= storages_of(node) if not writes(node) else set()
 
 
 def training(program: ExportedProgram, weights: Mapping[str, torch.Tensor]) -> Training:

@@ -42,6 +42,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     sizes = example_sizes(inputs)
     with quiet():
         program = source.program or _trace(flat, inputs, sizes)
+        as_traced = program
         refuse_fixed_axes(_examples(program), inputs)
         if flat.is_training() or source.program is not None:
             refuse_training(program, in_training_mode=source.program is None)
@@ -85,6 +86,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     def training() -> Training:
         from onnxport_torch import _gradient
 
+        _gradient.refuse_unseen_changes(as_traced)
         return _gradient.training(program, converter.tensors)
 
     return Capture(

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from onnx_ir import DataType
+
 from onnxport import Builder, UnsupportedError, Value, functions
 from onnxport.plugin import Operand, Training, Translator
 from onnxport_mxnet._capture.source import Source
@@ -45,11 +47,25 @@ def _each_of_equals(
     return functions.reduce(op, "ReduceSum", op.Where(is_extreme, x, 0), axes, keepdims=True)
 
 
+def _modulo(op: Builder, a: Value, b: Value, **_: Any) -> Value:
+    """MXNet rounds the quotient down, also for `fmod`, and makes no exception for a divisor of 0."""
+    dtype = DataType.DOUBLE if DataType.DOUBLE in (a.dtype, b.dtype) else DataType.FLOAT
+    a, b = op.cast(a, dtype), op.cast(b, dtype)
+    return a - op.Floor(a / b) * b
+
+
+def _modulo_of_scalar(op: Builder, x: Value, *, scalar: float, **_: Any) -> Value:
+    return _modulo(op, op.tensor(scalar, x.dtype), x)
+
+
 _SURROGATES: dict[str, Callable[..., Value | None]] = {
     "BlockGrad _contrib_box_decode _contrib_MultiBoxDetection _contrib_MultiProposal _contrib_Proposal": _stopped,
     "_contrib_box_nms": _refused,
     "_contrib_gradientmultiplier": _multiplied,
     "_contrib_round_ste _contrib_sign_ste": lambda op, x: x,
+    "_mod broadcast_mod _npi_mod _npi_fmod": _modulo,
+    "_mod_scalar _npi_mod_scalar _npi_fmod_scalar": lambda op, x, **_: x,
+    "_rmod_scalar _npi_rmod_scalar _npi_rfmod_scalar": _modulo_of_scalar,
     "_maximum broadcast_maximum": functools.partial(_first_of_equals, "GreaterOrEqual"),
     "_minimum broadcast_minimum": functools.partial(_first_of_equals, "LessOrEqual"),
     "_maximum_scalar": functools.partial(_with_scalar, "GreaterOrEqual"),

@@ -110,7 +110,7 @@ class FlatModel(nn.Module):
             return tuple(result for _, result in results)
 
         self.call = call
-        constants = map_tree(lambda *_: None, (arguments.args, arguments.kwargs))
+        constants = map_tree(lambda *_: torch.empty(0, 0), (arguments.args, arguments.kwargs))
         self.findings: Callable[[], Findings] = lambda: findings
         self.search_memory: Callable[[], Memory] = lambda: Memory(model, wrapped, constants)
         self.memory = functools.cache(self.search_memory)

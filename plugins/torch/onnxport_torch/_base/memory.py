@@ -7,6 +7,7 @@ import collections
 import contextlib
 import dis
 import functools
+import io
 import operator
 import random
 import sys
@@ -99,7 +100,7 @@ class Memory:
         for key, item in contents.items() if len(contents) <= _MOST_ITEMS else ():
             if type(item) in (int, float):
                 self.numbers.add(item)
-            elif key not in _MODULE_TABLES:
+            elif key not in _MODULE_TABLES or not isinstance(item, dict | set):
                 self._follow(place.name_of(key), item, place.is_shared)
             elif item:
                 self._follow(place.path, item, place.is_shared)
@@ -122,7 +123,7 @@ class Memory:
             self._visit_function(item)
         elif (place := _container(path, item, is_shared)) is not None:
             self._add(place)
-        elif isinstance(item, Iterator):
+        elif isinstance(item, Iterator) and not isinstance(item, io.IOBase):
             self.iterators.append(path)
         for part in _parts(item):
             self._follow(path, part, is_shared)
@@ -179,6 +180,10 @@ def _equal(old: Any, new: Any) -> bool:
         return old is new
     if type(old) in (tuple, list):
         return len(old) == len(new) and all(map(_equal, old, new))
+    if type(old) is dict:
+        return _equal(list(old.items()), list(new.items()))
+    if type(old) is np.ndarray:
+        return np.array_equal(old, new)
     if type(old) is torch.Tensor and old.layout == new.layout == torch.strided and old.device == new.device:
         return not torch.compiler.is_exporting() and old.dtype == new.dtype and torch.equal(old, new)
     return isinstance(old, _ATOMS) and bool(old == new)

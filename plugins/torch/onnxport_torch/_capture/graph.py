@@ -18,6 +18,7 @@ from onnxport_torch._base import private
 from onnxport_torch._base.private import tree_leaves
 from onnxport_torch._base.tensors import identity_of, lazy_weight, onnx_dtype
 from onnxport_torch._capture import recurrent
+from onnxport_torch._capture.grad_mode import ends_gradient
 from onnxport_torch._capture.locations import module_path, source_line, without_wrapper
 from onnxport_torch._capture.mutation import HARMLESS, functional_twin, is_op, writes
 from onnxport_torch._capture.programs import arguments_for
@@ -131,6 +132,8 @@ class Converter:
             elif node.op == "call_function":
                 args, kwargs = fx.node.map_arg((node.args, node.kwargs), env.__getitem__)
                 env[node] = self._call(node, args, kwargs)
+                if ends_gradient(node):
+                    env[node] = fx.node.map_aggregate(env[node], self._detached)
         return [env[leaf] if isinstance(leaf, fx.Node) else leaf for leaf in wanted]
 
     def run_program(self, program: ExportedProgram, inputs: Sequence[Any]) -> list[Any]:
@@ -158,6 +161,15 @@ class Converter:
         if not is_op(target):
             return self._node(node, "python", target.__name__, _plain(list(args)), kwargs, example)
         return self._op(node, args, kwargs)
+
+    def _detached(self, value: Any) -> Any:
+        if not isinstance(value, ir.Value) or not (value.dtype and value.dtype.is_floating_point()):
+            return value
+        name = self.names.new(f"{value.name}/detach")
+        result = ir.Value(name=name, type=value.type, shape=value.shape)
+        result.meta.update(value.meta)
+        self.nodes.append(source_node("aten", "detach", [value], {}, name=name, outputs=[result], overload="default"))
+        return result
 
     def _op(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         op: Any = node.target

@@ -48,7 +48,7 @@ def _parameters(schema: Any) -> list[tuple[str, bool]]:
     return [(str(argument.type), argument.kwarg_only) for argument in schema.arguments]
 
 
-def _storages(node: fx.Node) -> set[StorageWeakRef]:
+def storages_of(node: fx.Node) -> set[StorageWeakRef]:
     tensors = [leaf for leaf in private.tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
     return set(map(StorageWeakRef, (each.untyped_storage() for each in tensors if each.layout == torch.strided)))
 
@@ -70,10 +70,10 @@ def _written_inputs(graph: fx.Graph) -> list[fx.Node] | None:
     same: dict[StorageWeakRef, StorageWeakRef] = {}
 
     def storages(node: Any) -> set[StorageWeakRef]:
-        return {same.get(storage, storage) for storage in _storages(node)}
+        return {same.get(storage, storage) for storage in storages_of(node)}
 
     for node in _idle_dropouts(graph):
-        same.update(zip(_storages(node), storages(node.args[0]), strict=True))
+        same.update(zip(storages_of(node), storages(node.args[0]), strict=True))
     for node in graph.nodes:
         if writes(node):
             target = node.args[0] if node.args else None
@@ -105,7 +105,7 @@ def _undeclared_views(nodes: list[fx.Node]) -> dict[Any, Any]:
     ops: set[Any] = {
         node.target
         for node in nodes
-        if is_op(node.target) and any(_storages(node) & _storages(each) for each in node.all_input_nodes)
+        if is_op(node.target) and any(storages_of(node) & storages_of(each) for each in node.all_input_nodes)
     }
     ops = {op for op in ops if private.can_decompose(op)}
     ops = {op for op in ops if not any(result.alias_info for result in private.schema_of(op).returns)}
