@@ -92,6 +92,15 @@ class Findings:
     """What it changed in the model's memory, if it was being captured."""
 
 
+class _DataAsDetach(torch.overrides.TorchFunctionMode):
+    """torch.export loses track of a tensor that goes through `.data`."""
+
+    def __torch_function__(self, function: Any, _: object, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__self__", None) is torch.Tensor.data and function.__name__ == "__get__":
+            return args[0].detach()
+        return function(*args, **kwargs or {})
+
+
 class FlatModel(nn.Module):
     """Spares torch the containers that it cannot flatten, and gives a function's modules their names."""
 
@@ -118,7 +127,9 @@ class FlatModel(nn.Module):
     def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
         if not torch.compiler.is_exporting():
             return self.call(tensors)
-        before, results = self.memory().read(), self.call(tensors)
+        before = self.memory().read()
+        with _DataAsDetach():
+            results = self.call(tensors)
         self.findings().changed = self.memory().changes(before)
         return results
 
@@ -158,7 +169,7 @@ def left_as_it_was(model: nn.Module, *, shared: bool = True) -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(False)
         try:
             # TorchScript would change its kernels after the first calls.
-            with memory.restored(shared=shared), torch.no_grad(), torch.jit.optimized_execution(False):
+            with memory.restored(shared=shared), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fused)

@@ -259,8 +259,8 @@ def _entries(path: str, table: dict[Any, Any], is_shared: bool, keys: Collection
             kind.pop(table, key)
         for key, item in contents.items():
             kind.__setitem__(table, key, item)
-            if kind is collections.OrderedDict:
-                kind.move_to_end(table, key)
+            if isinstance(table, collections.OrderedDict):
+                table.move_to_end(key)
 
     return Place(path, read, write, is_shared)
 

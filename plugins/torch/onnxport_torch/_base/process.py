@@ -58,7 +58,7 @@ def quiet() -> Iterator[None]:
             stack.callback(lambda: ignoring in filters and filters.remove(ignoring))
             logging.setLogRecordFactory(make_unheard)
             stack.callback(logging.setLogRecordFactory, make_record)
-            stack.enter_context(contextlib.redirect_stderr(_Stderr(sys.stderr)))  # type: ignore[type-var]
+            stack.enter_context(contextlib.redirect_stderr(_Stderr(sys.stderr)))
             _thread.is_quiet = True
             stack.callback(setattr, _thread, "is_quiet", False)
         yield

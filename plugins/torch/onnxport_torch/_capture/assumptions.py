@@ -117,7 +117,8 @@ class Assumptions:
         """Counterexamples, each with whether it breaks a limit that may hide others."""
         conditions = dict(self._conditions)
         search = Search([*conditions, *self._limits], self._axes, self._inputs, start)
-        usual, found = search.elements(start), []
+        usual = search.elements(start)
+        found: list[dict[str, int]] = []
         for condition in dict.fromkeys([*conditions, *self._limits]):
             if condition not in conditions and any(search.breaks(sizes, condition) for sizes in found):
                 continue

@@ -16,38 +16,35 @@ def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *operands: functools.reduce(function, operands)
 
 
-# By the name of the sympy function.
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: function
-    for names, function in {
-        "Add": _folded(np.add),
-        "Mul": _folded(np.multiply),
-        "Max": _folded(np.maximum),
-        "Min": _folded(np.minimum),
-        "And": _folded(np.logical_and),
-        "Or": _folded(np.logical_or),
-        "Not": np.logical_not,
-        "Equality": np.equal,
-        "Unequality": np.not_equal,
-        "LessThan": np.less_equal,
-        "StrictLessThan": np.less,
-        "GreaterThan": np.greater_equal,
-        "StrictGreaterThan": np.greater,
-        "FloorDiv CleanDiv": np.floor_divide,
-        "IntTrueDiv FloatTrueDiv": np.divide,
-        "Mod PythonMod": np.mod,
-        "Pow PowByNatural FloatPow": np.power,
-        "floor FloorToInt": np.floor,
-        "ceiling CeilToInt": np.ceil,
-        "TruncToInt TruncToFloat": np.trunc,
-        "RoundToInt": np.rint,
-        "ToFloat Identity": np.positive,
-        "Abs": np.abs,
-        "OpaqueUnaryFn_sqrt": np.sqrt,
-        "OpaqueUnaryFn_log2": np.log2,
-    }.items()
-    for name in names.split()
+# By the names of the sympy functions.
+_TABLE: dict[str, Callable[..., Any]] = {
+    "Add": _folded(np.add),
+    "Mul": _folded(np.multiply),
+    "Max": _folded(np.maximum),
+    "Min": _folded(np.minimum),
+    "And": _folded(np.logical_and),
+    "Or": _folded(np.logical_or),
+    "Not": np.logical_not,
+    "Equality": np.equal,
+    "Unequality": np.not_equal,
+    "LessThan": np.less_equal,
+    "StrictLessThan": np.less,
+    "GreaterThan": np.greater_equal,
+    "StrictGreaterThan": np.greater,
+    "FloorDiv CleanDiv": np.floor_divide,
+    "IntTrueDiv FloatTrueDiv": np.divide,
+    "Mod PythonMod": np.mod,
+    "Pow PowByNatural FloatPow": np.power,
+    "floor FloorToInt": np.floor,
+    "ceiling CeilToInt": np.ceil,
+    "TruncToInt TruncToFloat": np.trunc,
+    "RoundToInt": np.rint,
+    "ToFloat Identity": np.positive,
+    "Abs": np.abs,
+    "OpaqueUnaryFn_sqrt": np.sqrt,
+    "OpaqueUnaryFn_log2": np.log2,
 }
+_FUNCTIONS = {name: function for names, function in _TABLE.items() for name in names.split()}
 
 
 class Evaluation:

@@ -36,15 +36,6 @@ def ends_gradient(node: fx.Node) -> bool:
     return is_without_autograd(node) and not all(map(is_without_autograd, node.users))
 
 
-class DataAsDetach(torch.overrides.TorchFunctionMode):
-    """torch.export loses track of a tensor that goes through `.data`."""
-
-    def __torch_function__(self, function: Any, _: object, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__self__", None) is torch.Tensor.data and function.__name__ == "__get__":
-            return args[0].detach()
-        return function(*args, **kwargs or {})
-
-
 class _Switch:
     """Follows the mode as it would be had the call begun with autograd on."""
 

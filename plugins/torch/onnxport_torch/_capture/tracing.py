@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from onnxport import InputError, OnnxportError, UnsupportedError
 from onnxport_torch._base import private
 from onnxport_torch._base.call import left_as_it_was
-from onnxport_torch._capture.grad_mode import DataAsDetach, record_grad_mode
+from onnxport_torch._capture.grad_mode import record_grad_mode
 from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
 
@@ -45,7 +45,6 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
         module.register_forward_pre_hook(record_lines),
         module.register_forward_pre_hook(record_grad_mode),
         free_sequence_lengths(),
-        DataAsDetach(),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),
         private.SHAPE_CONFIG.patch(backed_size_oblivious=small),

@@ -64,7 +64,7 @@ class EagerReference:
                 exchange_weights(model, lambda weight: _spare_buffer(weight) if change is None else change(weight))
                 if self._writes:
                     stack.enter_context(writes_undone([*model.memory().tensors, *self._written()]))
-                for each in filter(None, (self._checks and check_preconditions, handler)):
+                for each in filter(None, (check_preconditions if self._checks else None, handler)):
                     stack.enter_context(Watching(each))
                 yield
         except (MemoryError, PluginError, RejectedInputError):
