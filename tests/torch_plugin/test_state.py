@@ -119,6 +119,14 @@ def test_state_in_a_closure_a_global_or_a_class():
     assert (count, CALLS, Shared.total) == (0, 0, 0)
 
 
+@pytest.mark.parametrize("step", [lambda weight: weight.mul_(2), lambda weight: setattr(weight, "data", weight * 2)])
+def test_state_in_a_parameter(step):
+    model = Keeping(nn.Parameter(torch.ones(2)), lambda self, x: (step(self.state), x * self.state)[1])
+    with pytest.raises(onnxport.UnsupportedError, match="keeps state from call to call in 'state'"):
+        export(model.eval(), torch.ones(2), verify=False)
+    assert model.state.tolist() == [1, 1]
+
+
 def growing_table(self, x):
     if "table" not in self.state or self.state["table"].shape[0] < x.shape[0]:
         self.state["table"] = torch.arange(x.shape[0]).sin()

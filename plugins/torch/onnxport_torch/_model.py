@@ -61,11 +61,13 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
             value.name = name
 
     assumptions = Assumptions(program, _examples(program), inputs)
-    notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_changes(flat, inputs)]
+    changed = [data for name, (_, data) in weights_of(program).items() if name in written]
+    with quiet():
+        notes = [*source.notes, *notes_on_changes(flat, inputs, writes_weights=bool(changed))]
+    notes += notes_on_writes(program, written, graph, inputs)
     notes += assumptions.notes() if source.program is None else ()
     dynamic = dimensions_of(inputs, sizes)
     sizes = {name: sizes[name] for name in dynamic}
-    changed = [data for name, (_, data) in weights_of(program).items() if name in written]
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
     fallback = Fallback()
 

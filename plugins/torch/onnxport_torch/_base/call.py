@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from onnxport import InputError
+from onnxport import InputError, UnsupportedError
 from onnxport.plugin import Array
 from onnxport_torch._base.memory import Memory
 from onnxport_torch._base.process import LOCK
@@ -93,11 +93,16 @@ class Findings:
 
 
 class _DataAsDetach(torch.overrides.TorchFunctionMode):
-    """torch.export loses track of a tensor that goes through `.data`."""
+    """torch.export loses track of a tensor that goes through `.data`, and ignores an assignment to it."""
 
     def __torch_function__(self, function: Any, _: object, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__self__", None) is torch.Tensor.data and function.__name__ == "__get__":
-            return args[0].detach()
+        if getattr(function, "__self__", None) is torch.Tensor.data:
+            tensor, *assigned = args
+            if not assigned:
+                return tensor.detach()
+            if (tensor.shape, tensor.dtype) != (assigned[0].shape, assigned[0].dtype):
+                raise UnsupportedError("the model sets .data to another shape or dtype; make a new tensor instead")
+            return tensor.detach().copy_(assigned[0])
         return function(*args, **kwargs or {})
 
 

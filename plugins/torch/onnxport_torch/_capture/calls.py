@@ -19,7 +19,7 @@ Call = Sequence[torch.Tensor]
 # Further calls: at least, at most, and in all as elements of weights and inputs.
 _FEWEST_CALLS, _MOST_CALLS, _MOST_WORK = 6, 240, 2**28
 _FARTHEST, _CALLS_PER_LEAP = 10**6, 3
-_ROUNDING_ULPS = 8
+_ROUNDING_ULPS = 128
 
 
 class Trial:

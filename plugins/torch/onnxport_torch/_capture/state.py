@@ -49,10 +49,13 @@ def notes_on_writes(
         yield f"the model writes to '{path}'; the ONNX model starts from its present value on every run"
 
 
-def notes_on_changes(flat: FlatModel, inputs: Sequence[Input]) -> Iterator[str]:
-    """The capture does not show whether a later call reads what this one changed, so the model is called."""
+def notes_on_changes(flat: FlatModel, inputs: Sequence[Input], *, writes_weights: bool) -> list[str]:
+    """The capture does not show whether what this call changed matters to a later one, so the model is called."""
     if flat.findings().changed or flat.memory().iterators:
-        yield from try_calls(flat, inputs)
+        return try_calls(flat, inputs)
+    if writes_weights:
+        try_calls(flat, inputs)  # `notes_on_writes` has the notes.
+    return []
 
 
 def try_calls(flat: FlatModel, inputs: Sequence[Input]) -> list[str]:
