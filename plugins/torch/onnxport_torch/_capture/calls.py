@@ -12,7 +12,9 @@ from onnxport.plugin import Array
 from onnxport_torch._base.call import FlatModel
 from onnxport_torch._base.memory import Contents, Memory, Place
 from onnxport_torch._base.running import on_trial, results_of
+from onnxport_torch._base.watching import Watching
 from onnxport_torch._capture.axes import Input, example_sizes, shape_at
+from onnxport_torch._capture.preconditions import check_preconditions
 
 Call = Sequence[torch.Tensor]
 
@@ -40,7 +42,8 @@ class Trial:
         generators = [torch.default_generator, *self._model.memory().generators]
         states = [each.get_state() for each in generators]
         try:
-            return results_of(self._model, tensors)
+            with Watching(check_preconditions):
+                return results_of(self._model, tensors)
         finally:
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)

@@ -18,13 +18,13 @@ from onnxport_torch._base.process import LOCK
 from onnxport_torch._base.running import Change, as_array, exchange_weights, results_of, weight_slots
 from onnxport_torch._base.tensors import from_array, identity_of
 from onnxport_torch._base.watching import Handler, Watching, writes_undone
+from onnxport_torch._capture.preconditions import check_preconditions, has_preconditions
 from onnxport_torch._capture.programs import arguments_for
 from onnxport_torch._capture.tracing import first_line
 from onnxport_torch._reference import noise
 from onnxport_torch._reference.autograd import EagerAutograd
 from onnxport_torch._reference.draws import Draw, GivenDraws
 from onnxport_torch._reference.original import Original
-from onnxport_torch._reference.preconditions import check_preconditions, has_preconditions
 
 _LARGEST_COPIED_BUFFER = 2**16
 
