@@ -23,7 +23,7 @@ from reusing import Reusing
 from searching import plain_session
 
 import onnxport
-from onnxport._translate.replace import replace_node
+from onnxport.passes import replace_node
 from onnxport.plugin import Pass
 
 FAULTS = {}

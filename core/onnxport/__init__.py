@@ -1,4 +1,4 @@
-"""Export models to ONNX, and prove that the export computes what the original did."""
+"""Export models to ONNX, and check them against the original."""
 
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,10 @@ from onnxport._report.errors import MismatchError, NotVerifiedError
 
 if TYPE_CHECKING:
     from onnxport._commands.compare import compare
-    from onnxport._commands.export import export, record, verify
+    from onnxport._commands.export import export
+    from onnxport._commands.record import record
     from onnxport._commands.stages.program import GradientProgram, Program
+    from onnxport._commands.verify import verify
     from onnxport._report.report import Report
     from onnxport._translate.building.builder import Builder
     from onnxport._translate.building.value import Value
@@ -21,7 +23,9 @@ else:
         __name__,
         {
             "onnxport._commands.compare": "compare",
-            "onnxport._commands.export": "export record verify",
+            "onnxport._commands.export": "export",
+            "onnxport._commands.record": "record",
+            "onnxport._commands.verify": "verify",
             "onnxport._commands.stages.program": "GradientProgram Program",
             "onnxport._report.report": "Report",
             "onnxport._translate.building.builder": "Builder",

@@ -2,14 +2,37 @@
 
 from typing import TYPE_CHECKING
 
-from onnxport._model.contracts import Autograd, Check, Component, Framework, Importer, Pass, Reference, Runtime, flag
+from onnxport._model.contracts import (
+    Autograd,
+    Check,
+    Component,
+    Differentiable,
+    Drawing,
+    Framework,
+    Importer,
+    Nudgeable,
+    OnDevices,
+    Pass,
+    PassContext,
+    Placed,
+    Precise,
+    Probe,
+    Reference,
+    Runtime,
+    SecondOpinion,
+    Target,
+    flag,
+)
+from onnxport._model.findings import Finding
 from onnxport._model.lazy import lazy_names
 from onnxport._model.translator import Translator, refuses, translators_in
 from onnxport._plugins.user_code import call_factory
 
 if TYPE_CHECKING:
+    from onnxport._commands.bundle import capture, export_bundle
     from onnxport._commands.importing.pipeline import import_onnx
     from onnxport._model.arrays import Array
+    from onnxport._model.bundle import Bundle
     from onnxport._model.capture import Capture, Training, arguments_of, source_node
     from onnxport._model.inputs import Dynamic, InputSpec, dynamic_dimensions, input_specs
     from onnxport._model.sizes import Dim, Size, ceil_divide, maximum, minimum, product, static
@@ -19,6 +42,8 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
+            "onnxport._commands.bundle": "capture export_bundle",
+            "onnxport._model.bundle": "Bundle",
             "onnxport._model.capture": "Capture Training arguments_of source_node",
             "onnxport._commands.importing.pipeline": "import_onnx",
             "onnxport._model.inputs": "Dynamic InputSpec dynamic_dimensions input_specs",
@@ -32,26 +57,40 @@ else:
 __all__ = [
     "Array",
     "Autograd",
+    "Bundle",
     "Capture",
     "Check",
     "Component",
+    "Differentiable",
     "Dim",
+    "Drawing",
     "Dynamic",
+    "Finding",
     "Framework",
     "Importer",
     "InputSpec",
+    "Nudgeable",
+    "OnDevices",
     "Operand",
     "Pass",
+    "PassContext",
+    "Placed",
+    "Precise",
+    "Probe",
     "Reference",
     "Runtime",
+    "SecondOpinion",
     "Size",
     "Step",
+    "Target",
     "Training",
     "Translator",
     "arguments_of",
     "call_factory",
+    "capture",
     "ceil_divide",
     "dynamic_dimensions",
+    "export_bundle",
     "flag",
     "import_onnx",
     "input_specs",

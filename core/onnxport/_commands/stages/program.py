@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -19,23 +18,8 @@ from onnxport._model.contracts import Runtime, Session
 from onnxport._model.errors import InputError
 from onnxport._report.report import Report
 
-if TYPE_CHECKING:
-    from onnxport._commands.job import Job
-    from onnxport._commands.stages.build import BuildOptions
-    from onnxport._model.capture import Capture
-
-
-@dataclasses.dataclass(frozen=True)
-class Source:
-    """How a program was made. A gradient starts here, since the optimiser has fused the program's weights."""
-
-    capture: Capture
-    job: Job
-    settings: BuildOptions
-    verify: bool
-
-    def __deepcopy__(self, _memo: object) -> Source:
-        return self  # Plugins and a framework's live objects cannot be copied.
+Differentiate = Callable[[Collection[str] | None, bool | None, Mapping[str, Any]], "GradientProgram"]
+"""Starts again from the capture, since the optimiser has fused the program's weights."""
 
 
 class Program:
@@ -48,7 +32,7 @@ class Program:
         runtime: Runtime,
         flatten_inputs: Callable[..., Sequence[Array]] | None = None,
         source_files: Sequence[str] = (),
-        source: Source | None = None,
+        source: Differentiate | None = None,
     ) -> None:
         self.model, self._source = model, source
         self.report = report
@@ -78,15 +62,12 @@ class Program:
         """
         if self._source is None:
             raise InputError("only the export of a framework's model has a gradient; use the result of onnxport.export")
-        from onnxport._commands.gradient.pipeline import differentiate
-
-        source = self._source if verify is None else dataclasses.replace(self._source, verify=verify)
-        return differentiate(source, wrt, options)
+        return self._source(wrt, verify, options)
 
     def save(self, path: StrPath, *, external_data: bool | None = None) -> Path:
         """Writes the file whole or not at all. Weights go to `PATH.data` on request, or by themselves above 2 GB."""
         check_target(Path(path), self._source_files)
-        with saving(self.model, Path(path), external_data):
+        with saving(self.model, Path(path), external_data, inputs=self._source_files):
             return Path(path)
 
     def __repr__(self) -> str:
