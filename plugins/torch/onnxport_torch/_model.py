@@ -42,6 +42,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     sizes = example_sizes(inputs)
     with quiet():
         program = source.program or _trace(flat, inputs, sizes)
+        as_traced = program
         refuse_fixed_axes(_examples(program), inputs)
         if flat.is_training() or source.program is not None:
             refuse_training(program, in_training_mode=source.program is None)
@@ -60,11 +61,13 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
             value.name = name
 
     assumptions = Assumptions(program, _examples(program), inputs)
-    notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_changes(flat, inputs)]
+    changed = [data for name, (_, data) in weights_of(program).items() if name in written]
+    with quiet():
+        notes = [*source.notes, *notes_on_changes(flat, inputs, writes_weights=bool(changed))]
+    notes += notes_on_writes(program, written, graph, inputs)
     notes += assumptions.notes() if source.program is None else ()
     dynamic = dimensions_of(inputs, sizes)
     sizes = {name: sizes[name] for name in dynamic}
-    changed = [data for name, (_, data) in weights_of(program).items() if name in written]
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
     fallback = Fallback()
 
@@ -85,6 +88,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     def training() -> Training:
         from onnxport_torch import _gradient
 
+        _gradient.refuse_unseen_changes(as_traced)
         return _gradient.training(program, converter.tensors)
 
     return Capture(

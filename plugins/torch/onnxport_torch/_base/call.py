@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from onnxport import InputError
+from onnxport import InputError, UnsupportedError
 from onnxport.plugin import Array
 from onnxport_torch._base.memory import Memory
 from onnxport_torch._base.process import LOCK
@@ -92,6 +92,20 @@ class Findings:
     """What it changed in the model's memory, if it was being captured."""
 
 
+class _DataAsDetach(torch.overrides.TorchFunctionMode):
+    """torch.export loses track of a tensor that goes through `.data`, and ignores an assignment to it."""
+
+    def __torch_function__(self, function: Any, _: object, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__self__", None) is torch.Tensor.data:
+            tensor, *assigned = args
+            if not assigned:
+                return tensor.detach()
+            if (tensor.shape, tensor.dtype) != (assigned[0].shape, assigned[0].dtype):
+                raise UnsupportedError("the model sets .data to another shape or dtype; make a new tensor instead")
+            return tensor.detach().copy_(assigned[0])
+        return function(*args, **kwargs or {})
+
+
 class FlatModel(nn.Module):
     """Spares torch the containers that it cannot flatten, and gives a function's modules their names."""
 
@@ -110,7 +124,7 @@ class FlatModel(nn.Module):
             return tuple(result for _, result in results)
 
         self.call = call
-        constants = map_tree(lambda *_: None, (arguments.args, arguments.kwargs))
+        constants = map_tree(lambda *_: torch.empty(0, 0), (arguments.args, arguments.kwargs))
         self.findings: Callable[[], Findings] = lambda: findings
         self.search_memory: Callable[[], Memory] = lambda: Memory(model, wrapped, constants)
         self.memory = functools.cache(self.search_memory)
@@ -118,7 +132,9 @@ class FlatModel(nn.Module):
     def forward(self, *tensors: torch.Tensor) -> tuple[Any, ...]:
         if not torch.compiler.is_exporting():
             return self.call(tensors)
-        before, results = self.memory().read(), self.call(tensors)
+        before = self.memory().read()
+        with _DataAsDetach():
+            results = self.call(tensors)
         self.findings().changed = self.memory().changes(before)
         return results
 
@@ -158,7 +174,7 @@ def left_as_it_was(model: nn.Module, *, shared: bool = True) -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(False)
         try:
             # TorchScript would change its kernels after the first calls.
-            with memory.restored(shared=shared), torch.no_grad(), torch.jit.optimized_execution(False):
+            with memory.restored(shared=shared), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fused)
