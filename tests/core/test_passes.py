@@ -9,7 +9,7 @@ from onnx_ir import DataType
 
 import onnxport
 from onnxport import _optimise
-from onnxport._commands.stages.building import run_passes
+from onnxport._commands.stages.passes import run_passes
 from onnxport._optimise.dead_code import remove_dead_code
 from onnxport._targets.choice import DEFAULT_TARGET
 from onnxport._translate.building.builder import Builder

@@ -15,6 +15,7 @@ def batch(
     inputs: flags.Inputs = None,
     opset: flags.Opset = None,
     verify: Annotated[bool | None, typer.Option(help="Compare each with its original.", show_default="verify")] = None,
+    strict: flags.Strict = None,
     plugin: flags.PluginFiles = None,
     jobs: Annotated[
         int | None, typer.Option("--jobs", "-j", min=1, help="Local processes.", show_default="cores")
@@ -31,7 +32,8 @@ def batch(
         from onnxport._commands.batch.run import run_batch
 
         files = [str(file.absolute()) for file in plugin] if plugin else None
-        tasks = plan(source, out, flags.given(inputs=inputs, opset=opset, verify=verify, plugins=files))
+        options = flags.given(inputs=inputs, opset=opset, verify=verify, strict=strict, plugins=files)
+        tasks = plan(source, out, options)
         outcomes = run_batch(tasks, out, jobs=jobs, timeout=timeout, scheduler=scheduler, force=force)
     say(to_json(outcomes) if as_json else to_table(outcomes))
     raise typer.Exit(min((each.exit_code for each in outcomes if each.exit_code), default=0))

@@ -57,7 +57,7 @@ def framework_app(framework: Framework) -> typer.Typer:
         def run(**more: Any) -> "onnxport.Report":
             return onnxport.export(source, inputs, out, **options, **more).report
 
-        run_and_report(run, report, as_json=as_json, out=out)
+        run_and_report(run, report, as_json=as_json, out=out, strict=bool(others.get("strict")))
 
     @app.command()
     @own_flags

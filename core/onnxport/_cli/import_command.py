@@ -39,6 +39,7 @@ def import_command(framework: Framework, importer: Importer) -> Callable[..., No
 
         with working(as_json=as_json):
             first_file = importer.files(out)[0]
-        run_and_report(run, report, as_json=as_json, out=first_file, remedy="To import all the same, use --no-verify.")
+        remedy = "To import all the same, use --no-verify."
+        run_and_report(run, report, as_json=as_json, out=first_file, strict=bool(others.get("strict")), remedy=remedy)
 
     return command

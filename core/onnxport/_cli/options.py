@@ -2,11 +2,15 @@
 
 import dataclasses
 import inspect
+import typing
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.models import OptionInfo
+
+from onnxport._model.contracts import YIELDING_OPTIONS
 
 _VERIFYING = "Verification"
 
@@ -100,6 +104,13 @@ def _flag_of(field: dataclasses.Field[Any]) -> Any:
     return Annotated[kind, typer.Option(name, help=text, metavar=metavar, show_default=False)]
 
 
+def _spelling(name: str, annotation: Any) -> set[str]:
+    """The flags that a parameter has on the command line."""
+    options = [each for each in typing.get_args(annotation) if isinstance(each, OptionInfo)]
+    declared = [text for each in options for text in (each.default, *(each.param_decls or ())) if isinstance(text, str)]
+    return {part.strip() for text in declared for part in text.split("/")} or {f"--{name.replace('_', '-')}"}
+
+
 def with_flags_of(
     options: type[Any], only: Collection[str] | None = None
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -109,7 +120,12 @@ def with_flags_of(
         signature = inspect.signature(command)
         parameters = {name: each for name, each in signature.parameters.items() if each.kind is not each.VAR_KEYWORD}
         for field in dataclasses.fields(options):
-            if (annotation := _flag_of(field)) and (only is None or field.name in only):
+            annotation = _flag_of(field) if only is None or field.name in only else None
+            claimed = {f"--{field.name}", *(_spelling(field.name, annotation) if annotation else ())}
+            for name in YIELDING_OPTIONS:
+                if f"--{name}" in claimed:
+                    parameters.pop(name, None)
+            if annotation:
                 default = None if field.default in (dataclasses.MISSING, ()) else field.default
                 kind = inspect.Parameter.KEYWORD_ONLY
                 parameters.pop(field.name, None)  # A plugin keeps its flag if a shared one of that name is added.

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 import platform
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,20 +19,35 @@ from onnxport._report.printable import printable
 
 app = typer.Typer()
 
+_LISTED = {"frameworks": "framework", "runtimes": "runtime", "targets": "target", "checks": "check", "passes": "pass"}
+# These need a model to be called on.
+_NAMED = {"probes": "probes", "judge": "a judge"}
+
+
+def _things(plugins: Plugins) -> Iterator[tuple[str, str]]:
+    """All but translators: each plugin's name, with one thing that it provides."""
+    for hook, kind in _LISTED.items():
+        arguments = {"version": None} if hook == "targets" else {}
+        for plugin, thing in plugins.provided(f"onnxport_{hook}", **arguments):
+            yield plugin, f"{'lossy pass' if kind == 'pass' and thing.lossy else kind} {thing.name}"
+    for name, caller in vars(plugins.hook).items():
+        for each in caller.get_hookimpls():
+            if each.wrapper or each.hookwrapper:
+                yield each.plugin_name, f"a wrapper of {name}"
+            elif text := _NAMED.get(name.removeprefix("onnxport_")):
+                yield each.plugin_name, text
+
 
 def _describe(plugins: Plugins) -> list[dict[str, Any]]:
-    provides: dict[str, list[str]] = {name: [] for name in sorted(plugins.origins.keys() | plugins.broken.keys())}
-    overrides: dict[str, list[str]] = {name: [] for name in provides}
-    for kind, hook in {"framework": "frameworks", "runtime": "runtimes", "check": "checks", "pass": "passes"}.items():
-        for plugin, name in dict.fromkeys(
-            (plugin, thing.name) for plugin, thing in plugins.provided(f"onnxport_{hook}")
-        ):
-            provides[plugin].append(f"{kind} {name}")
+    provides = defaultdict[str, list[str]](list, {name: [] for name in sorted({*plugins.origins, *plugins.broken})})
+    overrides = defaultdict[str, list[str]](list)
+    for plugin, thing in dict.fromkeys(_things(plugins)):
+        provides[plugin].append(thing)
     for framework in plugins.frameworks():
         try:
             registry = plugins.registry(framework)
         except OnnxportError as error:
-            provides.setdefault(framework, []).append(f"no translators: {error}")
+            provides[framework].append(f"no translators: {error}")
             continue
         counts = Counter(entry.plugin for entry in registry.entries.values() if not entry.translator.refusal)
         for plugin, count in counts.items():
@@ -44,7 +60,7 @@ def _describe(plugins: Plugins) -> list[dict[str, Any]]:
     }
     return [
         {"name": name, "from": origins.get(name), "broken": plugins.broken.get(name)}
-        | {"provides": provided, "overrides": overrides.get(name, [])}
+        | {"provides": provided, "overrides": overrides[name]}
         for name, provided in provides.items()
     ]
 
@@ -58,7 +74,8 @@ def list_plugins(context: typer.Context, plugin: flags.PluginFiles = None, as_js
         rows = _describe(Plugins(plugin or ()))
     lines = []
     for row in rows:
-        lines.append(f"{row['name']} is broken: {row['broken']}" if row["broken"] else f"{row['name']} ({row['from']})")
+        origin = f" ({row['from']})" if row["from"] else ""
+        lines.append(f"{row['name']} is broken: {row['broken']}" if row["broken"] else row["name"] + origin)
         lines += [*(f"  {thing}" for thing in row["provides"]), *(f"  overrides {op}" for op in row["overrides"])]
     say(json.dumps(rows, indent=2) if as_json else printable("\n".join(lines)))
 

@@ -79,11 +79,14 @@ def _progress() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _show(report: Report, *, as_json: bool, remedy: str | None) -> None:
+def _show(report: Report, *, as_json: bool, remedy: str | None, strict: bool) -> None:
     from onnxport._report.summary import summary
 
     say(report.to_json() if as_json else summary(report))
     if report.status == "not verified" and remedy:
+        ran_well = not any(probe.problems for probe in report.probes)
+        if strict and ran_well and report.weak_outputs:
+            remedy = "Give real inputs with --data, or leave out --strict to accept a weak check."
         console(stderr=True).print(f"Nothing was written. {remedy}")
 
 
@@ -93,6 +96,7 @@ def run_and_report(
     *,
     as_json: bool,
     out: Path | None = None,
+    strict: bool = False,
     remedy: str = "Compare with a recording (--expected), or use --no-verify.",
 ) -> None:
     """Runs a verifying command that may export to `out`. The report is shown, and written to `files`, in any case."""
@@ -109,7 +113,7 @@ def run_and_report(
         for file in files or ():
             with replacing(file) as staged:
                 staged.write_text(report.to_html() if file in pages else report.to_json(), encoding="utf-8")
-    _show(report, as_json=as_json, remedy=None if out is None else remedy)
+    _show(report, as_json=as_json, remedy=None if out is None else remedy, strict=strict)
     raise typer.Exit(code)
 
 

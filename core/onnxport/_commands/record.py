@@ -10,7 +10,7 @@ from onnxport._commands.stages.building import reading_of
 from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, started_reference
 from onnxport._commands.stages.recording import gather, subject_of
 from onnxport._commands.stages.reporting import reporting_failure
-from onnxport._commands.stages.settings import Settings, VerifyOptions, split_options
+from onnxport._commands.stages.settings import read_settings
 from onnxport._io.files import StrPath
 from onnxport._io.recordings import save_recording
 from onnxport._plugins.manager import Plugins
@@ -31,8 +31,7 @@ def record(
     """Saves probes with the original model's outputs and rounding noise, for `expected=` where it cannot run."""
     hooks = Plugins(plugins)
     source = hooks.framework_for(model, inputs, framework)
-    of_verification, of_framework = split_options(options, VerifyOptions, source)
-    settings = Settings.of(hooks, VerifyOptions(**of_verification))
+    settings, of_framework = read_settings(hooks, options, source)
     capture = capture_or_outline(hooks, source, model, inputs, of_framework, inputs_implied_by(settings))
     settings.check_outputs(path, hooks.files, capture.files)
     with started_reference(hooks, capture) as reference, reporting_failure(Report(capture.framework)):

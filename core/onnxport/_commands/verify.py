@@ -13,17 +13,17 @@ from onnxport._commands.stages.building import reading_of
 from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, started_reference
 from onnxport._commands.stages.examining import criteria_of, examine
 from onnxport._commands.stages.recording import Evidence, gather, subject_of, widened
-from onnxport._commands.stages.reporting import reporting_failure, verdict_on
-from onnxport._commands.stages.settings import Settings, VerifyOptions, split_options
+from onnxport._commands.stages.reporting import refuse, reporting_failure, verdict_on
+from onnxport._commands.stages.settings import Settings, read_settings
 from onnxport._io.files import StrPath
 from onnxport._io.onnx_file import load_model, with_shapes
 from onnxport._model.capture import output_names
 from onnxport._model.errors import InputError
-from onnxport._model.findings import Finding, Findings
+from onnxport._model.findings import Finding
 from onnxport._model.graphs import describe, names_of, real_inputs
 from onnxport._plugins.manager import Plugins
-from onnxport._report.concluding import accepted, concluded
 from onnxport._report.report import Report
+from onnxport._targets.choice import too_new_for
 from onnxport._targets.portability import portability_of
 from onnxport._targets.runtimes import ReferenceEvaluator
 from onnxport._verify.diagnosis.reproducer import REPRODUCER_MODEL, REPRODUCER_RECORDING
@@ -49,29 +49,32 @@ def verify(
     if model is None and not is_recorded:
         raise InputError("there is nothing to compare the file with; give the source model, or a recording")
     source = None if is_recorded else hooks.framework_for(model, inputs, framework)
-    of_verification, of_framework = split_options(options, VerifyOptions, source)
-    settings = Settings.of(hooks, VerifyOptions(**of_verification))
+    settings, of_framework = read_settings(hooks, options, source)
     loaded = load_model(Path(path))
     settings.check_outputs(None, hooks.files, [path])
 
-    graph, precision = loaded.graph, "float16" if fp16 else None
+    graph = loaded.graph
     report = Report("", path=str(path), opset=loaded.opset_imports.get(""))
     report = replace(report, inputs=describe(real_inputs(graph)), outputs=describe(graph.outputs))
-    declared = declared_specs(graph)
+    implied = inputs_implied_by(settings) or declared_specs(graph)
     settings = _with_enough_runtimes(settings, with_shapes(loaded))
-    criteria, strict = criteria_of(hooks, settings, precision), settings.options.strict
+    precision = "float16" if fp16 else None
+    criteria = criteria_of(hooks, settings, precision)
+    if reason := too_new_for(settings.target, loaded):
+        refuse(report, Finding(None, "not judged", reason))
 
     if recording := settings.recording:
         report = replace(report, framework=recording.framework)
-        alignment = _aligned(report, graph, list(recording.observations[0].inputs), recording.output_names)
+        alignment = _alignment(report, graph, list(recording.observations[0].inputs), recording.output_names)
+        report = replace(report, notes=list(alignment.notes))
         evidence = Evidence(recording).ordinary() if fp16 else Evidence(recording)
         examination = examine(alignment.staged(Path(path), loaded), evidence, criteria, hooks, settings)
-        return verdict_on(replace(report, notes=list(alignment.notes)), examination, strict=strict)
+        return verdict_on(report, examination, strict=settings.options.strict)
 
     assert source is not None
-    capture = capture_or_outline(hooks, source, model, inputs, of_framework, inputs_implied_by(settings) or declared)
+    capture = capture_or_outline(hooks, source, model, inputs, of_framework, implied)
     report = replace(report, framework=capture.framework)
-    alignment = _aligned(report, graph, names_of(capture.graph.inputs), output_names(capture))
+    alignment = _alignment(report, graph, names_of(capture.graph.inputs), output_names(capture))
     report = replace(report, notes=[*capture.notes, *alignment.notes])
     with started_reference(hooks, capture) as reference, reporting_failure(report):
         translation, facts = reading_of(capture, hooks)
@@ -81,7 +84,8 @@ def verify(
         evidence = gather(
             original, subject, capture, hooks, settings, precision=precision, extremes=not settings.budget
         )
-        return verdict_on(report, examine(file, evidence, criteria, hooks, settings), strict=strict)
+        examination = examine(file, evidence, criteria, hooks, settings)
+        return verdict_on(report, examination, strict=settings.options.strict)
 
 
 def replay(folder: StrPath, **options: Any) -> Report:
@@ -99,11 +103,8 @@ def _with_enough_runtimes(settings: Settings, model: ir.Model) -> Settings:
     return replace(settings, runtimes=[*settings.runtimes, ReferenceEvaluator()])
 
 
-def _aligned(report: Report, graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str]) -> Alignment:
-    alignment = Alignment.of(graph, input_names, output_names)
-    if alignment is None:
-        accepted(
-            concluded(report, Findings(general=[Finding(None, "differs", misfit(graph, input_names))]), strict=False)
-        )
-    assert alignment is not None
+def _alignment(report: Report, graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str]) -> Alignment:
+    """A file whose inputs cannot be paired with the source's is a mismatch."""
+    if (alignment := Alignment.of(graph, input_names, output_names)) is None:
+        refuse(report, Finding(None, "differs", misfit(graph, input_names)))
     return alignment

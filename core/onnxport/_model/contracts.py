@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from onnxport._model.arrays import Array
     from onnxport._model.inputs import InputSpec
 
+# These shared options came after the first release, so a framework's own option or flag of such a name goes first.
+YIELDING_OPTIONS = frozenset({"budget", "gradient", "lossy", "strict", "target", "wrt"})
+
 
 @dataclass(frozen=True)
 class NoOptions:
@@ -227,7 +230,7 @@ class Target:
 class PassContext:
     target: Target
     data: Sequence[Mapping[str, Array]] = ()
-    """The user's own inputs, to calibrate on."""
+    """Copies of the user's own inputs, under the model's names and in its dtypes, to calibrate on."""
     notes: list[str] = field(default_factory=list)
     """Lines for the report."""
 

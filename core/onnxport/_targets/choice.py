@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+import onnx_ir as ir
+
 from onnxport._model.contracts import OnDevices, Runtime, Target
 from onnxport._model.errors import InputError
 from onnxport._plugins.manager import Plugins
@@ -20,15 +22,28 @@ def chosen_target(plugins: Plugins, text: str | None) -> Target:
         return DEFAULT_TARGET
     release, _, device = text.partition(":")
     name, _, version = release.partition("@")
-    known: dict[str, Target] = {each.name: Target(each.name, each) for each in plugins.all("onnxport_runtimes")}
-    if version:
-        known = {name: target for name, target in known.items() if _has_version(target.runtime, version)}
-    known |= {target.name: target for target in plugins.all("onnxport_targets", version=version or None)}
-    if name not in known:
-        remedy = "install that version, or leave it out" if version else f"choose from: {', '.join(known)}"
+    target = known_targets(plugins, version or None).get(name)
+    if target is None:
+        names = known_targets(plugins, None)
+        remedy = "install that version, or leave it out" if name in names else f"choose from: {', '.join(names)}"
         raise InputError(f"there is no target '{release}'; {remedy}")
-    target = known[name]
     return dataclasses.replace(target, runtime=_on(target.runtime, device), kernels=target.kernels or kernels)
+
+
+def known_targets(plugins: Plugins, version: str | None) -> dict[str, Target]:
+    runtimes = [each for each in plugins.all("onnxport_runtimes") if not version or _has_version(each, version)]
+    targets = [*(Target(each.name, each) for each in runtimes), *plugins.all("onnxport_targets", version=version)]
+    return {target.name: target for target in targets}
+
+
+def too_new_for(target: Target, model: ir.Model) -> str | None:
+    """Why the target cannot read the model, though the runtime that stands in for it may."""
+    versions = {"opset": (model.opset_imports.get("", 0), target.opset)}
+    versions["IR version"] = (model.ir_version, target.ir_version)
+    for kind, (version, newest) in versions.items():
+        if newest is not None and version > newest:
+            return f"the file has {kind} {version}, and the target '{target.name}' reads up to {newest}"
+    return None
 
 
 def chosen_runtimes(plugins: Plugins, texts: Sequence[str]) -> list[Runtime]:

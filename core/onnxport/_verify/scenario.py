@@ -24,6 +24,8 @@ from onnxport._verify.verification import Criteria, judge_all
 
 _Run = Callable[[str, Inputs], Sequence[Array]]
 
+_CALLS_KEPT = 3
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -51,7 +53,7 @@ class Scenario:
 
         def run(name: str, inputs: Inputs) -> list[Array]:
             calls[name].append(inputs)
-            return self.references[name].run(inputs)
+            return self._run_original(name, inputs)
 
         try:
             results = self._play(run)
@@ -64,16 +66,17 @@ class Scenario:
             raise PluginError(f"the scenario gives {', '.join(results)}, but expected are: {', '.join(expected)}")
         return calls, {name: np.asarray(expected[name]) for name in results}
 
-    def calls(self) -> Mapping[str, Sequence[Inputs]]:
-        """What the scenario feeds each graph when the originals run it."""
-        return self._on_originals[0]
+    def calls_to(self, name: str) -> list[Inputs]:
+        """What the scenario feeds a graph when the originals run it: on the first calls, and on the last."""
+        calls = self._on_originals[0][name]
+        return calls if len(calls) <= _CALLS_KEPT else [*calls[: _CALLS_KEPT - 1], calls[-1]]
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
         return list(self._on_originals[1].values())
 
     def run_nudged(self, inputs: Mapping[str, Array], seed: int) -> list[Array]:
         """The expected results, moved as rounding moves the scenario's. A faulty link must not pass for noise."""
-        plain = self._play(lambda name, feeds: self.references[name].run(feeds))
+        plain = self._play(self._run_original)
         moved = self._play(
             lambda name, feeds: Original(self.references[name]).near(feeds, nudge(feeds, 2 * seed), seed)
         )
@@ -85,17 +88,36 @@ class Scenario:
     def close(self) -> None:
         pass
 
+    def judge_links(self, criteria: Criteria) -> Findings:
+        """The scenario on the originals, against what the model's own library gives."""
+        if self.bundle.expected is None:
+            return Findings()
+        return self._judge(self, self._run_original, criteria)
+
     def judge(self, folder: Path, runtime: Runtime, criteria: Criteria) -> Findings:
-        if not (expected := self._on_originals[1]):
-            return Findings(
-                unseen=["the graphs working together, since there is no scenario"] * (len(self.references) > 1)
-            )
+        """The scenario on the files."""
+        are_several = len(self.references) > 1
+        if not self._on_originals[1]:
+            return Findings(unseen=["the graphs working together, since there is no scenario"] if are_several else [])
         sessions = {name: runtime.load(folder / name) for name in self.references}
-        candidate = Candidate(runtime, lambda _: list(self._play(lambda name, feeds: sessions[name](feeds)).values()))
+        findings = self._judge(runtime, lambda name, feeds: sessions[name](feeds), criteria)
+        if are_several and self.bundle.expected is None:
+            return findings + Findings(unseen=["whether it links the graphs rightly, since nothing is expected of it"])
+        return findings
+
+    def _judge(self, runner: Runtime | Reference, run: _Run, criteria: Criteria) -> Findings:
+        expected = self._on_originals[1]
+
+        def results(_: Mapping[str, Array]) -> list[Array]:
+            played = self._play(run)
+            return [played[name] for name in expected]
+
         observation = Observation("the scenario", {}, {}, list(expected.values()))
-        return judge_all(
-            candidate, Recording("", self.description, list(expected), [observation]), Original(self), criteria
-        )
+        recording = Recording("", self.description, list(expected), [observation])
+        return judge_all(Candidate(runner, results), recording, Original(self), criteria)
+
+    def _run_original(self, name: str, inputs: Inputs) -> list[Array]:
+        return self.references[name].run(inputs)
 
 
 def _shifted(expected: Array, plain: Array, moved: Array) -> Array:

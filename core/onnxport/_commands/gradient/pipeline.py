@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
-from onnxport._commands.gradient.models import build_forward, build_gradient, chosen_names
+from onnxport._commands.gradient.models import Gradient, build_forward, build_gradient, chosen_names
 from onnxport._commands.gradient.verification import autograd_evidence, with_faint_excused
 from onnxport._commands.stages.building import BuildOptions
 from onnxport._commands.stages.capturing import started_reference
-from onnxport._commands.stages.examining import Examination, criteria_of, examine_export, staged_file
+from onnxport._commands.stages.destination import Destination
+from onnxport._commands.stages.examining import Examination, criteria_of, examine_export
 from onnxport._commands.stages.program import GradientProgram, Program
-from onnxport._commands.stages.recording import gather, subject_of
+from onnxport._commands.stages.recording import Evidence, gather, subject_of
 from onnxport._commands.stages.reporting import described, reporting_failure, verdict_on
 from onnxport._commands.stages.settings import Settings
-from onnxport._io.files import StrPath
 from onnxport._model.arrays import Array
 from onnxport._model.capture import Capture, Training
 from onnxport._model.errors import InputError
@@ -47,16 +47,14 @@ def differentiate(
     plugins: Plugins,
     settings: Settings,
     how: BuildOptions,
-    was_verified: bool,
     wrt: Collection[str] | None,
-    verify: bool | None,
     options: Mapping[str, Any],
-    path: StrPath | None = None,
-    external_data: bool | None = None,
+    destination: Destination,
+    *,
+    verify: bool,
 ) -> GradientProgram:
-    """`verify` and `options` replace those of the export."""
+    """`options` replace those of the export."""
     settings, how = _changed(settings, plugins, options), replace(how, lossy=())
-    verify = was_verified if verify is None else verify
     training = capture.training() if capture.training else Training()
     names = chosen_names(capture, training, None if wrt is None else several(wrt))
     stored = (capture.graph.initializers.get(name) for name in names)
@@ -65,33 +63,38 @@ def differentiate(
     with started_reference(plugins, capture, needed=verify) as reference:
         logger.info("Differentiating")
         gradient = build_gradient(capture, plugins, how, names, training.surrogates)
-        built, read = gradient.built, settings.files_read(plugins.files, capture.files)
-        zeros = [f"These gradients are always zero: {', '.join(gradient.constant)}."] * bool(gradient.constant)
+        built = gradient.built
         report = described(capture, built, with_reference=verify)
-        report = replace(report, notes=[*report.notes, *training.notes, *zeros])
+        report.notes.extend(training.notes)
+        if gradient.constant:
+            report.notes.append(f"These gradients are always zero: {', '.join(gradient.constant)}.")
+
         if verify:
-            with reporting_failure(report), staged_file(built.exact, path, external_data, read) as staged:
+            with reporting_failure(report), destination.staging(built.exact) as staged:
                 # At a kink, such as an input of exactly 0, frameworks choose a gradient as they please.
                 subject = subject_of(capture, built.translation.facts)
                 forward = gather(Original(reference()), subject, capture, plugins, settings, extremes=False)
                 evidence = autograd_evidence(forward, capture.graph, gradient, names, weights, settings)
-                criteria = criteria_of(plugins, settings, built.precision)
-                criteria = replace(criteria, standard=replace(criteria.standard, cancels=True), budget=None)
-                file, checks = Staged(staged, built.exact), plugins.all("onnxport_checks")
-                findings = verify_file(file, evidence.recording, evidence.original, settings.runtimes, checks, criteria)
-                findings = with_faint_excused(findings, gradient.constant)
-                diagnosis = _last_wrong_layer(
-                    capture.graph, dict(zip(names_of(built.exact.graph.outputs), names, strict=True)), findings
-                )
+                findings = _judge(gradient, staged, evidence, plugins, settings)
+                wrt_by_output = dict(zip(names_of(built.exact.graph.outputs), names, strict=True))
+                diagnosis = _last_wrong_layer(capture.graph, wrt_by_output, findings)
                 report = verdict_on(report, Examination(findings, evidence, diagnosis), strict=settings.options.strict)
-        elif path is not None:
-            with staged_file(built.exact, path, external_data, read):
-                pass
-    report = replace(report, path=None if path is None else str(path))
-    forward_program = functools.partial(_forward, capture, plugins, settings, how, weights, verify=verify)
-    return GradientProgram(
-        built.exact, report, settings.runtimes[0], capture.files, names, weights, lambda: forward_program()
-    )
+        else:
+            destination.write(built.exact)
+
+    def forward_program() -> Program:
+        return _forward(capture, plugins, settings, how, weights, verify=verify)
+
+    report = destination.named_in(report)
+    return GradientProgram(built.exact, report, settings.runtimes[0], capture.files, names, weights, forward_program)
+
+
+def _judge(gradient: Gradient, path: Path, evidence: Evidence, plugins: Plugins, settings: Settings) -> Findings:
+    criteria = criteria_of(plugins, settings, gradient.built.precision)
+    criteria = replace(criteria, standard=replace(criteria.standard, cancels=True), budget=None)
+    file, checks = Staged(path, gradient.built.exact), plugins.all("onnxport_checks")
+    findings = verify_file(file, evidence.recording, evidence.original, settings.runtimes, checks, criteria)
+    return with_faint_excused(findings, gradient.constant)
 
 
 def _changed(settings: Settings, plugins: Plugins, options: Mapping[str, Any]) -> Settings:
@@ -130,7 +133,7 @@ def _forward(
         built = build_forward(capture, plugins, how, list(weights))
         report = described(capture, built, with_reference=verify)
         if verify:
-            with reporting_failure(report), staged_file(built.exact) as staged:
+            with reporting_failure(report), Destination().staging(built.exact) as staged:
                 original, subject = Original(reference(), capture.graph), subject_of(capture, built.translation.facts)
                 evidence = gather(original, subject, capture, plugins, settings, extremes=False)
                 observations = [

@@ -18,7 +18,7 @@ from onnxport._commands.importing.source import prepare
 from onnxport._commands.importing.verification import examine_import
 from onnxport._commands.stages.capturing import capture_model
 from onnxport._commands.stages.reporting import reporting_failure, verdict_on
-from onnxport._commands.stages.settings import Settings, VerifyOptions, split_options
+from onnxport._commands.stages.settings import read_settings
 from onnxport._io.files import StrPath, staging, writing
 from onnxport._io.onnx_file import check_sound, load_sound_model
 from onnxport._io.publishing import move_together, saving
@@ -66,9 +66,8 @@ def import_onnx(
         raise InputError(f"cannot import a {type(model).__name__}; give the path of an ONNX file")
     hooks = Plugins(plugins)
     receiver = hooks.framework_for(None, None, framework)
-    of_verification, of_framework = split_options(options, VerifyOptions, receiver)
-    settings, importer = Settings.of(hooks, VerifyOptions(**of_verification)), receiver.importer
-    if importer is None:
+    settings, of_framework = read_settings(hooks, options, receiver)
+    if (importer := receiver.importer) is None:
         raise InputError(f"the framework '{framework}' cannot import ONNX models")
     if settings.options.expected or settings.options.reproducer or (specialise and verify):
         raise InputError("an import is verified by running both models on drawn or given data, and in no other way")

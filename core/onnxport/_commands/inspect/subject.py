@@ -41,8 +41,9 @@ def load_subject(
     if is_onnx_file(source):
         return Subject(ShapeInferencePass(strict_mode=False, check_type=False)(load_sound_model(Path(source))).model)
     hooks = Plugins(plugins)
-    framework = hooks.framework_for(source, inputs, options.get("framework"))
-    own = split_options({name: options[name] for name in options if name != "framework"}, VerifyOptions, framework)[1]
+    options = dict(options)
+    framework = hooks.framework_for(source, inputs, options.pop("framework", None))
+    _, own = split_options(options, VerifyOptions, framework)
     capture = capture_model(hooks, framework, source, inputs, own, implied, structure_only=True)
     if settings:
         translation = build(capture, hooks, settings).translation

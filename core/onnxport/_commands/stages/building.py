@@ -3,36 +3,40 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
+import functools
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
+from onnxport._commands.stages.passes import all_passes, exact_passes, lossy_passes, run_passes
 from onnxport._model.arrays import Inputs
 from onnxport._model.capture import Capture
 from onnxport._model.contracts import Pass, PassContext, Target
-from onnxport._model.errors import InputError, OnnxportError, PluginError
+from onnxport._model.errors import InputError, OnnxportError, UnsupportedError
 from onnxport._model.facts import Facts
 from onnxport._model.memory import paused_garbage_collection
 from onnxport._model.sizes import UNKNOWN_PREFIX
 from onnxport._model.version import VERSION
 from onnxport._optimise import PASSES
 from onnxport._optimise.dead_code import remove_dead_code
-from onnxport._optimise.legalise import narrows_float64, needs_float32
+from onnxport._optimise.legalise import legalise, narrows_float64, needs_float32
 from onnxport._plugins.manager import Plugins
 from onnxport._targets.choice import DEFAULT_TARGET
 from onnxport._translate.building.schemas import DEFAULT_OPSET, NEWEST_OPSET, OLDEST_OPSET
 from onnxport._translate.driver import Translation, translate
 from onnxport._verify.diagnosis.detective import Origin
+from onnxport._verify.probes.data import fit_data
 
 logger = logging.getLogger("onnxport")
 
 METADATA_VERSION = "1"
+_TIDY_UP = Pass("remove dead code", remove_dead_code, order=900, required=True)
 
 
 @dataclass(frozen=True)
@@ -73,100 +77,101 @@ class Built:
         return self.exact if self.lossy is None else self.lossy
 
 
-def chosen_passes(plugins: Plugins, options: BuildOptions) -> tuple[list[Pass], list[Pass]]:
-    """The exact passes and the lossy ones, each in order."""
-    passes: list[Pass] = sorted([*plugins.all("onnxport_passes"), *options.target.passes], key=lambda each: each.order)
-    lossy = [each for each in passes if each.lossy]
-    if unknown := set(options.lossy).difference(each.name for each in lossy):
-        raise InputError(
-            f"there is no lossy pass '{min(unknown)}'; choose from: {', '.join(each.name for each in lossy)}"
-        )
-    exact = [each for each in passes if not each.lossy and (each.required or options.optimize)]
-    return exact, [each for each in lossy if each.name in options.lossy]
+class Reading(NamedTuple):
+    """What our own translation knows of a model that is only compared."""
+
+    model: ir.Model | None
+    """None unless all of it could be translated."""
+    facts: Facts
+    """Its valid sizes and indices, as far as the translation got."""
 
 
 def build(capture: Capture, plugins: Plugins, options: BuildOptions) -> Built:
     logger.info("Translating")
     registry = plugins.registry(capture.framework)
-    return optimise(
-        lambda: translate(capture, registry, options.opset, options.allow_domains), capture.framework, plugins, options
-    )
+    translated = functools.partial(translate, capture, registry, options.opset, options.allow_domains)
+    # Passes get copies, so that none can change the inputs that it is judged on.
+    data = [fit_data(each, capture.graph.inputs) for each in options.data]
+    return optimise(translated, capture.framework, plugins, replace(options, data=data))
 
 
 @paused_garbage_collection()
 def optimise(translated: Callable[[], Translation], framework: str, plugins: Plugins, options: BuildOptions) -> Built:
     """`translated` makes a new translation each time, since the search for a faulty pass starts again from one."""
-    (exact, lossy), translation = chosen_passes(plugins, options), translated()
-    context, model = PassContext(options.target, options.data), translation.model
+    passes = all_passes(plugins, options.target)
+    exact, lossy = exact_passes(passes, optimize=options.optimize), lossy_passes(passes, options.lossy)
+    finish = functools.partial(_finish, framework=framework, options=options)
 
-    def finished(model: ir.Model, passes: Sequence[Pass], context: PassContext) -> ir.Model:
-        return _stamped(run_passes(model, passes, context), framework, options.target)
+    translation = translated()
+    model = translation.model
+    must_narrow = _must_narrow_float64(model, options.target)
+    notes = [*translation.facts.notes, *finish(model, exact)]
+    precision = "float32" if must_narrow and narrows_float64(model) else None
 
-    def with_optional(some: Sequence[Pass]) -> ir.Model:
-        passes = [each for each in exact if each.required or any(each is other for other in some)]
-        return finished(translated().model, passes, replace(context, notes=[]))
+    lossy_model = None
+    if lossy:
+        lossy_model = model.clone()
+        notes += finish(lossy_model, [*lossy, _TIDY_UP])
 
-    def with_lossy(some: Sequence[Pass], context: PassContext) -> ir.Model:
-        return finished(model.clone(), [*some, Pass("remove dead code", remove_dead_code)], context)
+    # After a mismatch, these two build the model again with fewer passes.
+    def exact_with(optional: Sequence[Pass]) -> ir.Model:
+        again = translated().model
+        finish(again, [each for each in exact if each.required or each in optional])
+        return again
 
-    # The core finds this before any pass runs, so that no pass chooses the tolerance that it is judged by.
-    lacks_float64 = needs_float32(model, options.target)
-    finished(model, exact, context)
-    precision = "float32" if lacks_float64 and narrows_float64(model) else None
-    origin = Origin([each for each in exact if not each.required], with_optional, translation.plugins)
-    lossy_model = with_lossy(lossy, context) if lossy else None
-    lossy_origin = Origin(lossy, lambda some: with_lossy(some, replace(context, notes=[])), translation.plugins)
-    notes = list(dict.fromkeys([*translation.facts.notes, *context.notes]))
-    return Built(translation, notes, precision, origin, lossy_model, lossy_origin)
+    def lossy_with(some: Sequence[Pass]) -> ir.Model:
+        again = model.clone()
+        finish(again, [*some, _TIDY_UP])
+        return again
 
-
-def reading_of(capture: Capture, plugins: Plugins) -> tuple[ir.Model | None, Facts]:
-    """What our own translation knows of a model that is only compared: all of it, or its valid sizes and indices."""
-    if not capture.graph and not all(value.is_graph_input() for value in capture.graph.outputs):
-        return None, Facts()  # It is an outline.
-    with contextlib.suppress(OnnxportError), paused_garbage_collection():
-        translation = translate(capture, plugins.registry(capture.framework), DEFAULT_OPSET, partial=True)
-        if translation.unsupported or len(translation.model.graph.outputs) != len(capture.graph.outputs):
-            return None, translation.facts
-        with contextlib.suppress(OnnxportError):
-            context = PassContext(DEFAULT_TARGET)
-            required = [each for each in PASSES if each.required]
-            return _stamped(
-                run_passes(translation.model, required, context), capture.framework, DEFAULT_TARGET
-            ), translation.facts
-        return None, translation.facts
-    return None, Facts()
+    origin = Origin([each for each in exact if not each.required], exact_with, translation.plugins)
+    lossy_origin = Origin(lossy, lossy_with, translation.plugins)
+    return Built(translation, list(dict.fromkeys(notes)), precision, origin, lossy_model, lossy_origin)
 
 
-def run_passes(model: ir.Model, passes: Sequence[Pass], context: PassContext) -> ir.Model:
-    for each in passes:
-        try:
-            context.notes.extend((each.run(model, context) if _takes_context(each) else each.run(model)) or ())
-        except (OnnxportError, MemoryError):
-            raise
-        except Exception as error:
-            remedy = "leave it out" if each.lossy else "try --no-optimize"
-            raise PluginError(f"the pass '{each.name}' failed: {error!r}; {remedy}") from error
-    return model
-
-
-def _takes_context(each: Pass) -> bool:
-    try:
-        inspect.signature(each.run).bind(None)
-    except TypeError:
-        return True
-    except ValueError:  # It is not written in Python.
+def _must_narrow_float64(model: ir.Model, target: Target) -> bool:
+    """The core tries this on a copy before any pass runs, so that no pass chooses the tolerance it is judged by."""
+    if not needs_float32(model, target):
         return False
-    return False
+    copy = model.clone()
+    with contextlib.suppress(UnsupportedError):  # A pass may yet replace what the target lacks.
+        legalise(copy, PassContext(target))
+    return narrows_float64(copy)
 
 
-def _stamped(model: ir.Model, framework: str, target: Target) -> ir.Model:
+@paused_garbage_collection()
+def reading_of(capture: Capture, plugins: Plugins) -> Reading:
+    """A translation that fails is no error here, since it only guides the probes."""
+    is_outline = not capture.graph and not all(value.is_graph_input() for value in capture.graph.outputs)
+    if is_outline:
+        return Reading(None, Facts())
+    try:
+        translation = translate(capture, plugins.registry(capture.framework), DEFAULT_OPSET, partial=True)
+    except OnnxportError:
+        return Reading(None, Facts())
+    if translation.unsupported or len(translation.model.graph.outputs) != len(capture.graph.outputs):
+        return Reading(None, translation.facts)
+    try:
+        _finish(translation.model, exact_passes(PASSES, optimize=False), capture.framework, BuildOptions())
+    except OnnxportError:
+        return Reading(None, translation.facts)
+    return Reading(translation.model, translation.facts)
+
+
+def _finish(model: ir.Model, passes: Sequence[Pass], framework: str, options: BuildOptions) -> list[str]:
+    """Runs the passes on `model`, and makes it ready to be saved. Returns their notes."""
+    context = PassContext(options.target, options.data)
+    run_passes(model, passes, context)
+    _stamp(model, framework, options.target)
+    return context.notes
+
+
+def _stamp(model: ir.Model, framework: str, target: Target) -> None:
     NameFixPass()(model)
     _renumber_unknown_sizes(model.graph)
     model.ir_version = min(model.ir_version, target.ir_version or model.ir_version)
     model.producer_name, model.producer_version = "onnxport", VERSION
     model.metadata_props.update({"onnxport.format": METADATA_VERSION, "onnxport.framework": framework})
-    return model
 
 
 def _renumber_unknown_sizes(graph: ir.Graph) -> None:

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import onnx_ir as ir
-
 from onnxport._commands.stages.building import Built
+from onnxport._commands.stages.destination import Destination
 from onnxport._commands.stages.recording import Evidence
 from onnxport._commands.stages.settings import Settings
-from onnxport._io.files import StrPath
-from onnxport._io.publishing import saving
 from onnxport._model.errors import OnnxportError
 from onnxport._model.findings import Findings
 from onnxport._model.graphs import real_inputs
 from onnxport._plugins.manager import Plugins
 from onnxport._report.report import Diagnosis, LayerError
 from onnxport._verify.diagnosis.detective import Detective, Origin, layer_errors
+from onnxport._verify.judging.budget import exceeds_budget
 from onnxport._verify.judging.tolerance import Standard
 from onnxport._verify.recorded import unvaried
 from onnxport._verify.second_opinion import second_opinion
@@ -45,22 +41,12 @@ def criteria_of(plugins: Plugins, settings: Settings, precision: str | None = No
     )
 
 
-@contextlib.contextmanager
-def staged_file(
-    model: ir.Model, path: StrPath | None = None, external_data: bool | None = None, read: Sequence[StrPath] = ()
-) -> Iterator[Path]:
-    """The model as a file. It moves to `path`, if there is one, when the block ends well."""
-    with contextlib.ExitStack() as stack:
-        target = path or Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
-        yield stack.enter_context(saving(model, Path(target), external_data, inputs=read))
-
-
 def examine_export(built: Built, path: Path, evidence: Evidence, plugins: Plugins, settings: Settings) -> Examination:
     """A lossy model is examined in two steps, so that no fault of the translation can hide in what it loses."""
     strictly = replace(criteria_of(plugins, settings, built.precision), budget=None)
     if built.lossy is None:
         return examine(Staged(path, built.exact), evidence, strictly, plugins, settings, built.origin)
-    with staged_file(built.exact) as exact_path:
+    with Destination().staging(built.exact) as exact_path:
         first = examine(Staged(exact_path, built.exact), evidence, strictly, plugins, settings, built.origin)
     if first.findings.differ:
         return first
@@ -92,6 +78,8 @@ def examine(
         inputs = real_inputs(file.model.graph)
         gaps = unvaried(settings.recording, evidence.recording, inputs)
         examination = replace(examination, findings=examination.findings + gaps)
+    if exceeds_budget(examination.findings):
+        return examination
     if examination.findings.failure or (settings.options.per_layer and examination.findings.trials):
         return explained(examination, lambda: _diagnosed(examination, file, criteria, settings, origin))
     return examination
@@ -101,7 +89,9 @@ def heard(evidence: Evidence, criteria: Criteria, judged: Callable[[Evidence], F
     """Judges against the original, and again from the start if its framework's other kernels disagree with it."""
     findings = judged(evidence)
     failure, first = findings.failure, evidence.original
-    if failure and first and (second := second_opinion(failure, first, evidence.recording, criteria.standard)):
+    if failure is None or first is None or exceeds_budget(findings):
+        return Examination(findings, evidence)
+    if second := second_opinion(failure, first, evidence.recording, criteria.standard):
         evidence = Evidence(*second)
         findings = judged(evidence)
     return Examination(findings, evidence)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
+from onnxport._commands.stages.building import Built
 from onnxport._commands.stages.settings import Settings
 from onnxport._model.capture import Capture, output_names
 from onnxport._model.contracts import Reference
@@ -67,13 +68,10 @@ def gather(
 
 
 def evidence_for_export(
-    capture: Capture,
-    reference: Callable[[], Reference],
-    model: ir.Model,
-    facts: Facts,
-    plugins: Plugins,
-    settings: Settings,
+    capture: Capture, reference: Callable[[], Reference], built: Built, plugins: Plugins, settings: Settings
 ) -> Evidence:
+    """The user's recording, or else a new one. `reference` is asked for only then."""
     if settings.recording:
         return Evidence(fitting(settings.recording, capture.graph.inputs))
-    return gather(Original(reference(), capture.graph, model), subject_of(capture, facts), capture, plugins, settings)
+    original = Original(reference(), capture.graph, built.exact)
+    return gather(original, subject_of(capture, built.translation.facts), capture, plugins, settings)

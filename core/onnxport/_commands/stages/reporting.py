@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NoReturn
 
 from onnxport._commands.stages.building import Built
 from onnxport._commands.stages.examining import Examination
 from onnxport._model.capture import Capture
+from onnxport._model.findings import Finding, Findings
 from onnxport._model.graphs import describe
 from onnxport._report.concluding import accepted, concluded
 from onnxport._report.errors import NotVerifiedError
@@ -36,6 +38,12 @@ def verdict_on(report: Report, examination: Examination, *, strict: bool) -> Rep
     """`report` with the findings. Raises unless they verify the model."""
     report = replace(report, diagnosis=examination.diagnosis, layers=list(examination.layers))
     return accepted(concluded(report, examination.findings, strict=strict))
+
+
+def refuse(report: Report, finding: Finding) -> NoReturn:
+    """Raises the error for a finding that settles the verdict before any probe has run."""
+    accepted(concluded(report, Findings(general=[finding]), strict=False))
+    raise AssertionError("without a probe, nothing is verified")
 
 
 @contextlib.contextmanager

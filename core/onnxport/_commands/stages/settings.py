@@ -13,7 +13,7 @@ from typing import Any
 from onnxport._io.files import StrPath, check_target
 from onnxport._io.recordings import load_recording
 from onnxport._model.arrays import Inputs
-from onnxport._model.contracts import Framework, Runtime, Target
+from onnxport._model.contracts import YIELDING_OPTIONS, Framework, Runtime, Target
 from onnxport._model.errors import InputError
 from onnxport._model.options import as_list, check_types, several
 from onnxport._model.recording import Recording
@@ -22,9 +22,6 @@ from onnxport._targets.choice import chosen_runtimes, chosen_target
 from onnxport._verify.diagnosis.reproducer import check_reproducer
 from onnxport._verify.judging.budget import parse_budget
 from onnxport._verify.probes.data import read_data
-
-# These came after the first release, so a framework's own option of such a name goes first.
-_YIELDING = ("budget", "gradient", "lossy", "strict", "target", "wrt")
 
 
 @dataclass(frozen=True)
@@ -68,10 +65,18 @@ def split_options(
     """The options that are fields of the dataclass `kind`, and the rest."""
     names = {field.name for field in dataclasses.fields(kind)}
     if framework is not None:
-        names -= {field.name for field in dataclasses.fields(framework.options)}.intersection(_YIELDING)
-    return {name: options[name] for name in options if name in names}, {
-        name: options[name] for name in options if name not in names
-    }
+        names -= {field.name for field in dataclasses.fields(framework.options)} & YIELDING_OPTIONS
+    taken = {name: value for name, value in options.items() if name in names}
+    rest = {name: value for name, value in options.items() if name not in names}
+    return taken, rest
+
+
+def read_settings(
+    plugins: Plugins, options: Mapping[str, Any], framework: Framework | None
+) -> tuple[Settings, dict[str, Any]]:
+    """The settings of verification among `options`, and the other options."""
+    taken, rest = split_options(options, VerifyOptions, framework)
+    return Settings.of(plugins, VerifyOptions(**taken)), rest
 
 
 @dataclass(frozen=True)
@@ -88,12 +93,14 @@ class Settings:
     @classmethod
     def of(cls, plugins: Plugins, options: VerifyOptions) -> Settings:
         target = chosen_target(plugins, options.target)
-        named = chosen_runtimes(plugins, ["onnxruntime"] if options.runtimes is None else several(options.runtimes))
-        runtimes = named if options.target is None else [target.runtime, *named * (options.runtimes is not None)]
+        runtimes = [] if options.runtimes is None else chosen_runtimes(plugins, several(options.runtimes))
+        if options.target is not None:
+            runtimes.insert(0, target.runtime)
+        runtimes = runtimes or chosen_runtimes(plugins, ["onnxruntime"])
         recording = None if options.expected is None else load_recording(Path(options.expected))
         if recording:
             recording = dataclasses.replace(recording, reference=f"a recording of {recording.reference}")
-        budget = parse_budget(options.budget) if options.budget else None
+        budget = None if options.budget is None else parse_budget(options.budget) or None
         return cls(options, read_data(options.data), recording, target, runtimes, budget)
 
     def files_read(self, *others: Iterable[StrPath]) -> list[StrPath]:

@@ -21,11 +21,13 @@ from onnxport._verify.sides.candidate import Candidate, one_line
 
 Budget = Mapping[str, float]
 
+_ALL_PROBES = Observation("all probes together", {}, {}, [])
+
 
 def _cosine(actual: Array, expected: Array) -> Array:
     norms = np.linalg.norm(actual, axis=1) * np.linalg.norm(expected, axis=1)
-    both_zero = ~actual.any(1) & ~expected.any(1)
-    return np.where(norms != 0, (actual * expected).sum(1) / norms, both_zero)
+    cosine = np.where(norms != 0, (actual * expected).sum(1) / norms, 0)
+    return np.where((actual == expected).all(1), 1, cosine)
 
 
 def _top1(actual: Array, expected: Array) -> Array:
@@ -56,7 +58,9 @@ _MEASURES = {
 
 
 def parse_budget(given: Budget | str | Iterable[str]) -> dict[str, float]:
-    texts = [f"{name}={limit}" for name, limit in given.items()] if isinstance(given, Mapping) else several(given)
+    if isinstance(given, Mapping):
+        given = [f"{name}={limit}" for name, limit in given.items()]
+    texts = several(given) if isinstance(given, Iterable) else [given]
     budget = {}
     for text in (part for each in texts for part in str(each).split(",")):
         name, _, number = (word.strip().lower() for word in text.partition("="))
@@ -88,9 +92,16 @@ def judge_by_budget(
             notes.append(f"output '{output}': {cost}")
         else:
             exceeded.append(Finding(output, "differs", cost))
-    if unmeasured := budget.keys() - {name for _, name in rows}:
-        exceeded.append(Finding(None, "not judged", f"no output has rows of floats to measure {min(unmeasured)} on"))
-    return Findings(trials=trials, general=exceeded, notes=notes)
+    if exceeded:
+        trials.append(Trial(_ALL_PROBES, candidate.description, exceeded))
+    unmeasured = sorted(budget.keys() - {name for _, name in rows})
+    gaps = [Finding(None, "not judged", f"no output has rows of floats to measure {name} on") for name in unmeasured]
+    return Findings(trials=trials, general=gaps, notes=notes)
+
+
+def exceeds_budget(findings: Findings) -> bool:
+    """Such a failure is one of all the probes together, so there is no single probe to look into."""
+    return findings.failure is not None and findings.failure.observation is _ALL_PROBES
 
 
 def _measure(
