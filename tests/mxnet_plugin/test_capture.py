@@ -125,6 +125,8 @@ def test_cut_at_one_of_several(tmp_path, cut, expected):
         (TWO_INPUTS, [(1, 2), (2,)], {"cut": ["first"]}, {"b": [1, 2]}),
         (node("relu", "data1"), [(1,), (2,), (3,)], {}, {"data1": [2]}),
         (node("_ones", shape=2), [(1,)], {}, {}),
+        *((node("relu", "x"), shape, {}, {"x": ["batch"]}) for shape in (("batch",), [("batch",)], {"x": ("batch",)})),
+        (node("dot", "data", "fc_weight"), None, {"params": FC}, {"data": ["batch", 2]}),
         (PREDICTION, [(0, 3)], {"params": FC}, {"data": ["batch", 3]}),
         (PREDICTION, [(5, 3)], {"params": FC | ones(data=(9, 3))}, {"data": [5, 3]}),
         (PREDICTION, ["data:1,3", "fc_weight:2,3"], {"params": FC}, {"data": [1, 3], "fc_weight": [2, 3]}),
@@ -161,6 +163,8 @@ def test_input_dtype(tmp_path, graph, given, expected):
 
 
 DEEPER = dense(PREDICTION, "top")
+COSINES = dense(node("L2Normalization", PREDICTION), "top")
+MARGIN_HEAD = node("SoftmaxOutput", node("elemwise_sub", COSINES, node("one_hot", "y", depth=2)), "y")
 SCALED = node("broadcast_mul", PREDICTION, var("scale", __shape__=(1, 2)))
 
 
@@ -180,6 +184,11 @@ SCALED = node("broadcast_mul", PREDICTION, var("scale", __shape__=(1, 2)))
         (node("relu", "my input"), None, {}, "add --input 'my input:batch,SIZES'"),
         (PREDICTION, None, {"params": FC, "cut": ["fc0_output"]}, "no layer 'fc0_output'; did you mean 'fc'"),
         (node("relu", node("relu", "x", name="a"), name="a"), None, {"cut": ["a"]}, "--output a@1 to --output a@2"),
+        (TWO_INPUTS, None, {}, "'b', 'a' have no value .* add --input b:batch,SIZES --input a:batch,SIZES"),
+        *(
+            (MARGIN_HEAD, inputs, {"params": FC | ones(top_weight=(2, 2))}, r"reads 'y'.* --output fc \(or 'top'\)")
+            for inputs in (None, [(1, 3)], ["data:1,3"])
+        ),
         (
             node("MakeLoss", node("elemwise_sub", PREDICTION, "label")),
             None,

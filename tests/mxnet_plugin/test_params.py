@@ -106,7 +106,7 @@ BAD = {
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n",
     "web page": b"\n<!DOCTYPE html><title>Not found</title>",
     "fails its checksum": with_wrong_checksum(written_by(np.savez_compressed, w=np.arange(9999))),
-    "DJL.*an .npz file.*--params": b"DJL@\0\0\0\1\0\3mlp",
+    "DJL.*an .npz file.*--params": b"DJL@\0\0\0\1" + bytes(12) + b"\2\0\0\0\1\0\0\0\2",
     "PyTorch checkpoint": zipped("archive/data.pkl"),
     "Python pickle": pickle.dumps({}),
     "pickled objects": written_by(np.savez, w=np.array([{}])),

@@ -89,6 +89,7 @@ def test_every_alias_leads_to_its_op():
 def test_every_translated_name_exists_in_mxnet():
     known = {canonical_name(name) for version in VERSIONS for name in registered_ops(version)}
     known.add("CuDNNBatchNorm")  # Only builds with cuDNN register it.
+    known.add("WarpCTC")  # Only builds with the warp-ctc plugin do.
     unknown = [op for op in translators() if canonical_name(op.partition(".")[0]) not in known]
     assert_none("translated ops are not registered in MXNet", unknown)
 
@@ -121,6 +122,7 @@ def test_every_translated_op_has_a_case():
     modules = [importlib.import_module(f"{ops.__name__}.{info.name}") for info in pkgutil.iter_modules(ops.__path__)]
     tested = {canonical_name(op) for module in modules for case in getattr(module, "CASES", ()) for op in case.ops}
     translated = {canonical_name(op) for op, translator in translators().items() if not translator.refusal}
+    tested.add("WarpCTC")  # MXNet runs it only as an equal graph, which has tests of its own.
     assert_none("translated ops are in no CASES list", sorted(op for op in translated - tested if "." not in op))
 
 

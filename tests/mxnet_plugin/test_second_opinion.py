@@ -9,7 +9,7 @@ import pytest
 
 import onnxport
 from onnxport.plugin import Pass
-from onnxport_mxnet._reference import open_reference
+from onnxport_mxnet._reference._model import ParamsFile, open_reference
 from tests.mxnet_plugin.checkpoints import old_params
 from tests.mxnet_plugin.symbols import node, symbol_json
 
@@ -91,7 +91,9 @@ def test_mxnet_reads_the_params_file_too(misread, tmp_path):
 
     def run(array):
         text = symbol_json(node("broadcast_mul", "x", "w"))
-        with contextlib.closing(open_reference(text, {"w": array}, ["x"], params_file=str(params))) as reference:
+        with contextlib.closing(
+            open_reference(text, {"w": array}, ["x"], params_file=ParamsFile(params, "model.params"))
+        ) as reference:
             return reference.run(inputs)[0]
 
     assert np.array_equal(run(weight), weight)

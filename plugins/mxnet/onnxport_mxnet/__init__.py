@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnxport_mxnet._export_api import export_model, get_model_metadata
+    from onnxport_mxnet._export_api import apply_op, export_model, get_model_metadata
     from onnxport_mxnet._import_api import import_model
 else:
 
@@ -19,4 +19,4 @@ else:
         return getattr(api, name)
 
 
-__all__ = ["export_model", "get_model_metadata", "import_model"]
+__all__ = ["apply_op", "export_model", "get_model_metadata", "import_model"]

@@ -1,4 +1,4 @@
-"""Drop-in replacements for the functions of `mx.onnx`."""
+"""Drop-in replacements for the functions of `mx.onnx`, and a way for plugins to use MXNet's ops."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from onnxport import InputError, export
-from onnxport.plugin import Dynamic, InputSpec, input_specs
+from onnxport import Builder, InputError, Value, export
+from onnxport.plugin import Dynamic, InputSpec, input_specs, source_node
 from onnxport_mxnet._plugin import FRAMEWORK, all_translators
+from onnxport_mxnet._symbols.op_facts import canonical_name
 
 OnnxPath = TypeVar("OnnxPath", bound=str | os.PathLike[str])
 
@@ -106,6 +108,19 @@ def _with_dynamic_sizes(specs: list[InputSpec], marked: Sequence[Sequence[int | 
         )
         for position, (spec, mark) in enumerate(zip(specs, marks, strict=True))
     ]
+
+
+def apply_op(op: Builder, name: str, /, *inputs: Value, outputs: int = 1, **attributes: object) -> list[Value]:
+    """In a translator, build MXNet's own op `name` on `inputs`, and return its first `outputs` results.
+
+    An attribute is a Python value, or its text as in a symbol file.
+    """
+    arguments = [ir.Value(name=f"input{position}") for position in range(len(inputs))]
+    results = [ir.Value(name=f"output{position}") for position in range(outputs)]
+    texts = {key: str(value) for key, value in attributes.items()}
+    node = source_node(FRAMEWORK, canonical_name(name), arguments, texts, name=str(op.source.name), outputs=results)
+    node.meta.update({key: op.source.meta[key] for key in ("numpy_shapes", "mxnet_version")})
+    return list(op.inline(ir.Graph(arguments, results, nodes=[node]), inputs))
 
 
 def get_model_metadata(model_file: str | os.PathLike[str]) -> dict[str, list[tuple[Any, ...]]]:

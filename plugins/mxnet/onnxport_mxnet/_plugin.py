@@ -7,12 +7,12 @@ import importlib
 import os
 import pkgutil
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxport import hookimpl
 from onnxport.plugin import Component, Framework, Translator, translators_in
 from onnxport_mxnet._capture.options import Options
-from onnxport_mxnet._finding.checkpoint import checkpoints_under, looks_like_checkpoint
 from onnxport_mxnet._importer import IMPORTER
 
 if TYPE_CHECKING:
@@ -23,8 +23,16 @@ FRAMEWORK = "mxnet"
 
 def _recognises(model: Any) -> bool:
     if isinstance(model, str | os.PathLike):
-        return looks_like_checkpoint(model)
+        from onnxport_mxnet._finding.opening import looks_like_model
+
+        return looks_like_model(Path(model).expanduser())
     return any(base.__module__.partition(".")[0] in ("mxnet", __package__) for base in type(model).__mro__)
+
+
+def _find(folder: Path) -> Iterator[tuple[str, Path]]:
+    from onnxport_mxnet._finding.opening import models_under
+
+    return models_under(folder)
 
 
 @functools.cache
@@ -40,10 +48,10 @@ def onnxport_frameworks() -> list[Framework]:
         Framework(
             FRAMEWORK,
             "MXNet checkpoints, from version 0.8 to 2.0.",
-            "A symbol file, a params file, their prefix, or a folder with one checkpoint.",
+            "A symbol file, a params file, their prefix, or a folder or an archive with one checkpoint.",
             _recognises,
             Options,
-            checkpoints_under,
+            _find,
             IMPORTER,
         )
     ]

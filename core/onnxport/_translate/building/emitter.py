@@ -226,7 +226,10 @@ class Emitter:
             with np.errstate(over="ignore", invalid="ignore"):
                 array = array.astype(dtype.numpy(), copy=False)
         if array.size > SMALL_CONSTANT:
-            return self._initializer(ir.Tensor(array), self._new_name("constant"))
+            large = self._initializer(ir.Tensor(array), self._new_name("constant"))
+            if isinstance(data, list | tuple) and array.ndim == 1 and large.dtype in _INDEX_DTYPES:
+                large.contents = tuple(array.tolist())  # Such as the sizes of a split's parts, however many.
+            return large
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._constants:
             self._constants[key] = self._initializer(ir.Tensor(array), self._new_name("constant"))

@@ -114,6 +114,7 @@ def _layers(
             [values[entry] for entry in inference_inputs(layer)],
             keywords,
             name=layer_names[index],
+            overload=layer.attributes.get("op_type", "") if layer.op == "Custom" else "",
             outputs=[values[Entry(index, output)] for output in range(used_outputs[index])],
         )
         node.meta["numpy_shapes"] = symbol.numpy_shapes

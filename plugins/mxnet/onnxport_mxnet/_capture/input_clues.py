@@ -54,23 +54,25 @@ class Clues:
                 consumers[entry.node].append(index)
         return consumers
 
+    def shape(self, name: str) -> tuple[int | Dynamic, ...] | None:
+        """The input's shape, with a dynamic batch, or None if the files leave it open."""
+        if recorded := self._recorded(name) or self._hinted(name):
+            return recorded
+        is_image = self._first_layer(name)[0] == "Convolution"
+        return None if is_image and not self._takes_any_image(name) else self._from_first_layer(name)
+
     def spec(self, name: str) -> InputSpec:
-        """The input's shape, with a dynamic batch. Raises if the files leave it open."""
-        dims = self._hinted(name) or self._from_first_layer(name)
-        is_image = self._first_layer(name)[0] == "Convolution" and not self._hinted(name)
-        if dims is None or (is_image and not self._takes_any_image(name)):
-            raise InputError(
-                f"{self._source.symbol.origin} does not record the shape of its input {name!r}; "
-                f"add {self.flag(name)}, with the model's own sizes in place of the capitals"
-            )
-        self._source.notes.append(
-            f"The shape of {name!r} was worked out from the model; to change it, add {self.flag(name, False)}."
-        )
+        """For an input that has a `shape`. The report says where that is from."""
+        dims, recorded = self.shape(name), self._source.records.shapes.get(name)
+        assert dims is not None
+        how = f"is from {recorded.origin}" if recorded else "was worked out from the model"
+        self._source.notes.append(f"The shape of {name!r} {how}; to change it, add {self.flag(name, False)}.")
         return InputSpec(name, dims)
 
     def flag(self, name: str, placeholders: bool = True) -> str:
         """The `--input` flag, filled in as far as the files allow."""
-        dims = self._hinted(name) or self._from_first_layer(name)
+        dims = self._recorded(name) or self._hinted(name) or self._from_first_layer(name)
+        name = self._source.records.meanings.get(name, name)
         words = [
             str(dim) if isinstance(dim, int) else dim.name.upper() if placeholders and dim.name != "batch" else dim.name
             for dim in dims or ()
@@ -110,6 +112,16 @@ class Clues:
                     if passes(self._nodes[index]):
                         pending.append(index)
 
+    def _recorded(self, name: str) -> tuple[int | Dynamic, ...] | None:
+        """The shape in a side file. Its first axis is the batch, unless that differs from the first input's."""
+        shapes = self._source.records.shapes
+        if name not in shapes:
+            return None
+        first, *rest = (max(size, 0) for size in shapes[name].sizes)
+        is_batch = first in (0, next(iter(shapes.values())).sizes[0])
+        others = [size or Dynamic(f"{name}_dim{axis}", optional=True) for axis, size in enumerate(rest, 1)]
+        return self._batch(first) if is_batch else first, *others
+
     def _hinted(self, name: str) -> tuple[int | Dynamic, ...] | None:
         for variable in (self._nodes[index] for index in self._variables[name]):
             if hint := shape_hint(self._source.symbol, variable):
@@ -138,6 +150,10 @@ class Clues:
             weight = self._weight(node.inputs[1]) if len(node.inputs) > 1 else None
             if op in ("FullyConnected", "Convolution") and weight is not None:
                 return op, node.attributes, weight.shape.numpy()
+            # SageMaker's linear models and factorization machines start so.
+            is_transposed = any(text.lower() in ("true", "1") for text in node.attributes.values())
+            if op == "dot" and weight is not None and not is_transposed:
+                return "FullyConnected", {}, weight.shape.numpy()[::-1]
         return "", {}, ()
 
     def _from_first_layer(self, name: str) -> tuple[int | Dynamic, ...] | None:

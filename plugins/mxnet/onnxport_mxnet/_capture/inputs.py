@@ -12,10 +12,21 @@ from onnxport_mxnet._capture.input_clues import Clues
 from onnxport_mxnet._capture.source import Source
 from onnxport_mxnet._capture.weights import WEIGHT_NAME, missing_weights_error
 from onnxport_mxnet._symbols.symbol import Entry
-from onnxport_mxnet._symbols.training import variables_in, variables_needed
+from onnxport_mxnet._symbols.training import needs_labels_error, training_labels, variables_in, variables_needed
 from onnxport_mxnet._symbols.wording import listed, suggestion
 
 _INPUT_NAME = re.compile("data|input|image|img|im_info|state|init_[ch]|token|length|mask", re.IGNORECASE)
+
+
+def adopt_given_names(source: Source, specs: Sequence[InputSpec]) -> None:
+    """An input that the user calls by GluonTS's name gets that name in place of Gluon's, such as `data0`."""
+    variables, meanings = [node for node in source.symbol.nodes if node.is_variable], source.records.meanings
+    wanted = {spec.name for spec in specs} - {node.name for node in variables}
+    for node in variables:
+        if (meaning := meanings.get(node.name)) and meaning in wanted:
+            node.name = meaning
+    # Gluon leaves out of the symbol the arguments that the network never reads.
+    source.unread_inputs = set(meanings.values()) - {meanings.get(node.name, node.name) for node in variables}
 
 
 def resolve_inputs(
@@ -30,7 +41,7 @@ def resolve_inputs(
     if "data" in needed and "data" in source.weights and needed.isdisjoint(unbound):
         unbound.insert(0, "data")  # A checkpoint made from an executor's arguments holds its last batch too.
     for name in given:
-        if name not in arguments:
+        if name not in arguments and name not in source.unread_inputs:
             inputs = [name for name in unbound if name in needed and name not in weight_names]
             hint = f"its inputs are {listed(inputs)}" if inputs else suggestion(name, arguments) or "it takes none"
             raise InputError(f"{symbol.origin} has no input {name!r}; {hint}")
@@ -42,6 +53,8 @@ def resolve_inputs(
     undescribed = [name for name in unnamed if name in needed and name not in given]
     if missing := [name for name in undescribed if name in weight_names]:
         raise missing_weights_error(source, missing, weight_names)
+    if labels := [name for name in training_labels(symbol, heads) if name in undescribed]:
+        raise needs_labels_error(symbol, heads, labels, source.weights)
     if by_position is None:
         raise InputError(
             f"{len(positional)} input shape{'s were' if len(positional) > 1 else ' was'} given, "
@@ -52,17 +65,35 @@ def resolve_inputs(
 
     clues = Clues(source, heads)
     names = [name for name in arguments if name in needed and (name in given or name in undescribed)]
+    _require_shapes(source, clues, [name for name in names if name not in given], alone=len(names) == 1)
+    if meanings := [f"{name} is {source.records.meanings[name]}" for name in names if name in source.records.meanings]:
+        source.notes.append(f"In GluonTS's words, {', '.join(meanings)}; give --input those names to keep them.")
     resolved = {}
     for name in names:
-        if name not in given and len(names) > 1 and not _INPUT_NAME.search(name):
-            raise InputError(
-                f"{name!r} has no value in {source.weights_origin or 'any params file'}; if it is an input, "
-                f"add {clues.flag(name)}, and if it is a weight, give the params that hold it"
-            )
         spec = given.get(name) or clues.spec(name)
         dims = spec.dims if symbol.numpy_shapes else _zeros_as_dynamic(name, spec.dims)
         resolved[name] = replace(spec, name=name, dims=dims, dtype=spec.dtype or clues.dtype(name))
     return resolved
+
+
+def _require_shapes(source: Source, clues: Clues, names: Sequence[str], alone: bool) -> None:
+    """Raises one error for all the inputs whose shapes the files leave open."""
+    doubtful = [name for name in names if not (alone or name in source.records.shapes or _INPUT_NAME.search(name))]
+    missing = [name for name in names if name in doubtful or clues.shape(name) is None]
+    flags = " ".join(map(clues.flag, missing))
+    problems = "".join(f" ({problem})" for problem in source.records.problems[:1])
+    if doubtful:
+        raise InputError(
+            f"{listed(doubtful)} {'have' if len(doubtful) > 1 else 'has'} no value in "
+            f"{source.weights_origin or 'any params file'}{problems}; if it is an input, add {flags}, "
+            "and if it is a weight, give the params that hold it"
+        )
+    if missing:
+        what = f"shapes of its inputs {listed(missing)}" if len(missing) > 1 else f"shape of its input {missing[0]!r}"
+        raise InputError(
+            f"{source.symbol.origin} does not record the {what}{problems}; "
+            f"add {flags}, with the model's own sizes in place of the capitals"
+        )
 
 
 def _by_position(

@@ -22,7 +22,7 @@ def to_numpy(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: to_numpy(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [to_numpy(item) for item in value]
+        return (list if isinstance(value, list) else tuple)(map(to_numpy, value))
     if hasattr(value, "list_data"):
         try:
             value = value._reduce()  # One copy of a parameter that may be sparse or on several devices.

@@ -6,17 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import onnx_ir as ir
+
 from onnxport.plugin import Capture, InputSpec, Training, dynamic_dimensions, input_specs
 from onnxport_mxnet._capture.graph import DOMAIN, SourceGraph, build_graph
-from onnxport_mxnet._capture.inputs import resolve_inputs
+from onnxport_mxnet._capture.inputs import adopt_given_names, resolve_inputs
 from onnxport_mxnet._capture.live import to_numpy
 from onnxport_mxnet._capture.options import Options
+from onnxport_mxnet._capture.precision import has_float16, widen
 from onnxport_mxnet._capture.source import Source, load_source
 from onnxport_mxnet._capture.weight_shapes import weight_shape
 from onnxport_mxnet._capture.weights import adopt_structural_names, check_widths, do_without_weights, weight_names
 from onnxport_mxnet._symbols.attributes import parse_attribute
 from onnxport_mxnet._symbols.names import find_outputs
-from onnxport_mxnet._symbols.symbol import Entry, Symbol
+from onnxport_mxnet._symbols.symbol import Entry
 from onnxport_mxnet._symbols.training import inference_heads, inference_inputs, variables_needed
 from onnxport_mxnet._symbols.wording import listed
 
@@ -25,11 +28,11 @@ from onnxport_mxnet._symbols.wording import listed
 class Original:
     """What it takes to run the captured model in MXNet."""
 
-    symbol: Symbol
     heads: Sequence[Entry]
     captured: SourceGraph
     options: Options
-    params_file: str | None = None
+    source: Source
+    has_float16: bool
 
 
 def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool = False) -> Capture:
@@ -40,9 +43,12 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
     adopt_structural_names(source, weights)
     if structure_only and source.weights_origin is None:
         do_without_weights(source, weights)
+    is_half = _choose_precision(source, options)
+    adopt_given_names(source, specs)
     heads = _heads(source, specs, options, weights)
     resolved = resolve_inputs(source, heads, specs, weights)
     check_widths(source, symbol.walk(heads, inference_inputs))
+    is_half |= any(spec.dtype == ir.DataType.FLOAT16 for spec in resolved.values())
     captured = build_graph(symbol, heads, resolved, source.weights)
 
     def training() -> Training:
@@ -53,7 +59,7 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
     return Capture(
         DOMAIN,
         captured.graph,
-        source=Original(symbol, heads, captured, options, source.params_file),
+        source=Original(heads, captured, options, source, is_half),
         output_names=captured.output_names,
         dynamic=dynamic_dimensions(list(resolved.values())),
         example={name: spec.example for name, spec in resolved.items() if spec.example is not None},
@@ -63,6 +69,18 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
         notes=source.notes,
         training=training,
     )
+
+
+def _choose_precision(source: Source, options: Options) -> bool:
+    """Returns whether the model computes in float16."""
+    if not has_float16(source):
+        return False
+    if options.float32:
+        widen(source)
+        source.notes.append("The model was saved in float16. The file has it in float32, and MXNet runs it so too.")
+    else:
+        source.notes.append("The model computes in float16, which few CPUs gain from; --float32 exports it in float32.")
+    return not options.float32
 
 
 def _heads(source: Source, specs: Sequence[InputSpec], options: Options, weights: set[str]) -> list[Entry]:

@@ -31,3 +31,6 @@ class Options:
         metadata=flag(Path | None, "--mxnet-library", "The libmxnet, or its folder, to verify against.", "PATH"),
     )
     offline: bool = field(default=False, metadata=flag(bool, "--offline", "Never download MXNet to verify."))
+    float32: bool = field(
+        default=False, metadata=flag(bool, "--float32", "Export a model that was saved in float16 as float32.")
+    )

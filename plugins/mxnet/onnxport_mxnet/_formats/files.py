@@ -10,6 +10,7 @@ from pathlib import Path
 from onnxport import InputError
 
 PARAMS_MAGIC = b"\x12\x01\0\0\0\0\0\0"
+DJL_MAGIC = b"DJL@"
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 
 _SIGNATURES = [
@@ -17,12 +18,9 @@ _SIGNATURES = [
     (rb"(\.\./)*(\.git|)/annex/objects/", "is a git-annex pointer, not the file itself; run `git annex get`"),
     (rb"(?i)\s*<(!doctype|html|\?xml|head)", "is a web page, probably from a failed download; download it again"),
     (
-        rb"DJL@|.{4,6}NDAR",
-        "was saved by the Deep Java Library (DJL) in its own format, which is not read; give the .params file that "
-        "MXNet saved, or if the model was trained in DJL, copy its arrays into an .npz file under the symbol's names "
-        "and give that with --params",
+        rb"\x1f\x8b|\xfd7zXZ|BZh|Rar!|7z\xbc\xaf|.{257}ustar",
+        "is a compressed archive; give a zip or tar archive as SOURCE, and unpack any other first",
     ),
-    (rb"\x1f\x8b|\xfd7zXZ|BZh|Rar!|7z\xbc\xaf|.{257}ustar", "is a compressed archive; unpack it first"),
     (rb"\x80[\x02-\x05]", "is a Python pickle, perhaps of a PyTorch model; for those, use `onnxport torch export`"),
     (rb"\x93NUMPY", "holds one unnamed NumPy array, not a model's weights"),
     (rb"\x89HDF", "is an HDF5 file, not an MXNet file"),
@@ -54,4 +52,4 @@ def refuse_foreign_file(content: bytes | memoryview, origin: str) -> None:
 
 def holds_weights(content: bytes | memoryview) -> bool:
     """Whether `content` starts as a params file does."""
-    return bytes(content[:8]).startswith((PARAMS_MAGIC, *ZIP_MAGICS))
+    return bytes(content[:8]).startswith((PARAMS_MAGIC, DJL_MAGIC, *ZIP_MAGICS))

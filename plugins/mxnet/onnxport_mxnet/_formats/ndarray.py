@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +13,10 @@ import onnx_ir as ir
 from onnxport import InputError
 from onnxport.plugin import Array
 from onnxport_mxnet._formats.files import PARAMS_MAGIC
+from onnxport_mxnet._formats.stream import Stream
 from onnxport_mxnet._formats.tensors import csr_tensor, dense_tensor, row_sparse_tensor
 from onnxport_mxnet._symbols.dtypes import CODES_BY_DTYPE, DTYPES_BY_CODE
-from onnxport_mxnet._symbols.limits import MAX_ARRAYS, MAX_RANK
+from onnxport_mxnet._symbols.limits import MAX_ARRAYS
 
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = 0, 1, 2
@@ -59,34 +57,7 @@ def write_ndarray_list(path: Path, arrays: Mapping[str, Array]) -> None:
             file.write(struct.pack("<Q", len(name)) + name)
 
 
-@dataclass
-class _Stream:
-    content: memoryview
-    origin: str
-    position: int = 0
-    part: str = "the header"
-
-    def damaged(self, problem: str) -> InputError:
-        return InputError(f"{self.origin} is damaged in {self.part}: {problem}")
-
-    def take(self, size: int) -> memoryview:
-        left = len(self.content) - self.position
-        if size > left:
-            raise InputError(
-                f"{self.origin} is truncated or damaged: {self.part} needs {size:,} bytes "
-                f"and only {left:,} are left; copy or download it again"
-            )
-        self.position += size
-        return self.content[self.position - size : self.position]
-
-    def unpack(self, layout: str) -> tuple[int, ...]:
-        return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
-
-    def dimensions(self, rank: int, layout: str) -> tuple[int, ...]:
-        if not 0 <= rank <= MAX_RANK:
-            raise self.damaged(f"it claims {rank:,} dimensions")
-        return self.unpack(f"{rank}{layout}")
-
+class _Stream(Stream):
     def shape(self) -> tuple[int, ...]:
         """A shape; (-1,) if it is unknown."""
         (rank,) = self.unpack("i")
@@ -97,13 +68,6 @@ class _Stream:
         if code not in DTYPES_BY_CODE:
             raise self.damaged(f"{code} is not one of MXNet's type codes")
         return DTYPES_BY_CODE[code].numpy()
-
-    def array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-        if min(shape, default=0) >= 0:
-            data = self.take(math.prod(shape) * dtype.itemsize)
-            with contextlib.suppress(ValueError):  # An empty array whose other sizes overflow.
-                return np.frombuffer(data, dtype).reshape(shape)
-        raise self.damaged(f"it claims the shape {shape}")
 
 
 def _read_array(stream: _Stream) -> ir.TensorProtocol | None:
@@ -120,8 +84,11 @@ def _read_array(stream: _Stream) -> ir.TensorProtocol | None:
     _device_type, _device_number = stream.unpack("2i")
     dtype = stream.dtype()
     index_layouts = [(stream.dtype(), stream.shape()) for _ in range(_INDEX_ARRAYS[storage])]
-    values = stream.array(dtype, shape if stored_shape is None else stored_shape)
-    indices = [stream.array(*layout) for layout in index_layouts]
+    if stored_shape is not None:
+        # A file saved before the values were ready has a stale count here. MXNet takes that of the last indices.
+        stored_shape = (*index_layouts[-1][1][:1], *stored_shape[1:])
+    values = stream.values(dtype, shape if stored_shape is None else stored_shape)
+    indices = [stream.values(*layout) for layout in index_layouts]
     what = f"{stream.part} in {stream.origin}"
     if storage == _ROW_SPARSE:
         return row_sparse_tensor(shape, values, indices[0], what)

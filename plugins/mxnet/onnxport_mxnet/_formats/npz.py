@@ -83,7 +83,7 @@ def _refuse_other_archives(names: list[str], path: Path) -> None:
     if any(name.endswith("data.pkl") for name in names):
         raise InputError(f"{path} is a PyTorch checkpoint, not an MXNet one; use `onnxport torch export`")
     if others := [name for name in names if not name.endswith(".npy")]:
-        raise InputError(f"{path} is a zip archive (it holds {others[0]!r}), not a params file; unpack it first")
+        raise InputError(f"{path} is a zip archive (it holds {others[0]!r}), not a params file; give it as SOURCE")
 
 
 def _read_header(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> _Member:

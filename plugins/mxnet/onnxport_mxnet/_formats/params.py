@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxport import InputError
+from onnxport_mxnet._formats.djl import is_djl, read_djl
 from onnxport_mxnet._formats.files import PARAMS_MAGIC, ZIP_MAGICS, map_file, refuse_foreign_file
 from onnxport_mxnet._formats.ndarray import read_ndarray_list
 from onnxport_mxnet._formats.npz import read_npz
@@ -29,6 +30,8 @@ def _read(path: Path) -> dict[str, ir.TensorProtocol]:
         return read_ndarray_list(content, str(path))
     if head.startswith(ZIP_MAGICS):
         return read_npz(content, path)
+    if is_djl(content):
+        return read_djl(content, str(path)).weights
     refuse_foreign_file(content, str(path))
     if b"{" in head[:8] and b'"' in head:
         raise InputError(f"{path} holds JSON, not weights; are the symbol and the params swapped?")

@@ -14,7 +14,7 @@ def read_symbol(path: Path) -> Symbol:
     """Read a `*-symbol.json` file."""
     content = map_file(path)
     if holds_weights(content):
-        raise InputError(f"{path} holds weights or is an archive, not a symbol; give the model's -symbol.json file")
+        raise InputError(f"{path} holds weights, not a symbol; give the model's -symbol.json file")
     refuse_foreign_file(content, str(path))
     if len(content) > MAX_SYMBOL_BYTES:
         raise InputError(f"{path} is larger than {MAX_SYMBOL_BYTES >> 20} MiB, the limit for a symbol file")

@@ -30,7 +30,11 @@ def fully_connected(
 
 
 @translates(
-    "Embedding", "_npx_embedding", "_sparse_Embedding", "_contrib_SparseEmbedding", ignores=["dtype", "sparse_grad"]
+    "Embedding",
+    "_npx_embedding",
+    "_sparse_Embedding",
+    "_contrib_SparseEmbedding",
+    ignores=["dtype", "sparse_grad", "deterministic"],
 )
 def embedding(op: Builder, indices: Value, weight: Value, *, input_dim: int, output_dim: int) -> Value:
     """An index outside the table takes the nearest row. `dtype` only gives the weight a type where it has none."""

@@ -26,6 +26,12 @@ def softmax_output(op: Builder, x: Value, *, multi_output: bool = False, preserv
     return op.reshape(op.Softmax(op.Flatten(x), axis=1), x.dims)
 
 
+@translates("WarpCTC", ignores=["input_length", "label_length"])
+def warp_ctc(op: Builder, x: Value) -> Value:
+    """An op of MXNet's warp-ctc plugin. Only its backward pass is CTC's."""
+    return op.Softmax(x, axis=x.rank - 1)
+
+
 @translates("LogisticRegressionOutput", "_sparse_LogisticRegressionOutput", ignores=["grad_scale"])
 def logistic_output(op: Builder, x: Value) -> Value:
     return op.Sigmoid(x)

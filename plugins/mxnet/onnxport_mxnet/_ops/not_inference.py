@@ -60,6 +60,12 @@ NOT_INFERENCE = [
     ),
     refuses(
         "Custom",
+        reason="its code is Python that the model file does not hold. Its op_type follows the dot; map it in a plugin, "
+        'as in `@translates("Custom.proposal") def proposal(op, *inputs, **attributes): return apply_op(op, '
+        '"_contrib_Proposal", *inputs, ...)`, and load that with --plugin my_ops.py. The manual\'s MXNet page has '
+        "the whole example",
+    ),
+    refuses(
         "_CustomFunction",
         "_NDArray",
         "_Native",

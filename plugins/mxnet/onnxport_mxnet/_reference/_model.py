@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from onnxport import InputError, NotVerifiedError, RejectedInputError
 from onnxport.plugin import Array, Autograd
 from onnxport_mxnet._reference._bounds import IndexWatch
 from onnxport_mxnet._reference._engine import NATIVE, Engine, kernels_for
+from onnxport_mxnet._reference._equal_graph import equal_graph
 from onnxport_mxnet._reference._exact_sums import ExactSums, summing_layers
 from onnxport_mxnet._reference._graph import Entry, Graph
 from onnxport_mxnet._reference._library import (
@@ -34,6 +36,15 @@ from onnxport_mxnet._reference._weights import Weights
 _NOT_IN_THIS_VERSION = re.compile("is not registered|Cannot find argument|Invalid Input")
 
 
+@dataclass(frozen=True)
+class ParamsFile:
+    path: os.PathLike[str]
+    origin: str
+    """What errors call it."""
+    as_read: Mapping[str, Any] | None = None
+    """The weights as onnxport read them, if they have been converted since."""
+
+
 def open_reference(
     symbol_json: str | bytes | Mapping[str, Any],
     weights: Mapping[str, Any],
@@ -41,10 +52,11 @@ def open_reference(
     *,
     outputs: Sequence[Entry] | None = None,
     values: Mapping[str, Entry] | None = None,
+    has_float16: bool = False,
     library: str | os.PathLike[str] | None = None,
     offline: bool = False,
     time_limit: float | None = None,
-    params_file: str | None = None,
+    params_file: ParamsFile | None = None,
 ) -> MXNetReference:
     """Open a model in real MXNet. This returns at once; whatever is slow or may fail waits for the first run.
 
@@ -54,14 +66,18 @@ def open_reference(
         input_names: The variables that each run is given. Any other that has no weight, such as a label, is zeros.
         outputs: Where to cut the graph, as (node index in the file, output index). The default is the file's heads.
         values: What `trace` can return: (node index in the file, output index) by name.
+        has_float16: Whether any layer may compute in float16.
         library: A libmxnet, or its folder, to use in place of an installed or official one.
         offline: Never download MXNet.
         time_limit: Seconds that one run may take.
         params_file: The file that `weights` were read from. MXNet reads it too, and must find the same values.
     """
     graph = Graph.parse(symbol_json)
+    graph = graph if outputs is None else graph.with_heads(outputs)
+    graph, changes = equal_graph(graph, (values or {}).values(), has_float16)
     return MXNetReference(
-        graph if outputs is None else graph.with_heads(outputs),
+        graph,
+        [f"on an equal graph with {' and '.join(changes)}"] if changes else [],
         weights,
         input_names,
         values or {},
@@ -78,18 +94,19 @@ class MXNetReference:
     def __init__(
         self,
         graph: Graph,
+        remarks: Sequence[str],
         weights: Mapping[str, Any],
         input_names: Sequence[str],
         values: Mapping[str, Entry],
         named: Sequence[Library],
         offline: bool,
         time_limit: float,
-        params_file: str | None = None,
+        params_file: ParamsFile | None = None,
     ) -> None:
         self._params_file = params_file
         self._added_weights: Mapping[str, Array] = {}
         self._graph = graph
-        self._remarks: Sequence[str] = ()
+        self._remarks = remarks
         self._weights = weights
         self._input_names = input_names
         self._values = values
@@ -215,10 +232,11 @@ class MXNetReference:
 
     def _check_reading(self, worker: Worker) -> None:
         """The export and the reference get their weights from one reader, whose mistakes would cancel out."""
-        path, numpy_shapes = self._params_file, self._graph.numpy_shapes
-        if path and (names := worker.misread(Weights(self._weights), path, numpy_shapes)):
+        if (file := self._params_file) is None:
+            return
+        if names := worker.misread(Weights(file.as_read or self._weights), file.path, self._graph.numpy_shapes):
             raise NotVerifiedError(
-                f"MXNet reads the weight {names[0]!r} of {self._params_file} differently from onnxport. "
+                f"MXNet reads the weight {names[0]!r} of {file.origin} differently from onnxport. "
                 "Unless the file has just changed, this is a bug in onnxport; load it and save it again with MXNet."
             )
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxport.plugin import Capture, Reference
 from onnxport_mxnet._capture.model import Original
-from onnxport_mxnet._reference import open_reference
+from onnxport_mxnet._reference._model import ParamsFile, open_reference
 from onnxport_mxnet._symbols.op_facts import LOSS_HEADS
 from onnxport_mxnet._symbols.symbol import Entry
 from onnxport_mxnet._symbols.training import inference_inputs
@@ -21,15 +21,23 @@ _SAVES_AUXILIARY_STATES = 900
 def open_original(capture: Capture) -> Reference:
     original: Original = capture.source
     text, positions = _symbol_json(original)
+    source, initializers = original.source, capture.graph.initializers
+    weights = {name: _stored(value.const_value) for name, value in initializers.items() if value.const_value}
+    as_read = source.weights_as_read and {name: _stored(source.weights_as_read[name]) for name in weights}
     return open_reference(
-        text,
-        {name: _stored(value.const_value) for name, value in capture.graph.initializers.items() if value.const_value},
+        _in_float32(text) if original.options.float32 else text,
+        weights,
         [str(value.name) for value in capture.graph.inputs],
         values={name: (positions[entry.node], entry.output) for name, entry in original.captured.entries.items()},
+        has_float16=original.has_float16,
         library=original.options.mxnet_library,
         offline=original.options.offline,
-        params_file=original.params_file,
+        params_file=source.params_file and ParamsFile(source.params_file, str(source.weights_origin), as_read),
     )
+
+
+def _in_float32(text: str) -> str:
+    return text.replace('"dtype": "float16"', '"dtype": "float32"').replace('"__dtype__": "2"', '"__dtype__": "0"')
 
 
 def _stored(tensor: ir.TensorProtocol) -> Any:
@@ -44,7 +52,7 @@ def _symbol_json(original: Original) -> tuple[str, Mapping[int, int]]:
     size. Op aliases, attribute strings and the upgrades of old files are left to MXNet, so that verification checks
     our reading of them.
     """
-    symbol = original.symbol
+    symbol = original.source.symbol
     nodes: list[dict[str, Any]] = []
     positions: dict[int, int] = {}
 

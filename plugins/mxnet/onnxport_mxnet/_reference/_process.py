@@ -87,10 +87,10 @@ class Worker:
             _, outputs = self._exchange(request | {"seed": seed, "wrt": graph.wrt}, sent)
         return outputs[:-1]
 
-    def misread(self, weights: Weights, params: str, numpy_shapes: bool) -> list[str]:
+    def misread(self, weights: Weights, params: os.PathLike[str], numpy_shapes: bool) -> list[str]:
         """Return the weights that differ from what MXNet itself reads from that file, if it can read it."""
         with suppress(RejectedInputError, NotVerifiedError), self._conversation():
-            return self._keep(weights, numpy_shapes, params)
+            return self._keep(weights, numpy_shapes, os.fspath(params))
         return []
 
     def close(self) -> None:

@@ -14,6 +14,15 @@ MAX_OUTPUTS = 2_000_000
 MAX_ARRAYS = 1_000_000
 MAX_UNPACKED_BYTES = 16 * 2**30
 """For all the sparse and compressed weights of a file, which take more room in ONNX than there."""
+MAX_ARCHIVE_BYTES = 64 * 2**30
+MAX_ARCHIVE_RATIO = 100
+"""Of what an archive unpacks to, with those inside it, and its own size. Weights hardly shrink."""
+SMALL_ARCHIVE_BYTES = 512 * 2**20
+"""What any archive may unpack to."""
+MAX_ARCHIVE_MEMBERS = 10_000
+MAX_ARCHIVE_DEPTH = 4
+MAX_PATH_PARTS = 32
+MAX_SIDE_FILE_BYTES = 2**20
 MAX_RANK = 32
 MAX_ELEMENTS = 2**34
 """Of a shape that an attribute states."""

@@ -27,7 +27,14 @@ IMPLIED_INPUTS = {
 
 # Ops whose second input is a label that the forward pass never reads.
 LOSS_HEADS = frozenset(
-    {"SoftmaxOutput", "LinearRegressionOutput", "LogisticRegressionOutput", "MAERegressionOutput", "SVMOutput"}
+    {
+        "SoftmaxOutput",
+        "LinearRegressionOutput",
+        "LogisticRegressionOutput",
+        "MAERegressionOutput",
+        "SVMOutput",
+        "WarpCTC",
+    }
 )
 LOSS_MARKERS = frozenset({"MakeLoss", "make_loss"})
 

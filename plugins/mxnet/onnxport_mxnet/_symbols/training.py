@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 
 from onnxport import InputError
 from onnxport_mxnet._symbols.op_facts import LOSS_HEADS, LOSS_MARKERS
 from onnxport_mxnet._symbols.symbol import Entry, Symbol, SymbolNode
 from onnxport_mxnet._symbols.wording import listed
+
+_LABEL_NAME = re.compile(r"(^|_)labels?[0-9]*$")
 
 
 def inference_inputs(node: SymbolNode) -> Sequence[Entry]:
@@ -29,26 +32,63 @@ def inference_heads(symbol: Symbol, known: Collection[str]) -> list[Entry]:
     labels = _labels(symbol).difference(known)
     if not labels:
         return symbol.heads
-    order = symbol.walk(symbol.heads, inference_inputs)
-    need_labels: set[int] = set()
-    for index in order:
-        node = symbol.nodes[index]
-        is_label = node.is_variable and node.name in labels
-        if is_label or any(entry.node in need_labels for entry in inference_inputs(node)):
-            need_labels.add(index)
+    need_labels = _depending_on(symbol, symbol.heads, labels)
     if heads := [head for head in symbol.heads if head.node not in need_labels]:
         return heads
-    predictions = {
-        symbol.nodes[entry.node].name: None
-        for index in order
-        if index in need_labels
-        for entry in symbol.nodes[index].inputs
-        if entry.node not in need_labels and not symbol.nodes[entry.node].is_variable
-    }
+    predictions = _predictions(symbol, symbol.heads, labels, known)
     raise InputError(
         f"{symbol.origin} only outputs a loss, which needs {listed(sorted(labels))}; "
         "choose the prediction with --output NODE" + (f", such as {listed(predictions)}" if predictions else "")
     )
+
+
+def training_labels(symbol: Symbol, heads: Sequence[Entry]) -> list[str]:
+    """The labels that the forward pass itself reads, as where ArcFace puts a margin on the true class."""
+    nodes = [symbol.nodes[index] for index in symbol.walk(heads)]
+    label_inputs = [symbol.nodes[entry.node] for node in nodes if node.op in LOSS_HEADS for entry in node.inputs[1:]]
+    of_losses = {node.name for node in label_inputs if node.is_variable}
+    data, *others = variables_needed(symbol, heads) or [""]  # An autoencoder's data is its label too.
+    return [name for name in (data, *others) if (name in of_losses and name != data) or _LABEL_NAME.search(name)]
+
+
+def needs_labels_error(
+    symbol: Symbol, heads: Sequence[Entry], labels: list[str], weights: Collection[str]
+) -> InputError:
+    predictions = _predictions(symbol, heads, labels, weights)
+    advice = f"as in --output {predictions[0]}" if predictions else "with --output NODE"
+    others = f" (or {listed(predictions[1:])})" if predictions[1:] else ""
+    return InputError(
+        f"{symbol.origin} ends in a training head, which reads {listed(labels)}; cut the graph in front of it, "
+        f"{advice}{others}. To keep the head, give each label as an --input"
+    )
+
+
+def _depending_on(symbol: Symbol, heads: Sequence[Entry], variables: Collection[str]) -> set[int]:
+    reached: set[int] = set()
+    for index in symbol.walk(heads, inference_inputs):
+        node = symbol.nodes[index]
+        if (node.is_variable and node.name in variables) or any(
+            each.node in reached for each in inference_inputs(node)
+        ):
+            reached.add(index)
+    return reached
+
+
+def _predictions(
+    symbol: Symbol, heads: Sequence[Entry], labels: Collection[str], weights: Collection[str]
+) -> list[str]:
+    """Layers at which to cut: an embedding that is normalised, outputs without labels, and the last layers without."""
+    order, need_labels = symbol.walk(heads, inference_inputs), _depending_on(symbol, heads, labels)
+    data = set(variables_needed(symbol, heads)).difference(labels, weights)
+    usable = (_depending_on(symbol, heads, data) or set(order)) - need_labels
+    nodes = symbol.nodes
+    entries = [
+        *(entry for index in order[::-1] if nodes[index].op == "L2Normalization" for entry in nodes[index].inputs),
+        *heads,
+        *(entry for index in order if index in need_labels for entry in nodes[index].inputs),
+    ]
+    layers = (nodes[entry.node] for entry in entries if entry.node in usable)
+    return list(dict.fromkeys(layer.name for layer in layers if not layer.is_variable))
 
 
 def _labels(symbol: Symbol) -> set[str]:
