@@ -8,6 +8,7 @@ Each must end in a model or in one line of our own error. It prints those that d
 import argparse
 import copy
 import functools
+import gzip
 import importlib
 import io
 import json
@@ -18,6 +19,7 @@ import resource
 import signal
 import struct
 import sys
+import tarfile
 import tempfile
 import warnings
 import zipfile
@@ -31,7 +33,7 @@ import onnxport
 from onnxport import InputError, UnsupportedError
 from onnxport_mxnet._formats.params import read_params
 from onnxport_mxnet._symbols.op_facts import canonical_name
-from tests.mxnet_plugin import harness, ops
+from tests.mxnet_plugin import harness, ops, packing
 from tests.mxnet_plugin.checkpoints import fixture, ones, written_by
 from tests.mxnet_plugin.harness import Case
 from tests.mxnet_plugin.ops.test_control_flow import foreach
@@ -65,6 +67,12 @@ JUNK = [
     {},
 ]
 DAMAGE = [b"\xff" * 4, b"\xff" * 8, b"\0", b"\x7f", b"\x10", b"\0\0\0\x40"]
+SIDE_FILES = {
+    "model-shapes.json": [{"name": "data", "shape": [8, 2, 3]}],
+    "signature.json": {"inputs": [{"data_name": "data", "data_shape": [0, 2, 3]}]},
+    "parameters.json": {"input_names": ["past_target"]},
+    "prediction_net-in_out_format.json": {"in_format": [0]},
+}
 
 DENSE = node("FullyConnected", var("data", __shape__=(4, 3), __dtype__=0), "w", num_hidden=2, no_bias=True)
 SAMPLE = symbol_document(
@@ -92,6 +100,16 @@ def export_symbol(text, inputs=None):
         onnxport.export(source, inputs, Path(folder, "model.onnx"), params=ones(w=(2, 3)), verify=False)
 
 
+def export_files(files):
+    """Nothing may appear beside them but the model."""
+    with tempfile.TemporaryDirectory() as folder:
+        packing.write(Path(folder, "in"), files)
+        try:
+            onnxport.export(Path(folder, "in"), None, Path(folder, "model.onnx"), framework="mxnet", verify=False)
+        finally:
+            assert {path.name for path in Path(folder).rglob("*")} <= {"in", "model.onnx", *files}
+
+
 def export_case(case, dynamic=False):
     with tempfile.TemporaryDirectory() as folder:
         harness.export(case, dynamic=dynamic, path=Path(folder, "model.onnx"))
@@ -105,6 +123,13 @@ def bomb(head):
         archive.writestr("w.npy", start + block * 2048 + deflate.flush())
         archive.filelist[0].compress_type, archive.filelist[0].file_size = zipfile.ZIP_DEFLATED, len(head) + 2**31
     return file.getvalue()
+
+
+def tar_bomb(kind, size):
+    """A header that announces `size` bytes, and then 2 GiB of zeros. Gzip streams may be joined."""
+    member = tarfile.TarInfo("net-0001.params")
+    member.type, member.size = kind, size
+    return gzip.compress(member.tobuf(tarfile.GNU_FORMAT)) + gzip.compress(bytes(2**20)) * 2048
 
 
 def npy_header(*shape):
@@ -132,6 +157,18 @@ def hostile():
         "does not fit in memory": sparse_with_rows(2**30),
     }.items():
         yield message, functools.partial(read_weights, content)
+    for message, content in [
+        ("unpacks to more than 512 MiB", tar_bomb(tarfile.REGTYPE, 2**31)),
+        ("unpacks to more than", tar_bomb(tarfile.REGTYPE, -1024)),
+        ("longer than 32 KiB", tar_bomb(tarfile.GNUTYPE_LONGNAME, 2**31)),
+        ("longer than 32 KiB", tar_bomb(tarfile.XHDTYPE, 2**31)),
+        ("unpacks to more than", bomb(b"").replace(b"w.npy", b"w.zip")),
+        ("unpacks to more than", packing.zipped({"a.tgz": tar_bomb(tarfile.REGTYPE, 2**29)})),
+        ("more than 10,000 members", packing.zipped({f"{number}/": b"" for number in range(10_001)})),
+        ("folders deep", packing.zipped({"a/" * 1000 + "params": b""})),
+        ("another compression", packing.zipped(packing.CHECKPOINT, zipfile.ZIP_BZIP2)),
+    ]:
+        yield message, functools.partial(export_files, {"model.zip": content})
     wide = node("SliceChannel", "x", num_outputs=60_000)
     for message, text in {
         "nested too deeply": '{"nodes": [' * 100_000,
@@ -155,13 +192,56 @@ def hostile():
         yield message, functools.partial(export_case, case)
 
 
-def damaged_params(draw):
-    name = draw.choice(sorted(GOOD))
-    content = bytearray(GOOD[name][0])
+def damaged(content, draw):
+    content = bytearray(content)
     for _ in range(draw.randint(1, 3)):
         at, damage = draw.randrange(len(content)), draw.choice([draw.randbytes(1), *DAMAGE])
         content[at : at + len(damage)] = damage
-    return f"{name} params", functools.partial(read_weights, content)
+    return bytes(content)
+
+
+def damaged_params(draw):
+    name = draw.choice(sorted(GOOD))
+    return f"{name} params", functools.partial(read_weights, damaged(GOOD[name][0], draw))
+
+
+def damaged_tar_header(draw):
+    """With its checksum made right again, so that the damage is read."""
+    content = packing.tarred({"link": "net-0001.params"} | packing.CHECKPOINT, "")
+    at = draw.choice([0, tarfile.BLOCKSIZE])
+    header = bytearray(content[at : at + tarfile.BLOCKSIZE])
+    field = draw.choice([0, 124, 135, 156, 157, 345])  # The name, size, type, link and prefix.
+    damage = draw.choice([b"../", b"/", b"7", *DAMAGE, *(bytes([kind]) for kind in b"12356xgLKS")])
+    header[field : field + len(damage)], header[148:156] = damage, b" " * 8
+    header[148:156] = b"%06o\0 " % sum(header)
+    return content[:at] + header + content[at + tarfile.BLOCKSIZE :]
+
+
+def damaged_side_file(draw):
+    name, document = draw.choice(sorted(SIDE_FILES.items()))
+    container, key = draw.choice(list(places(document := copy.deepcopy(document))))
+    container[key] = draw.choice(JUNK)
+    files = {name: json.dumps(each).encode() for name, each in (SIDE_FILES | {name: document}).items()}
+    del files[draw.choice(sorted(files))]
+    return files | {"prediction_net-symbol.json": packing.SYMBOL, "prediction_net-0000.params": packing.PARAMS}
+
+
+def damaged_package(draw):
+    inner = packing.zipped(packing.CHECKPOINT, draw.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]))
+    makers = {
+        "zip": lambda: {"m.mar": damaged(inner, draw)},
+        "tar": lambda: {"m.tar": damaged(packing.tarred(packing.CHECKPOINT, draw.choice(["gz", "bz2", "xz"])), draw)},
+        "tar header": lambda: {"m.tar": damaged_tar_header(draw)},
+        "nested zip": lambda: {"m.tgz": packing.tarred({"model_algo-1": damaged(inner, draw)})},
+        "DJL file": lambda: {"m.params": damaged(packing.djl_model(draw.randrange(4)), draw)},
+        "DJL weights": lambda: {
+            "m-symbol.json": packing.SYMBOL,
+            "m.params": damaged(packing.djl_model(draw.randrange(4), None), draw),
+        },
+        "side file": lambda: damaged_side_file(draw),
+    }
+    kind = draw.choice(sorted(makers))
+    return kind, functools.partial(export_files, makers[kind]())
 
 
 def places(tree):
@@ -228,7 +308,7 @@ def failures(rounds, seed):
         if not (isinstance(error, InputError) and re.search(message, str(error)) and "\n" not in str(error)):
             yield f"expected {message!r}", error
     for number in range(rounds):
-        for make in (damaged_params, damaged_symbol, extreme_attribute):
+        for make in (damaged_params, damaged_package, damaged_symbol, extreme_attribute):
             label, trial = make(random.Random(f"{seed} {number}"))
             error = outcome(trial)
             if not (
@@ -239,7 +319,9 @@ def failures(rounds, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=100, help="each tries a params file, a symbol and an attribute")
+    parser.add_argument(
+        "--rounds", type=int, default=100, help="each tries params, a package, a symbol and an attribute"
+    )
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

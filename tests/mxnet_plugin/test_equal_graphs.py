@@ -60,6 +60,7 @@ def test_it_is_verified_against_an_equal_graph(tmp_path, change, model):
     outputs, shape, weights = model
     report = export(tmp_path, outputs, {"x": shape}, weights, "float16" if change == "float16" else "float32").report
     assert report.verified and "on an equal graph" in report.reference and change in report.reference
+    assert "without oneDNN" not in report.reference
 
 
 def test_a_fault_in_a_float16_layer_is_found(tmp_path):

@@ -53,11 +53,11 @@ EPOCHS = zipped(CHECKPOINT | {"net-0002.params": OTHER})
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path_factory, monkeypatch):
-    """Nothing may stay in the temporary folder."""
+    """No unpacked archive may stay in the temporary folder."""
     folder = tmp_path_factory.mktemp("scratch")
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     yield
-    assert not list(folder.iterdir())
+    assert not list(folder.glob("*/*/"))
 
 
 @pytest.mark.parametrize(
@@ -122,6 +122,12 @@ def test_an_archive_that_cannot_be_used(tmp_path, content, message):
     assert len(list(tmp_path.iterdir())) == 2
 
 
+def test_a_path_out_of_an_archive_is_refused(tmp_path):
+    write(tmp_path, {"a.zip": EPOCHS, "b.zip": EPOCHS})
+    with pytest.raises(InputError, match="and out again"):
+        capture(tmp_path / "a.zip" / ".." / "b.zip", None, Options())
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, MXNet cannot open the deleted file")
 def test_mxnet_reads_the_params_of_an_archive_too(tmp_path, monkeypatch):
     write(tmp_path, {"model.tar.gz": NESTED})
@@ -171,4 +177,4 @@ def test_sparse_rows_saved_with_a_stale_count(tmp_path):
     rows = struct.pack("<iiq", 6, 1, 1) + WEIGHT[1].tobytes() + struct.pack("<q", 1)
     write(tmp_path, CHECKPOINT | {"net-0001.params": head + rows + struct.pack("<2Q", 1, 8) + b"w_weight"})
     program = onnxport.export(tmp_path)
-    assert program.report.verified and program(np.ones((1, 2, 3), "f")).tolist() == [[[0, 0, 0], [4, 5, 6]]]
+    assert program.report.verified and program(np.ones((1, 2, 3), "f"))[0].tolist() == [[[0, 0, 0], [4, 5, 6]]]

@@ -19,6 +19,8 @@ from onnxport._model.memory import paused_garbage_collection
 
 PROTOBUF_LIMIT = 2**31 - 1
 _STREAMED_FROM_BYTES = 1024
+# Shape inference cannot read a data file, and needs lists such as the sizes of a split's parts.
+_MOST_SIZES = 2**16
 # Lets runtimes map each external weight straight from the file.
 _PAGE = 4096
 _PIECE_BYTES, _PENDING_BYTES, _COLUMNS = 4 << 20, 16 << 20, 16
@@ -45,7 +47,8 @@ def _is_streamed(tensor: ir.TensorProtocol) -> bool:
     """Protobuf would keep a loaded model's references to its data file, which is not beside the new one."""
     if tensor.dtype is ir.DataType.STRING:
         return False  # ONNX has no raw form of text.
-    return tensor.nbytes >= _STREAMED_FROM_BYTES or isinstance(tensor, ir.ExternalTensor)
+    may_hold_sizes = tensor.dtype is ir.DataType.INT64 and len(tensor.shape) == 1 and tensor.size <= _MOST_SIZES
+    return (tensor.nbytes >= _STREAMED_FROM_BYTES and not may_hold_sizes) or isinstance(tensor, ir.ExternalTensor)
 
 
 def streamed_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:

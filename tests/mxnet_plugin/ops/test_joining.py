@@ -1,10 +1,12 @@
 import pytest
 from hypothesis import strategies as st
 
+import onnxport
 from onnxport import InputError
 from tests.mxnet_plugin.harness import Case, assert_refused, check, check_draws, each, node, tensor
 from tests.mxnet_plugin.ops import drawing
 from tests.mxnet_plugin.ops.drawing import DTYPES, data, flag, integer, one, version
+from tests.mxnet_plugin.symbols import symbol_json
 
 OPEN_STATE = node("_zeros", shape=(0, 4))
 CASES = [
@@ -78,3 +80,10 @@ def test_case(case):
 @pytest.mark.parametrize("cases", DRAWS)
 def test_drawn_cases(cases):
     check_draws(cases, examples=8)
+
+
+@pytest.mark.parametrize("options", [{}, {"opset": 11}, {"external_data": True}])
+def test_a_split_into_many_parts(options, tmp_path):
+    parts = node("_split_v2", "x", indices=(0, *range(2, 151)))
+    (source := tmp_path / "m-symbol.json").write_text(symbol_json(node("Concat", parts[149], parts[0], num_args=2)))
+    assert onnxport.export(source, [("batch", 151)], tmp_path / "m.onnx", **options).report.verified

@@ -154,3 +154,8 @@ def test_binomial_counts_are_exact_where_mxnet_is_biased():
 
 def test_a_shape_left_open_is_refused():
     assert_refused(Case("_random_normal", [], {"shape": (0, 3)}), "_like")
+
+
+def test_a_class_is_drawn_from_nan_as_mxnet_does():
+    chances = np.float32([[np.nan] * 3, [0, np.nan, 1]])
+    check(Case("_sample_multinomial", [chances], {"shape": 5}, version="1.9", dynamic=False))

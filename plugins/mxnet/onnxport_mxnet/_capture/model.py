@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import onnx_ir as ir
-
 from onnxport.plugin import Capture, InputSpec, Training, dynamic_dimensions, input_specs
 from onnxport_mxnet._capture.graph import DOMAIN, SourceGraph, build_graph
 from onnxport_mxnet._capture.inputs import adopt_given_names, resolve_inputs
 from onnxport_mxnet._capture.live import to_numpy
 from onnxport_mxnet._capture.options import Options
-from onnxport_mxnet._capture.precision import has_float16, widen
+from onnxport_mxnet._capture.precision import choose_precision
 from onnxport_mxnet._capture.source import Source, load_source
 from onnxport_mxnet._capture.weight_shapes import weight_shape
 from onnxport_mxnet._capture.weights import adopt_structural_names, check_widths, do_without_weights, weight_names
@@ -32,7 +30,6 @@ class Original:
     captured: SourceGraph
     options: Options
     source: Source
-    has_float16: bool
 
 
 def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool = False) -> Capture:
@@ -43,12 +40,11 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
     adopt_structural_names(source, weights)
     if structure_only and source.weights_origin is None:
         do_without_weights(source, weights)
-    is_half = _choose_precision(source, options)
+    choose_precision(source, options.float32)
     adopt_given_names(source, specs)
     heads = _heads(source, specs, options, weights)
     resolved = resolve_inputs(source, heads, specs, weights)
     check_widths(source, symbol.walk(heads, inference_inputs))
-    is_half |= any(spec.dtype == ir.DataType.FLOAT16 for spec in resolved.values())
     captured = build_graph(symbol, heads, resolved, source.weights)
 
     def training() -> Training:
@@ -59,7 +55,7 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
     return Capture(
         DOMAIN,
         captured.graph,
-        source=Original(heads, captured, options, source, is_half),
+        source=Original(heads, captured, options, source),
         output_names=captured.output_names,
         dynamic=dynamic_dimensions(list(resolved.values())),
         example={name: spec.example for name, spec in resolved.items() if spec.example is not None},
@@ -69,18 +65,6 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
         notes=source.notes,
         training=training,
     )
-
-
-def _choose_precision(source: Source, options: Options) -> bool:
-    """Returns whether the model computes in float16."""
-    if not has_float16(source):
-        return False
-    if options.float32:
-        widen(source)
-        source.notes.append("The model was saved in float16. The file has it in float32, and MXNet runs it so too.")
-    else:
-        source.notes.append("The model computes in float16, which few CPUs gain from; --float32 exports it in float32.")
-    return not options.float32
 
 
 def _heads(source: Source, specs: Sequence[InputSpec], options: Options, weights: set[str]) -> list[Entry]:

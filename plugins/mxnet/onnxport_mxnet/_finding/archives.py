@@ -39,7 +39,7 @@ _TAR_OPENERS: dict[bytes, Callable[..., Any]] = {
     rb".{257}ustar": open,
 }
 _PART_OF_A_MODEL = re.compile(r"symbol\.json$|(^|[./])params(\.best|\.[0-9]+)?$|(^|/)model_algo[^/]*$", re.IGNORECASE)
-_LONGEST_READ = 2**15
+_LONGEST_HEADERS = 2**15
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
     *(EOFError, LookupError, MemoryError, OSError, OverflowError, RuntimeError, ValueError),
@@ -103,7 +103,7 @@ class Unpacker:
                 elif member.open and "__MACOSX" not in target.parts:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     with member.open() as content, target.open("wb") as file:
-                        shutil.copyfileobj(content, file, _LONGEST_READ)
+                        shutil.copyfileobj(content, file)
         # A link becomes a second name of a file that was unpacked, as Sockeye's params.best needs, or it is left out.
         for target, name in links.items():
             with contextlib.suppress(InputError, OSError, ValueError):
@@ -148,10 +148,7 @@ def _members(archive: Path) -> Iterator[Iterator[_Member]]:
     try:
         if opener := _tar_opener(_head(archive)):
             with opener(archive, "rb") as stream:
-                file: Any = _ShortReads(stream)
-                with tarfile.open(fileobj=file, mode="r:") as tar:
-                    yield (_of_tar(tar, entry) for entry in tar)
-                    file.finish()
+                yield _Metered(stream).members()
         else:
             with zipfile.ZipFile(archive) as zipped:
                 yield (_of_zip(zipped, entry) for entry in zipped.infolist())
@@ -179,25 +176,32 @@ def _of_zip(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo) -> _Member:
     )
 
 
-class _ShortReads:
-    """tarfile reads a header of any length into memory, and follows a negative size backwards."""
+class _Metered:
+    """tarfile reads headers of any length into memory, and follows a negative size backwards. This stops both."""
 
     def __init__(self, stream: Any) -> None:
         self._stream, self.tell = stream, stream.tell
+        self._end = _LONGEST_HEADERS
+
+    def members(self) -> Iterator[_Member]:
+        file: Any = self
+        with tarfile.open(fileobj=file, mode="r:") as tar:
+            for entry in tar:
+                self._end = entry.offset_data + entry.size + _LONGEST_HEADERS
+                yield _of_tar(tar, entry)
+        self._stream.read(2**20)  # The checksum of a compressed stream follows the padding at the end.
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _LONGEST_READ:
-            raise ValueError("a header is too long")
+        self._check(self.tell() + size)
         return bytes(self._stream.read(size))
 
     def seek(self, position: int) -> None:
-        if position < self.tell():
-            raise ValueError("a member overlaps the one before")
+        self._check(position)
         self._stream.seek(position)
 
     def seekable(self) -> bool:
         return True
 
-    def finish(self) -> None:
-        """Read through the padding at the end, since the checksum of a compressed stream follows it."""
-        self._stream.read(2**20)
+    def _check(self, position: int) -> None:
+        if not self.tell() <= position <= self._end:
+            raise ValueError(f"a member's header is wrong, or longer than {_LONGEST_HEADERS >> 10} KiB")

@@ -69,13 +69,15 @@ def _descend(place: Opened, cleanup: contextlib.ExitStack) -> None:
     unpacker = None
     while True:
         if is_archive(archive := _nearest_existing(place.path)):
-            folder = archive
+            folder, inside = archive, place.path.relative_to(archive)
+            if ".." in inside.parts:
+                raise InputError(f"{place.path} leads into the archive {archive} and out again; leave out the '..'")
             if unpacker is None:
                 scratch = tempfile.TemporaryDirectory(prefix="onnxport-", ignore_cleanup_errors=True)
                 place.scratch, place.archive = Path(cleanup.enter_context(scratch)), archive
                 unpacker, folder = Unpacker(archive), place.scratch / archive.name
             unpacker.unpack(archive, folder)
-            place.path = folder / place.path.relative_to(archive)
+            place.path = folder / inside
         elif place.path.is_dir() and not checkpoints_in(place.path) and not Path(f"{place.path}-symbol.json").exists():
             inner = [source for _, source in models_under(place.path)] if unpacker else _archives_in(place.path)
             if len(inner) > 1:

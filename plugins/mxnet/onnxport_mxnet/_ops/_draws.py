@@ -152,6 +152,7 @@ def integers(op: Builder, dims: Dims, count: Dim | float) -> Value:
 def categories(op: Builder, chances: Value, count: Dim) -> Value:
     """`count` classes for each row of `chances`. As in MXNet, a row is taken to add up to 1."""
     totals = op.CumSum(op.cast(chances, DataType.DOUBLE), chances.rank - 1)
+    totals = op.Where(op.IsNaN(totals), float("inf"), totals)  # MXNet's search stops at the first NaN.
     found = functions.search_sorted(op, totals, _unit(op, [*chances.dims[:-1], count]), right=True)
     return op.Min(found, chances.dims[-1] - 1)
 

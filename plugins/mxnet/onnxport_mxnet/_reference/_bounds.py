@@ -85,7 +85,7 @@ class IndexWatch:
                 inputs = graph.nodes[index]["inputs"]
                 shape = editor.add("shape_array", [index, 0, 0] if bound.sized is None else inputs[bound.sized])
                 heads += [(each[0], each[1]) for each in (inputs[bound.indices], shape)]
-            self.graph = editor.finish(heads)
+            self.graph = editor.finish().with_heads(heads)
 
     def fault(self, outputs: Sequence[Array]) -> Fault | None:
         added, faults = outputs[self._first_added :], []

@@ -1,18 +1,19 @@
 """Replaces the layers that MXNet cannot run on a CPU by others of its ops that compute the same.
 
-A layer's last op takes the layer's own index, so that its outputs stay where they were.
+A layer's last op takes the layer's own index, so that its result stays where it was.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from onnxport_mxnet._reference._graph import Editor, Entry, Graph, Node, attribute
+from onnxport_mxnet._reference._graph import Editor, Graph, Node, attribute, is_set
 from onnxport_mxnet._symbols.op_facts import canonical_name
 
 _TABLE_SIZES = ("input_dim", "output_dim")
 _WITH_BODIES = ("_foreach", "_while_loop", "_cond")
+_INDEXING = ("take", "pick", "batch_take", "gather_nd", "SequenceLast", "SequenceMask", "SequenceReverse")
 _CONVOLUTIONS = ("Convolution", "Convolution_v1", "Deconvolution")
 _ATTENTION = ("selfatt_qk", "selfatt_valatt", "encdec_qk", "encdec_valatt")
 # On a CPU, these have no float16 kernel. On a GPU, they too add up in float32 and round the result.
@@ -28,46 +29,42 @@ _WITHOUT_FLOAT16 = {
 }
 
 
-def equal_graph(graph: Graph, traced: Iterable[Entry], has_float16: bool) -> tuple[Graph, list[str]]:
-    """Return a graph that MXNet can run, and a phrase for each kind of change. `traced` are further values in use."""
-    rewriter = _Rewriter(graph, traced, has_float16)
-    return rewriter.finish(), list(rewriter.changes)
+class EqualGraph(Editor):
+    """`finish` gives a graph that MXNet can run, and `changes` has a phrase for each kind of change."""
 
-
-class _Rewriter(Editor):
-    def __init__(self, graph: Graph, traced: Iterable[Entry], has_float16: bool) -> None:
+    def __init__(self, graph: Graph, float16_variables: Collection[str]) -> None:
         super().__init__(graph)
         self.changes: dict[str, None] = {}
-        self._has_float16 = has_float16
-        self._outputs_used: dict[int, int] = {}
-        for index, output, *_ in [*traced, *graph.heads, *(each for node in graph.nodes for each in node["inputs"])]:
-            self._outputs_used[index] = max(self._outputs_used.get(index, 1), output + 1)
+        self._halves = _float16_nodes(graph, float16_variables)
         rewrites: dict[Callable[[int], Node | None], str] = {
+            self._in_float32: "float16 layers computed in float32",
             self._dense: "sparse arrays as dense ones",
             self._softmax: "WarpCTC as a softmax",
             self._channels_first: "convolutions in channels-first order",
             self._padding_as_zeros: "zeros for ROIAlign's padding regions",
-            self._in_float32: "float16 layers computed in float32",
         }
         for rewrite, change in rewrites.items():
             for index in range(len(self.nodes)):
                 if replacement := rewrite(index):
                     self.nodes[index] = {**replacement, "name": self.nodes[index]["name"]}
                     self.changes[change] = None
-        for node in self.nodes:
+        for index, node in enumerate(self.nodes):
             if node["op"] in _WITH_BODIES:
-                node["subgraphs"] = [self._body(body) for body in node.get("subgraphs", ())]
+                node["subgraphs"] = [self._body(body, index in self._halves) for body in node.get("subgraphs", ())]
 
-    def _body(self, body: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _body(self, body: Mapping[str, Any], is_float16: bool) -> Mapping[str, Any]:
         nodes = [{**node, "inputs": node.get("inputs", [])} for node in body["nodes"]]
-        graph, changes = equal_graph(Graph(nodes, body["heads"], {}), (), self._has_float16)
-        self.changes |= dict.fromkeys(changes)
-        return {"nodes": graph.nodes, "arg_nodes": body.get("arg_nodes", []), "heads": graph.heads} if changes else body
+        equal = EqualGraph(Graph(nodes, body["heads"], {}), {node["name"] for node in nodes if is_float16})
+        if not equal.changes:
+            return body
+        self.changes |= equal.changes
+        graph = equal.finish()
+        return {"nodes": graph.nodes, "arg_nodes": body.get("arg_nodes", []), "heads": [[*at, 0] for at in graph.heads]}
 
     def _op(self, index: int) -> str:
         return canonical_name(self.nodes[index]["op"])
 
-    def _moved(self, index: int, inputs: Sequence[Sequence[int]], without: str = "") -> list[int]:
+    def _copied(self, index: int, inputs: Sequence[Sequence[int]], without: str = "") -> list[int]:
         """Add a copy of a layer that has other inputs. It keeps the name, which MXNet's errors then show."""
         node = self.nodes[index]
         attributes = {name: text for name, text in node.get("attrs", {}).items() if name != without}
@@ -81,7 +78,7 @@ class _Rewriter(Editor):
             case "_contrib_SparseEmbedding", inputs:
                 return _layer("Embedding", *inputs, **{size: attribute(node, size) for size in _TABLE_SIZES})
             case "_sparse_retain", [x, rows]:
-                kept = self._moved(index, [self.add("cast_storage", x, stype="row_sparse"), rows])
+                kept = self._copied(index, [self.add("cast_storage", x, stype="row_sparse"), rows])
                 return _layer("cast_storage", kept, stype="default")
         return None
 
@@ -95,7 +92,7 @@ class _Rewriter(Editor):
             return None
         inputs, last = self.nodes[index]["inputs"], len(layout) - 1
         moved = [self.add("transpose", each, axes=(0, last, *range(1, last))) for each in inputs[:2]]
-        result = self._moved(index, [*moved, *inputs[2:]], without="layout")
+        result = self._copied(index, [*moved, *inputs[2:]], without="layout")
         return _layer("transpose", result, axes=(0, *range(2, last + 1), 1))
 
     def _padding_as_zeros(self, index: int) -> Node | None:
@@ -104,7 +101,7 @@ class _Rewriter(Editor):
             return None
         x, regions = self.nodes[index]["inputs"]
         images, boxes = (self.add("slice_axis", regions, axis=1, begin=at, end=end) for at, end in ((0, 1), (1, None)))
-        pooled = self._moved(index, [x, self.add("Concat", self.add("relu", images), boxes, num_args=2, dim=1)])
+        pooled = self._copied(index, [x, self.add("Concat", self.add("relu", images), boxes, num_args=2, dim=1)])
         is_real = self.add("_greater_scalar", images, scalar=-1)
         # The data is reached before the regions, as it was: a loop's body takes its variables in that order.
         zeros = self.add("zeros_like", pooled)
@@ -112,13 +109,34 @@ class _Rewriter(Editor):
         return _layer("where", is_real, pooled, zeros)
 
     def _in_float32(self, index: int) -> Node | None:
-        if not self._has_float16 or self._op(index) not in _WITHOUT_FLOAT16:
+        if index not in self._halves or self._op(index) not in _WITHOUT_FLOAT16:
             return None
-        inputs = self.nodes[index]["inputs"]
-        wide, *_ = self._moved(index, [self.add("amp_cast", each, dtype="float32") for each in inputs])
-        results = [[wide, output, 0] for output in range(self._outputs_used.get(index, 1))]
-        # This rounds the results only if the layer's data is float16.
-        return _layer("amp_multicast", *results, inputs[0], num_outputs=len(results) + 1, cast_narrow=True)
+        node = self.nodes[index]
+        wide, *_ = self._copied(index, [self.add("Cast", each, dtype="float32") for each in node["inputs"]])
+        has_states = self._op(index) == "RNN" and is_set(node, "state_outputs")
+        for output in range(1, 2 + (attribute(node, "mode") == "lstm")) if has_states else ():
+            self.moved[index, output] = (self.add("Cast", [wide, output, 0], dtype="float16")[0], 0)
+        return _layer("Cast", [wide, 0, 0], dtype="float16")
+
+
+def _float16_nodes(graph: Graph, variables: Collection[str]) -> set[int]:
+    """The nodes whose results are float16. A file has each node after its inputs."""
+    halves: set[int] = set()
+    for index, node in enumerate(graph.nodes):
+        op, inputs = canonical_name(node["op"]), [each[0] in halves for each in node["inputs"]]
+        if op == "null":
+            is_half = node["name"] in variables
+        elif "Embedding" in op:
+            is_half = inputs[1]
+        elif (dtype := attribute(node, "dtype")) != "None":
+            is_half = dtype == "float16"
+        elif op == "amp_multicast" and not is_set(node, "cast_narrow"):
+            is_half = all(inputs)
+        else:
+            is_half = inputs[0] if op in _INDEXING else any(inputs)
+        if is_half:
+            halves.add(index)
+    return halves
 
 
 def _layer(op: str, *inputs: Sequence[int], **attributes: object) -> Node:

@@ -40,15 +40,13 @@ class ExactSums:
         editor, self._stored = Editor(graph), weights
         self._nodes, self._add = editor.nodes, editor.add
         self.weights: dict[str, Array] = {}
-        self.moved: dict[Entry, Entry] = {}
+        self.moved = editor.moved
         for index, example in data.items():
             if self._nodes[index]["op"] == INT8_LSTM:
                 self._space_out(index, example.shape[-1])
             else:
                 self._rewrite(index, example.dtype == np.int8)
-        for node in self._nodes:
-            node["inputs"] = [[*self.moved.get((each[0], each[1]), each[:2]), 0] for each in node["inputs"]]
-        self.graph = editor.finish([self.moved.get(head, head) for head in graph.heads])
+        self.graph = editor.finish()
 
     def _space_out(self, index: int, width: int) -> None:
         """Put an idle unit after each of an LSTM's, so that one of each pair of products is zero."""

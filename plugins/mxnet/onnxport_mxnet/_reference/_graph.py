@@ -103,6 +103,8 @@ class Editor:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self.nodes = [dict(node) for node in graph.nodes]
+        self.moved: dict[Entry, Entry] = {}
+        """The values that another node gives now."""
 
     def add(self, op: str, *inputs: Sequence[int], **attributes: object) -> list[int]:
         texts = {name: str(value) for name, value in attributes.items()}
@@ -112,8 +114,13 @@ class Editor:
         self.nodes.append(dict(node))
         return [len(self.nodes) - 1, 0, 0]
 
-    def finish(self, heads: Sequence[Entry] | None = None) -> Graph:
-        return replace(self._graph, nodes=self.nodes, heads=self._graph.heads if heads is None else heads)
+    def finish(self) -> Graph:
+        def place(entry: Sequence[int]) -> Entry:
+            return self.moved.get((entry[0], entry[1]), (entry[0], entry[1]))
+
+        for node in self.nodes if self.moved else ():
+            node["inputs"] = [[*place(entry), 0] for entry in node["inputs"]]
+        return replace(self._graph, nodes=self.nodes, heads=list(map(place, self._graph.heads)))
 
 
 def attribute(node: Node, name: str, default: object = None) -> str:

@@ -6,7 +6,7 @@ import copy
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from onnxport import InputError, NotVerifiedError, RejectedInputError
 from onnxport.plugin import Array, Autograd
 from onnxport_mxnet._reference._bounds import IndexWatch
 from onnxport_mxnet._reference._engine import NATIVE, Engine, kernels_for
-from onnxport_mxnet._reference._equal_graph import equal_graph
+from onnxport_mxnet._reference._equal_graph import EqualGraph
 from onnxport_mxnet._reference._exact_sums import ExactSums, summing_layers
 from onnxport_mxnet._reference._graph import Entry, Graph
 from onnxport_mxnet._reference._library import (
@@ -52,7 +52,7 @@ def open_reference(
     *,
     outputs: Sequence[Entry] | None = None,
     values: Mapping[str, Entry] | None = None,
-    has_float16: bool = False,
+    float16_variables: Collection[str] = (),
     library: str | os.PathLike[str] | None = None,
     offline: bool = False,
     time_limit: float | None = None,
@@ -66,7 +66,7 @@ def open_reference(
         input_names: The variables that each run is given. Any other that has no weight, such as a label, is zeros.
         outputs: Where to cut the graph, as (node index in the file, output index). The default is the file's heads.
         values: What `trace` can return: (node index in the file, output index) by name.
-        has_float16: Whether any layer may compute in float16.
+        float16_variables: The inputs and weights that are float16.
         library: A libmxnet, or its folder, to use in place of an installed or official one.
         offline: Never download MXNet.
         time_limit: Seconds that one run may take.
@@ -74,13 +74,13 @@ def open_reference(
     """
     graph = Graph.parse(symbol_json)
     graph = graph if outputs is None else graph.with_heads(outputs)
-    graph, changes = equal_graph(graph, (values or {}).values(), has_float16)
+    equal = EqualGraph(graph, float16_variables)
     return MXNetReference(
-        graph,
-        [f"on an equal graph with {' and '.join(changes)}"] if changes else [],
+        equal.finish(),
+        [f"on an equal graph with {' and '.join(equal.changes)}"] if equal.changes else [],
         weights,
         input_names,
-        values or {},
+        {name: equal.moved.get(entry, entry) for name, entry in (values or {}).items()},
         named_libraries(library),
         offline,
         _time_limit(time_limit),

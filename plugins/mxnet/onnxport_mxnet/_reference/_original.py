@@ -24,12 +24,13 @@ def open_original(capture: Capture) -> Reference:
     source, initializers = original.source, capture.graph.initializers
     weights = {name: _stored(value.const_value) for name, value in initializers.items() if value.const_value}
     as_read = source.weights_as_read and {name: _stored(source.weights_as_read[name]) for name in weights}
+    variables = [*capture.graph.inputs, *initializers.values()]
     return open_reference(
         _in_float32(text) if original.options.float32 else text,
         weights,
         [str(value.name) for value in capture.graph.inputs],
         values={name: (positions[entry.node], entry.output) for name, entry in original.captured.entries.items()},
-        has_float16=original.has_float16,
+        float16_variables={str(value.name) for value in variables if value.dtype == ir.DataType.FLOAT16},
         library=original.options.mxnet_library,
         offline=original.options.offline,
         params_file=source.params_file and ParamsFile(source.params_file, str(source.weights_origin), as_read),
