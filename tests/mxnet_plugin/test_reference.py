@@ -248,6 +248,12 @@ def test_indices_that_mxnet_does_not_check_are_refused(layer, shape, good, bad):
         assert np.array_equal(reference.run({"x": x, "at": np.float32(good)}), expected)
 
 
+def test_a_vector_of_indices_to_add_at_is_for_the_first_axis():
+    arrays = {"x": np.zeros((4, 1), "f"), "at": np.int32([3, 0, 3]), "y": np.ones(1, "f")}
+    with opened(symbol_json(node("_npx_index_add", *arrays), "2.0", True), names=list(arrays)) as reference:
+        assert reference.run(arrays)[0].ravel().tolist() == [1, 0, 0, 2]
+
+
 def test_an_op_that_aborts_is_a_refusal():
     # The size of the image is checked inside a parallel loop.
     symbol = node("_contrib_MultiProposal", "scores", "boxes", "image", name="rpn", scales=(8,), ratios=(1,))

@@ -35,7 +35,8 @@ def _widen(source: Source) -> None:
     source.weights_as_read = dict(source.weights)
     for name, weight in source.weights_as_read.items():
         if weight.dtype == ir.DataType.FLOAT16:
-            source.weights[name] = ir.LazyTensor(partial(_wide, weight), dtype=ir.DataType.FLOAT, shape=weight.shape)
+            shape = ir.Shape(weight.shape.numpy())
+            source.weights[name] = ir.LazyTensor(partial(_wide, weight), dtype=ir.DataType.FLOAT, shape=shape)
 
 
 def _wide(weight: ir.TensorProtocol) -> ir.TensorProtocol:

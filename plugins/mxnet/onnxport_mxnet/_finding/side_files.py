@@ -71,7 +71,7 @@ def _named_shapes(document: Any) -> Iterator[tuple[Any, Any]]:
             return ((each["data_name"], each["data_shape"]) for each in inputs)
         case [*inputs]:  # SageMaker's.
             return ((each["name"], each["shape"]) for each in inputs)
-    return iter(document.items())
+    return ((name, sizes) for name, sizes in document.items())
 
 
 def _read_gluonts(path: Path, records: InputRecords) -> None:

@@ -29,35 +29,36 @@ class _Bound:
     """None if it may count from the end."""
     only_if: str | None = None
     part: Any = Ellipsis
+    least_rank: int = 1
     may_exceed: bool = False
     writes: bool = False
 
 
 _REGIONS = _Bound(1, part=np.s_[:, 0])
+_HAS_LENGTHS = "use_sequence_length"
 _BOUNDS = {
-    name: bounds
-    for names, *bounds in [
-        ("gather_nd", _Bound(1, axis=None, lowest=None)),
-        ("scatter_nd", _Bound(1, _RESULT, axis=None, writes=True)),
-        ("_scatter_set_nd", _Bound(2, axis=None, writes=True)),
-        ("_npx_index_add _npx_index_update", _Bound(1, axis=None, lowest=None, writes=True)),
-        ("_contrib_index_copy", _Bound(1, writes=True)),
-        ("SequenceLast", _Bound(1, is_length=True, lowest=1, only_if="use_sequence_length")),
-        ("SequenceReverse", _Bound(1, is_length=True, only_if="use_sequence_length", writes=True)),
-        ("SequenceMask", _Bound(1, may_exceed=True, only_if="use_sequence_length", writes=True)),
-        ("softmax", _Bound(1, axis=-1, is_length=True, only_if="use_length", writes=True)),
-        ("softmax_cross_entropy", _Bound(1, axis=1)),
-        ("_contrib_ROIAlign _contrib_RROIAlign _contrib_PSROIPooling _contrib_DeformablePSROIPooling", _REGIONS),
-        ("_contrib_box_encode", _Bound(1, 3, axis=1, lowest=-1)),
-        ("_contrib_hawkesll", _Bound(5, axis=1, writes=True), _Bound(6, 4, axis=1, is_length=True)),
-        (
-            "CTCLoss",
-            _Bound(1, axis=2, lowest=-1),
-            _Bound(2, is_length=True, lowest=1, only_if="use_data_lengths", writes=True),
-            _Bound(-1, 1, axis=1, is_length=True, only_if="use_label_lengths"),
-        ),
-    ]
-    for name in names.split()
+    "gather_nd": [_Bound(1, axis=None, lowest=None)],
+    "scatter_nd": [_Bound(1, _RESULT, axis=None, writes=True)],
+    "_scatter_set_nd": [_Bound(2, axis=None, writes=True)],
+    "_npx_index_add": [_Bound(1, axis=None, lowest=None, least_rank=2, writes=True)],
+    "_npx_index_update": [_Bound(1, axis=None, lowest=None, least_rank=2, writes=True)],
+    "_contrib_index_copy": [_Bound(1, writes=True)],
+    "SequenceLast": [_Bound(1, is_length=True, lowest=1, only_if=_HAS_LENGTHS)],
+    "SequenceReverse": [_Bound(1, is_length=True, only_if=_HAS_LENGTHS, writes=True)],
+    "SequenceMask": [_Bound(1, may_exceed=True, only_if=_HAS_LENGTHS, writes=True)],
+    "softmax": [_Bound(1, axis=-1, is_length=True, only_if="use_length", writes=True)],
+    "softmax_cross_entropy": [_Bound(1, axis=1)],
+    "_contrib_ROIAlign": [_REGIONS],
+    "_contrib_RROIAlign": [_REGIONS],
+    "_contrib_PSROIPooling": [_REGIONS],
+    "_contrib_DeformablePSROIPooling": [_REGIONS],
+    "_contrib_box_encode": [_Bound(1, 3, axis=1, lowest=-1)],
+    "_contrib_hawkesll": [_Bound(5, axis=1, writes=True), _Bound(6, 4, axis=1, is_length=True)],
+    "CTCLoss": [
+        _Bound(1, axis=2, lowest=-1),
+        _Bound(2, is_length=True, lowest=1, only_if="use_data_lengths", writes=True),
+        _Bound(-1, 1, axis=1, is_length=True, only_if="use_label_lengths"),
+    ],
 }
 
 
@@ -97,7 +98,7 @@ class IndexWatch:
 
 
 def _strays(node: Node, bound: _Bound, indices: Array, shape: Array) -> Array:
-    given = np.atleast_1d(indices[bound.part]).astype(np.float64)
+    given = np.array(indices[bound.part], np.float64, ndmin=bound.least_rank)
     if bound.axis is None:
         size = shape[: len(given)].reshape(-1, *[1] * (given.ndim - 1))
     else:

@@ -33,7 +33,7 @@ def open_original(capture: Capture) -> Reference:
         float16_variables={str(value.name) for value in variables if value.dtype == ir.DataType.FLOAT16},
         library=original.options.mxnet_library,
         offline=original.options.offline,
-        params_file=source.params_file and ParamsFile(source.params_file, str(source.weights_origin), as_read),
+        params_file=ParamsFile(source.params_file, str(source.weights_origin), as_read) if source.params_file else None,
     )
 
 
