@@ -8,9 +8,10 @@ import pytest
 
 import onnxport
 from onnxport import translates
-from onnxport._io.onnx_file import load_model
-from onnxport._targets.portability import notes_on_portability
-from onnxport._verify.comparison import Standard, compare
+from onnxport._io.onnx_file import load_model, with_shapes
+from onnxport._targets.portability import portability_of
+from onnxport._verify.judging.comparison import compare
+from onnxport._verify.judging.tolerance import Standard
 from tests.core import toy
 from tests.core.test_verification import BATCHED, NETWORK, WEIGHTS, export, mismatch, planted
 
@@ -91,7 +92,7 @@ def dead_network(threshold):
 
 
 def test_an_output_that_ignores_the_inputs_is_weak_and_tried_again():
-    assert export(dead_network(1000)).report.weak_outputs == {"y": "hardly changes with the inputs"}
+    assert export(dead_network(1e9)).report.weak_outputs == {"y": "hardly changes with the inputs"}
     assert not export(dead_network(100)).report.weak_outputs
     mismatch(dead_network(100), extra=planted("relu", lambda op, x: op.Relu(x) * 2))
 
@@ -105,7 +106,8 @@ def test_labels_that_agree_do_not_vouch_for_wrong_scores():
     model = toy.Model(*NETWORK.layers, ("label", "argmax", ["out"], {"axis": 1}), weights=WEIGHTS)
     assert not export(model).report.weak_outputs
     slightly_off = planted("tanh", lambda op, x: op.Tanh(x) * 1.01)
-    assert "those of layer 'out'" in export(model, extra=slightly_off).report.weak_outputs["label"]
+    report = mismatch(model, extra=slightly_off)
+    assert "the scores of layer 'out' differ" in report.reason and report.diagnosis.layer == "act"
 
 
 def test_a_mismatch_on_data_with_nan_says_so():
@@ -130,7 +132,7 @@ def test_a_pooling_that_runtimes_read_differently_is_noted(opset, size, pool, do
     text = f'<ir_version: 10, opset_import: ["": {opset}]> main (float[1, 1, {size}] x) => (float[1, 1, ?] y)'
     text += f"{{ r = Relu(x) y = {pool} strides=[2], ceil_mode=1>(r) }}"
     onnx.save(onnx.parser.parse_model(text), path := tmp_path / "pool.onnx")
-    assert [doubt in note for note in notes_on_portability(load_model(path), path)] == [True] * bool(doubt)
+    assert [doubt in note for note in portability_of(with_shapes(load_model(path))).notes] == [True] * bool(doubt)
 
 
 def test_an_average_that_only_onnx_runtime_reads_as_meant_fails_unless_that_runtime_is_named(tmp_path):

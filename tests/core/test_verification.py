@@ -7,10 +7,11 @@ import pytest
 
 import onnxport
 from onnxport import translates
-from onnxport._commands.export import replay
+from onnxport._commands.verify import replay
 from onnxport._targets.runtimes import OnnxRuntime
-from onnxport._verify import layers
-from onnxport._verify.comparison import Standard, compare
+from onnxport._verify.judging import layers
+from onnxport._verify.judging.comparison import compare
+from onnxport._verify.judging.tolerance import Standard
 from onnxport.plugin import Check, Pass
 from onnxport.testing import assert_parity
 from tests.core import toy
@@ -230,8 +231,9 @@ def test_probe_sizes_obey_the_models_restrictions():
 @pytest.mark.parametrize("save", [lambda path, x: np.savez(path, x=x), np.savez, np.save])
 def test_the_users_data_is_probed(save, tmp_path):
     with (tmp_path / "data").open("wb") as file:
-        save(file, np.full((5, 8), 1000.0))
-    rare = planted("tanh", lambda op, x: op.Where(op.Abs(x) > 200, 0, op.Tanh(x)))
+        save(file, np.full((5, 8), 1e7))
+    mark = np.floor(np.abs(WEIGHTS["w1"][:, 0].sum()) * 1e3)  # Only these inputs make it, and no probe aims at it.
+    rare = planted("tanh", lambda op, x: op.Where(op.Equal(op.Floor(op.Abs(x) / 1e4), mark), 0, op.Tanh(x)))
     export(extra=rare)
     assert mismatch(extra=rare, data=tmp_path / "data").probes[0].sizes == {"batch": 5}
 

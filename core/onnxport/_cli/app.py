@@ -35,7 +35,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Export models to ONNX, and prove that the export computes what the original did.
+    """Export models to ONNX, and check them against the original.
 
     Exit codes: 0 done, 1 outputs differ, 2 bad input or usage, 3 unsupported ops, 4 could not verify.
     """
@@ -56,7 +56,7 @@ def build_app() -> typer.Typer:
     app.add_typer(model_commands.app)
     app.command()(plugin_commands.doctor)
     app.add_typer(plugin_commands.app, name="plugins")
-    list(plugins.provided("onnxport_commands", app=app))
+    plugins.all("onnxport_commands", app=app)
     return app
 
 

@@ -114,6 +114,8 @@ def compare(
     rtol: flags.Rtol = None,
     atol: flags.Atol = None,
     seed: flags.Seed = 0,
+    strict: flags.Strict = None,
+    budget: flags.Budget = None,
     report: flags.Reports = None,
 ) -> None:
     """Check that model B computes what model A does, whatever their frameworks. --input describes A."""
@@ -127,7 +129,7 @@ def compare(
             output_map=_pairs(map_output, "--map-output"),
             first_options=_options(option_a, "--option-a"),
             second_options=_options(option_b, "--option-b"),
-            **given(plugins=plugin, data=data, rtol=rtol, atol=atol, seed=seed),
+            **given(plugins=plugin, data=data, rtol=rtol, atol=atol, seed=seed, strict=strict, budget=budget),
         )
 
     run_and_report(run, report, as_json=as_json)
@@ -142,7 +144,7 @@ def replay(
     """Run the reproducer of a mismatch again. It needs no framework."""
 
     def run() -> "onnxport.Report":
-        from onnxport._commands.export import replay
+        from onnxport._commands.verify import replay
 
         return replay(folder, **given(runtimes=runtime))
 

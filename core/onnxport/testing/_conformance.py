@@ -15,12 +15,20 @@ import pytest
 import onnxport
 from onnxport._commands.inspect.inspection import inspect_model
 from onnxport._commands.inspect.subject import load_subject
-from onnxport._commands.job import Job
+from onnxport._commands.stages.building import reading_of
+from onnxport._commands.stages.capturing import capture_model, started_reference
+from onnxport._commands.stages.recording import gather, subject_of
+from onnxport._commands.stages.settings import Settings, VerifyOptions, split_options
 from onnxport._model.contracts import Pass, Runtime
+from onnxport._model.graphs import SOURCE_LAYER
 from onnxport._plugins.hookspecs import hookimpl
-from onnxport._translate.driver import SOURCE_LAYER
+from onnxport._plugins.manager import Plugins
+from onnxport._targets.choice import chosen_runtimes
 from onnxport._translate.replace import replace_node
-from onnxport._verify.comparison import Standard, compare
+from onnxport._verify.judging.comparison import compare
+from onnxport._verify.judging.reruns import Reruns
+from onnxport._verify.judging.tolerance import Standard
+from onnxport._verify.sides.original import Original
 
 
 class _Saboteur:
@@ -67,18 +75,21 @@ class FrameworkConformance:
         assert len({tuple(probe.sizes.values()) for probe in report.probes}) > 1
 
     def test_the_reference_is_repeatable_and_traces_its_outputs(self) -> None:
-        job = Job((), self.options)
-        capture = job.capture(*self.make_model(), self.framework)
+        hooks, (model, inputs) = Plugins(), self.make_model()
+        framework = hooks.framework_for(model, inputs, self.framework)
+        shared, own = split_options(self.options, VerifyOptions, framework)
+        capture, settings = (
+            capture_model(hooks, framework, model, inputs, own),
+            Settings.of(hooks, VerifyOptions(**shared)),
+        )
         names = [str(value.name) for node in capture.graph for value in node.outputs]
         assert len(set(names)) == len(names) and len({node.name for node in capture.graph}) == len(capture.graph)
-        with job.started_reference(capture):
-            probe = next(job.observations(capture, capture.graph.inputs, capture.dynamic, job.facts(capture)))
+        with started_reference(hooks, capture) as reference:
+            original, subject = Original(reference()), subject_of(capture, reading_of(capture, hooks)[1])
+            probe = gather(original, subject, capture, hooks, settings, extremes=False).recording.observations[0]
             before = {name: array.copy() for name, array in probe.inputs.items()}
-            probe.measure_noise(2)
-            traced, again = (
-                job.require_reference().trace(probe.inputs, names),
-                job.require_reference().run(probe.inputs),
-            )
+            Reruns(probe, original).noisy(3)
+            traced, again = original.trace(probe.inputs, names), original.run(probe.inputs)
         np.testing.assert_equal(probe.inputs, before, "the reference changed its inputs")
         np.testing.assert_equal(again, probe.outputs, "measuring noise changed the model")
         for value, output in zip(capture.graph.outputs, again, strict=True):
@@ -117,7 +128,7 @@ class RuntimeConformance:
     runtime: ClassVar[str]
 
     def _runtime(self) -> Runtime:
-        return Job((), {"runtimes": [self.runtime]}).runtimes[0]
+        return chosen_runtimes(Plugins(), [self.runtime])[0]
 
     def _file(self, folder: Path, graph: str, imports: str = "") -> Path:
         ir.save(ir.from_onnx_text(f'<ir_version: 9, opset_import: ["": 20{imports}]> {graph}'), folder / "model.onnx")

@@ -10,7 +10,7 @@ from typing import Any, cast
 import onnx_ir as ir
 
 from onnxport._commands.gradient.backward import SURROGATE, backward, is_differentiable
-from onnxport._commands.stages.build import BuildOptions, chosen_passes, finish
+from onnxport._commands.stages.building import BuildOptions, Built, optimise
 from onnxport._model.capture import Capture, Training, arguments_of, map_leaves
 from onnxport._model.errors import InputError, UnsupportedError
 from onnxport._model.facts import Facts
@@ -27,7 +27,7 @@ SUFFIX = "_grad"
 
 @dataclass(frozen=True)
 class Gradient:
-    translation: Translation
+    built: Built
     output_gradients: Sequence[str | None]
     """For each output of the source, the input that takes its gradient. Only floats have one."""
     constant: Collection[str]
@@ -100,11 +100,12 @@ def chosen_names(capture: Capture, training: Training, wrt: Sequence[str] | None
     return names
 
 
-@paused_garbage_collection()
-def build_forward(capture: Capture, plugins: Plugins, options: BuildOptions, wrt: Sequence[str]) -> Translation:
-    op = Builder(options.opset, options.allow_domains)
-    translation = _TrainingDriver(capture, plugins.registry(capture.framework), op, wrt, ()).translated()
-    return finish(translation, capture.framework, chosen_passes(plugins, options))
+def build_forward(capture: Capture, plugins: Plugins, options: BuildOptions, wrt: Sequence[str]) -> Built:
+    def translated() -> Translation:
+        op = Builder(options.opset, options.allow_domains)
+        return _TrainingDriver(capture, plugins.registry(capture.framework), op, wrt, ()).translated()
+
+    return optimise(translated, capture.framework, plugins, options)
 
 
 @paused_garbage_collection()
@@ -146,5 +147,5 @@ def build_gradient(
     for slots, values in ((graph.inputs, inputs), (graph.outputs, results)):
         slots.clear()
         slots.extend(values)
-    finish(translation, capture.framework, chosen_passes(plugins, options))
-    return Gradient(translation, [seeds[y].name if y in seeds else None for y in outputs], zeros)
+    built = optimise(lambda: translation, capture.framework, plugins, options)
+    return Gradient(built, [seeds[y].name if y in seeds else None for y in outputs], zeros)

@@ -1,33 +1,35 @@
-"""Fits a framework's autograd into the verifier.
+"""Makes a framework's autograd the original of a gradient program.
 
 A gradient jumps at a kink, so a ReLU's input that rounds to the other side of zero changes the gradients of all
 earlier layers. Such a flip must neither fail the export nor pass for rounding noise, which would then excuse faults.
-The verifier's treatment of near-ties sees to the first, and `_Observation.measure_noise` to the second.
+The judge's treatment of near-ties sees to the first, and `_AutogradOriginal.near` to the second.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._model.arrays import Array
-from onnxport._model.contracts import Autograd, Reference, Runtime, Session
+from onnxport._commands.gradient.models import Gradient
+from onnxport._commands.stages.recording import Evidence
+from onnxport._commands.stages.settings import Settings
+from onnxport._model.arrays import Array, Inputs
+from onnxport._model.contracts import Autograd, Differentiable
 from onnxport._model.errors import RejectedInputError
+from onnxport._model.findings import Finding, Findings
+from onnxport._model.recording import Observation
 from onnxport._report.errors import NotVerifiedError
-from onnxport._report.report import ProbeResult, Report
-from onnxport._verify.comparison import Standard
-from onnxport._verify.draws import Inputs, nudge
-from onnxport._verify.layers import LayerProbe
-from onnxport._verify.observations import Observation
-from onnxport._verify.surgery import Part
-from onnxport._verify.ties import upstream
-from onnxport._verify.traits import decides
-from onnxport._verify.verifier import Verifier
+from onnxport._verify.probes.notebook import observe
+from onnxport._verify.sides.candidate import File
+from onnxport._verify.sides.layers import Layers
+from onnxport._verify.sides.original import Original
+from onnxport._verify.sides.surgery import Part
+from onnxport._verify.sides.traits import decides
 
 logger = logging.getLogger("onnxport")
 
@@ -39,7 +41,7 @@ _FEW, _WEAK = 1 / 8, "is constant, not finite, or no larger than its rounding no
 
 
 @dataclass
-class AutogradReference:
+class _AutogradReference:
     """Takes and gives what the gradient program does."""
 
     autograd: Autograd
@@ -60,116 +62,89 @@ class AutogradReference:
         pass
 
 
-def autograd_of(reference: Reference, wrt: Sequence[str], output_gradients: Sequence[str | None]) -> AutogradReference:
-    if not hasattr(reference, "autograd"):
-        raise NotVerifiedError(f"the plugin for {reference.description} cannot run its framework's autograd")
-    return AutogradReference(reference.autograd(wrt), output_gradients, reference.description)
+@dataclass(frozen=True, kw_only=True)
+class _AutogradOriginal(Original):
+    file: File
+    output_gradients: Collection[str | None]
+    flips: Counter[int] = field(default_factory=Counter)
+    """For each probe, how many nudges crossed a kink."""
 
+    def near(self, inputs: Mapping[str, Array], nudged: Mapping[str, Array], seed: int) -> list[Array]:
+        if self.flips[id(inputs)] >= _MOST_FLIPS or not self._on_the_same_sides(inputs, nudged):
+            self.flips[id(inputs)] += 1
+            # No kink depends on the gradients of the outputs.
+            nudged = {name: nudged[name] if name in self.output_gradients else array for name, array in inputs.items()}
+        return self.run(nudged)
 
-@dataclass
-class _Observation(Observation):
-    output_gradients: Collection[str | None] = ()
-    takes_the_same_sides: Callable[[Inputs], bool] = lambda inputs: True
-    flips: int = 0
-
-    def measure_noise(self, runs: int) -> None:
-        assert self.reference is not None
-        for seed in range(len(self.noisy), runs):
-            inputs = nudge(self.inputs, 2 * seed) if self.flips < _MOST_FLIPS else None
-            if inputs is None or not self.takes_the_same_sides(inputs):
-                self.flips += 1
-                # No kink depends on the gradients of the outputs.
-                seeds = {name: array for name, array in self.inputs.items() if name in self.output_gradients}
-                inputs = self.inputs | nudge(seeds, 2 * seed)
-            self.noisy.append(self.reference.run(inputs))
-
-
-class GradientVerifier(Verifier):
-    """It has no `reference` for the search for the first bad layer, which knows only forward values."""
-
-    def __init__(
-        self,
-        model: ir.Model,
-        standard: Standard,
-        source: ir.Graph,
-        autograd: AutogradReference,
-        constant: Collection[str],
-    ) -> None:
-        super().__init__(model, dataclasses.replace(standard, cancels=True))
-        self._faint = set(self.judge.names)
-        self._source, self._autograd, self._constant = source, autograd, constant
-
-    def layer_probe(self, observation: Observation, runtime: Runtime) -> LayerProbe:
-        return LayerProbe(self.model, self._source, self._autograd, observation, runtime, self.standard)
-
-    def probe(self, session: Session, runtime: Runtime, observation: Observation) -> ProbeResult:
-        assert isinstance(observation, _Observation)
-        observation.takes_the_same_sides = lambda inputs: self._same_sides(observation, runtime, inputs)
-        probe = super().probe(session, runtime, observation)
-        self._faint &= {each.name for each in probe.outputs if each.weak}
-        outputs = [dataclasses.replace(each, weak=each.weak and _WEAK) for each in probe.outputs]
-        return dataclasses.replace(probe, outputs=outputs)
-
-    def excused(self) -> list[str]:
-        """The gradients that vanish on every probe, if they are few.
-
-        Some are zero by nature, as that of a key's bias in attention is. Many point to dead layers, and stay weak.
-        """
-        faint = self._faint.difference(self._constant)
-        return sorted(faint) if len(faint) <= len(self.judge.names) * _FEW else []
-
-    def _excuse(self, report: Report) -> None:
-        names = {*self._constant, *self.excused()}
-        for probe in report.probes:
-            probe.outputs[:] = [
-                dataclasses.replace(each, weak=None) if each.name in names else each for each in probe.outputs
-            ]
-
-    def _same_sides(self, observation: Observation, runtime: Runtime, inputs: Inputs) -> bool:
-        """Whether the reference's values lie on the same side of every kink for `inputs` as for the observation's."""
-        kinks = [node for node in self.model.graph if decides(node)]
-        if not kinks:
+    def _on_the_same_sides(self, inputs: Mapping[str, Array], nudged: Mapping[str, Array]) -> bool:
+        model = self.file.model
+        if not (kinks := [node for node in model.graph if decides(node)]):
             return True
-        probe = self.layer_probe(observation, runtime)
-        names = upstream(kinks, probe.matched)[1]
-        traces = [probe.trace(names, each) for each in (observation.inputs, inputs)]
-        given = [name for name in dict.fromkeys(names) if name in probe.matched and name in traces[0]]
-        part = Part(self.model, [str(node.outputs[-1].name) for node in kinks], given)
-        return all(map(np.array_equal, *part.run(runtime, *map(part.feeds, traces))))
+        layers = Layers(model, self, inputs)
+        names = layers.upstream(kinks)[1]
+        traces = [layers.trace(names, each) for each in (inputs, nudged)]
+        given = [name for name in names if name in layers.matched and name in traces[0]]
+        part = Part(model, [str(node.outputs[-1].name) for node in kinks], given)
+        before, after = (part.run(self.file.runtime, each) for each in traces)
+        return all(np.array_equal(before[name], after[name]) for name in before)
 
-    def observations(
-        self, forward: Iterable[Observation], weights: Mapping[str, Array], seed: int, report: Report
-    ) -> Iterator[Observation]:
-        """Each of the source's probes with drawn output gradients, and the first once more with other weights.
 
-        Weights that are all zeros or all ones, as in a new model, would hide a rule that forgets them.
-        """
-        rng, autograd = np.random.default_rng(seed), self._autograd
-        for index, probe in enumerate(forward):
-            autograd.description = report.reference = f"the autograd of {report.reference}"
-            drawn = {
-                name: np.asarray(rng.standard_normal(output.shape), output.dtype)
-                for name, output in zip(autograd.output_gradients, probe.outputs, strict=True)
-                if name is not None
-            }
-            yield self._observe(probe.label, {**probe.inputs, **drawn, **weights}, probe)
-            if index == 0 and weights:
-                moved = {name: _moved(weight, rng) for name, weight in weights.items()}
-                yield self._observe(f"{probe.label}, other weights", {**probe.inputs, **drawn, **moved}, probe)
-            self._excuse(report)
+def autograd_evidence(
+    forward: Evidence,
+    source: ir.Graph,
+    gradient: Gradient,
+    wrt: Sequence[str],
+    weights: Mapping[str, Array],
+    settings: Settings,
+) -> Evidence:
+    """Each of the source's probes with drawn output gradients, and the first once more with other weights.
 
-    def _observe(self, label: str, inputs: Inputs, forward: Observation) -> Observation:
-        autograd = self._autograd
-        logger.info("Running %s", autograd.description)
-        try:
-            gradients = autograd.run(inputs)
-        except RejectedInputError as error:
-            raise NotVerifiedError(f"{autograd.description} fails on this model: {error}") from None
-        return _Observation(
-            label, inputs, forward.sizes, gradients, reference=autograd, output_gradients=autograd.output_gradients
-        )
+    Weights that are all zeros or all ones, as in a new model, would hide a rule that forgets them.
+    """
+    assert forward.original is not None
+    reference, seeds = forward.original.reference, gradient.output_gradients
+    if not isinstance(reference, Differentiable):
+        raise NotVerifiedError(f"the plugin for {reference.description} cannot run its framework's autograd")
+    autograd = _AutogradReference(reference.autograd(wrt), seeds, f"the autograd of {reference.description}")
+    original = _AutogradOriginal(
+        autograd, source, file=File(gradient.built.exact, settings.runtimes[0]), output_gradients=seeds
+    )
+    rng, observations = np.random.default_rng(settings.options.seed), []
+    for index, probe in enumerate(forward.recording.observations):
+        drawn = {
+            name: np.asarray(rng.standard_normal(output.shape), output.dtype)
+            for name, output in zip(seeds, probe.outputs, strict=True)
+            if name is not None
+        }
+        observations.append(_observe(original, probe, probe.label, {**drawn, **weights}))
+        if index == 0 and weights:
+            moved = {name: _moved(weight, rng) for name, weight in weights.items()}
+            observations.append(_observe(original, probe, f"{probe.label}, other weights", {**drawn, **moved}))
+    return Evidence(replace(forward.recording, reference=original.description, observations=observations), original)
+
+
+def _observe(original: Original, forward: Observation, label: str, more: Inputs) -> Observation:
+    logger.info("Running %s", original.description)
+    try:
+        return observe(original, label, {**forward.inputs, **more}, forward.sizes, forward.kind)
+    except RejectedInputError as error:
+        raise NotVerifiedError(f"{original.description} fails on this model: {error}") from None
 
 
 def _moved(weight: Array, rng: np.random.Generator) -> Array:
     steps = rng.random(weight.shape, np.float32) * 2 - 1
     return np.asarray(weight * (1 + steps * _MOVE) if weight.any() else steps * _MOVE_OF_ZEROS).astype(weight.dtype)
+
+
+def with_faint_excused(findings: Findings, constant: Collection[str]) -> Findings:
+    """Some gradients are zero by nature, as that of a key's bias in attention is. Many point to dead layers."""
+    faint = sorted(set(findings.weak_outputs).difference(constant))
+    if findings.differ or len(faint) > len({each.output for each in findings}) * _FEW:
+        faint = []
+
+    def reworded(finding: Finding) -> Finding:
+        return replace(finding, weak=None if finding.output in (*constant, *faint) else finding.weak and _WEAK)
+
+    trials = [replace(trial, findings=list(map(reworded, trial.findings))) for trial in findings.trials]
+    notes = [f"These gradients vanish, here and in the source: {', '.join(faint)}."] * bool(faint)
+    return replace(findings, trials=trials, notes=[*findings.notes, *notes])

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 import linecache
-import logging
 import re
 import traceback
-import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch.export import ExportedProgram
@@ -17,6 +13,7 @@ from torch.export import ExportedProgram
 from onnxport import InputError, OnnxportError, UnsupportedError
 from onnxport_torch._base import private
 from onnxport_torch._base.call import left_as_it_was
+from onnxport_torch._capture.grad_mode import record_grad_mode
 from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
 
@@ -36,19 +33,6 @@ _ADVICE = {
 }
 
 
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """Holds back what torch logs and prints, which for one failure can be the whole graph."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(disabled)
-
-
 def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:
     """Captures `module(*tensors)` with these axes of each tensor free, as far as the module lets them be."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free)
@@ -59,6 +43,7 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
     with (
         left_as_it_was(module),
         module.register_forward_pre_hook(record_lines),
+        module.register_forward_pre_hook(record_grad_mode),
         free_sequence_lengths(),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),
@@ -68,7 +53,8 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
 
 
 def first_line(error: BaseException) -> str:
-    line = next(iter(str(error).strip().splitlines()), "")
+    lines = str(error).strip().splitlines() or [""]
+    line = lines[-1] if "TorchScript" in lines[0] else lines[0]  # Its interpreter puts a traceback first.
     return f"{type(error).__name__}: {line[:_LONGEST_REASON]}"
 
 
