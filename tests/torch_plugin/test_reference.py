@@ -264,3 +264,15 @@ def test_what_an_outline_refuses(build, message, compiled):
 
 def test_an_outline_in_a_training_mode_that_changes_nothing():
     assert outline(nn.LSTM(3, 3), torch.ones(2, 1, 3)).output_names == ["output.0", "output.1.0", "output.1.1"]
+
+
+def test_a_file_is_compared_with_a_model_that_cannot_be_captured(tmp_path):
+    def model(x):
+        return torch.from_numpy(np.sort(x.numpy()))
+
+    x = torch.randn(3, 4)
+    export(lambda x: x.sort()[0], x, tmp_path / "right.onnx", verify=False)
+    export(lambda x: x.sort(0)[0], x, tmp_path / "wrong.onnx", verify=False)
+    assert onnxport.verify(model, tmp_path / "right.onnx", x, framework="torch").verified
+    with pytest.raises(onnxport.MismatchError):
+        onnxport.verify(model, tmp_path / "wrong.onnx", x, framework="torch")
