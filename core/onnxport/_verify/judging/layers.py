@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxport._model.arrays import Array, Sizes, is_float
 from onnxport._model.contracts import Runtime
 from onnxport._model.sizes import dims_of, evaluate
+from onnxport._targets.runtimes import ReferenceEvaluator
 from onnxport._verify.judging.comparison import compare, relative_error
 from onnxport._verify.judging.tolerance import APPROXIMATION_SLACK, Noise, Standard
 from onnxport._verify.sides.approximation import APPROXIMATED
@@ -26,7 +27,7 @@ logger = logging.getLogger("onnxport")
 # Bounds memory: intermediate values are compared in windows of about this size.
 WINDOW_BYTES = 256 << 20
 _UNKNOWN_SIZE_BYTES = 8 << 20
-_NOISE_RUNS = 4
+_NOISE_RUNS, _A_LITTLE = 4, 1e-2
 _MOVING = frozenset(
     {"Cast", "Concat", "Constant", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 )
@@ -52,6 +53,20 @@ def measure_layers(layers: Layers, runtime: Runtime, standard: Standard, sizes: 
         part, values = layers.isolate(window)
         if names := [name for name in window if name in layers.matched]:
             yield from meter.measure(part, names, values)
+
+
+def is_only_approximate(layers: Layers, measurement: Measurement) -> bool:
+    """Whether a layer is a little off in a runtime that approximates its functions, and right in one that does not."""
+    if measurement.own is None or measurement.own > _A_LITTLE:
+        return False
+    part, values = layers.isolate([name := measurement.name])
+    if APPROXIMATED.isdisjoint(node.op_type for node in part.model.graph.all_nodes()):
+        return False
+    try:
+        exact = part.run(ReferenceEvaluator(), values)[name]
+    except Exception:  # It lacks an op.
+        return False
+    return not compare(name, exact, values[name], Standard(floor_factor=4)).differs
 
 
 def windows(layers: Layers, sizes: Sizes) -> Iterator[list[str]]:

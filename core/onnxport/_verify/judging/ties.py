@@ -19,7 +19,7 @@ from onnxport._model.errors import RejectedInputError
 from onnxport._model.graphs import names_of
 from onnxport._verify.judging.case import Case, Open
 from onnxport._verify.judging.comparison import compare
-from onnxport._verify.judging.layers import in_dtype_of
+from onnxport._verify.judging.layers import Measurement, in_dtype_of, is_only_approximate
 from onnxport._verify.judging.tolerance import APPROXIMATION_SLACK, Noise
 from onnxport._verify.sides.layers import Layers
 from onnxport._verify.sides.surgery import Part, values_by_name
@@ -90,18 +90,20 @@ def _only_inherited(case: Case, names: Sequence[str]) -> bool:
 
 
 def steady_but_for_open_results(case: Case) -> bool:
-    """Whether each layer is right by itself, or differs only where its definition allows."""
+    """Whether each layer is right by itself, or differs only where its definition or its runtime's accuracy allows."""
     layers = case.layers
     assert layers is not None
-    unsteady = [each.name for each in case.measurements if not each.is_steady]
+    unsteady = [each for each in case.measurements if not each.is_steady]
     open_ended = open_ended_layers(layers) if unsteady else {}
-    if not case.measurements or not open_ended.keys() >= set(unsteady):
-        return False
-    for name in unsteady:
+
+    def is_allowed(measurement: Measurement) -> bool:
+        name = measurement.name
+        if name not in open_ended:
+            return is_only_approximate(layers, measurement)
         part, values = layers.isolate([name])
-        if not _is_left_open(layers, name, open_ended[name], part.run(case.runtime, values)[name], values):
-            return False
-    return True
+        return _is_left_open(layers, name, open_ended[name], part.run(case.runtime, values)[name], values)
+
+    return bool(case.measurements) and all(map(is_allowed, unsteady))
 
 
 def differing_scores(
