@@ -107,8 +107,8 @@ def wider(draw: Draw) -> Array:
 # The most telling first, since a large model affords only a few.
 EXTREME: dict[str, Style] = {
     "large values": _scaled(10),
+    "small values": lambda draw: _zeros(draw) * 3e-3,
     "zeros": _zeros,
-    "small values": _scaled(3e-3),
     "both signs": _signed(1),
     "pixels 0..255": lambda draw: np.asarray(draw.rng.random(draw.shape, np.float32) * 255),
     "whole numbers": _whole(2, 1),
@@ -121,7 +121,7 @@ EXTREME: dict[str, Style] = {
     "outliers": _outliers,
     "all zeros": lambda draw: np.zeros(draw.shape),
     "an offset": lambda draw: like_the_example(draw) + 20 * scale_of(draw),
-    "smaller values": _signed(0.05),
+    "smaller values": _signed(0.02),
 }
 BEYOND_HALF_PRECISION: dict[str, Style] = {
     "tiny values": _signed(1e-6),

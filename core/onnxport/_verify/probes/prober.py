@@ -163,8 +163,8 @@ class _Prober:
         notebook, drawer, sizes = self.notebook, self.notebook.drawer, self._roomy
         allowance, translated = Allowance(self._cost, VALUE_WORK), notebook.original.translation is not None
         recipes = drawer.extremes(narrow=self._probing.precision is not None, large_integers=translated)
-        # An ordinary probe after the most telling extreme, and more of them last.
-        recipes[1:1] = [drawer.ordinary()]
+        if len(drawer.floats) < len(self._subject.inputs):  # Masks are padded on each side in turn.
+            recipes.insert(1, drawer.ordinary())
         near = list(drawer.near_the_example())
         recipes = [*near, *recipes] if notebook.rejected or self._is_weak() else [*recipes, *near[:1]]
         recipes += [drawer.ordinary(), drawer.ordinary(wide=True)]
