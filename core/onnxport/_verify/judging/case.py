@@ -38,6 +38,8 @@ class Case:
     standard: Standard
     usual: Sequence[Usual]
     reruns: Reruns
+    has_no_tie: bool = False
+    """Whether it has been shown that each decision went the same way on both sides."""
     _own: list[Outputs | None] = field(default_factory=list)
 
     @property

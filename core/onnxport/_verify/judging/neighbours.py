@@ -10,14 +10,22 @@ from onnxport._verify.judging.comparison import Comparison
 from onnxport._verify.judging.tolerance import distance
 
 _TIE = "a near-tie went the other way; after a tiny nudge of the inputs, both sides give the same values"
+_UNSTEADY = "a tiny nudge of the drawn inputs changes them by much"
 _MOST_SHAKES, _PATIENCE = 24, 6
 # A value from a neighbouring input is also off by what the nudge did to it.
 _LOOSER = 8
 
 
 def neighbours(case: Case, differing: Open) -> Open:
-    if not case.standard.decides:
+    if not case.standard.decides or (case.has_no_tie and case.observation.kind == "given"):
         return {}
+    results = _by_neighbours(case, differing)
+    if not case.has_no_tie:
+        return results
+    return {index: each.leaving_out(_UNSTEADY, each.wrong & ~results[index].wrong) for index, each in differing.items()}
+
+
+def _by_neighbours(case: Case, differing: Open) -> Open:
     results, jumped = dict(differing), False
     for run in case.reruns.noisy(_PATIENCE):
         for index, each in results.items():

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from onnxport._model.arrays import Array
 from onnxport._model.capture import arguments_of, is_source_node
 from onnxport._model.errors import RejectedInputError
-from onnxport._model.graphs import names_of
+from onnxport._model.graphs import layer_of, names_of
 from onnxport._verify.judging.case import Case, Open
 from onnxport._verify.judging.comparison import compare
 from onnxport._verify.judging.layers import Measurement, in_dtype_of, is_only_approximate
@@ -77,6 +77,9 @@ def _with_pinned_decisions(case: Case, layers: Layers, differing: Open) -> dict[
             pins[name] = values[name]
     ranked_scores = {node.outputs[0].name for node in deciders if node.op_type in ("TopK", "MaxPool")}
     if all(np.array_equal(pins[name], own[name]) for name in pins.keys() - ranked_scores):
+        # Only where the original's scores reach each decision directly is it sure that none of them flipped.
+        layers_between = {layer_of(node) for node in layers.upstream(deciders)[0]}
+        case.has_no_tie = layers_between <= {layer_of(node) for node in deciders}
         return {}
     result = Part(model, [*cuts, *outputs], pins).run(runtime, {**values, **pins}) | pins
     unsettled = differing_scores(case, layers, {name: result[name] for name in cuts}, values)

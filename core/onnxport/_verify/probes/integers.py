@@ -112,6 +112,7 @@ OF_NUMBERS: dict[str, Style] = {
     "larger integers": _up_to(10),
     "negative integers": lambda draw: np.where(draw.where(0.6), -1, 1) * _between(draw, 1, 9),
     **SMALL,
+    "integers up to 255": lambda draw: _between(draw, 0, 255),
     "integers in any order": lambda draw: _between(draw, 0, 2 * abs(_usual_range(draw)[1]) + 2),
 }
 LARGE: dict[str, Style] = {"very large integers": _up_to(24, signed=False), "huge integers": _up_to(44)}

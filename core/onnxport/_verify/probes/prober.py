@@ -137,6 +137,7 @@ class _Prober:
         """The probes that the budget allows."""
         if not self._subject.inputs:
             return
+        self._sizes.roomy()
         self._sizes.empty()
         self._other_values()
         self._sizes.nearby(Allowance(self._cost, _NEARBY_WORK))

@@ -17,7 +17,8 @@ from onnxport._verify.probes.sizes import SizePlanner
 
 # The work that all long probes may take, one that nothing in the model asks for, and one for a frozen branch.
 LONG_WORK, _UNPROMPTED_WORK, _BRANCH_WORK = 3e10, 3e9, 4e11
-_LONG, _MANY_ROWS = 4201, 301
+_LONG, _MANY_ROWS, _UNPROMPTED_GROWTH = 4201, 301, 4
+_ROOMY_ROWS, _ROOMY_WORK = (37, 11), 2e7
 _MOST_TESTED_FOR_TIES, _MOST_EDGES, _MOST_RETREATS = 8, 4, 8
 
 
@@ -97,6 +98,14 @@ class SizeProber:
             self.notebook.unseen.append(f"{where}, where the model may take another path than the capture did")
             self.notebook.doubts.append(f"may come from a frozen branch, since {where} is too large to try")
 
+    def roomy(self) -> None:
+        """Many rows reach more of a table, and more sides of more thresholds. For a small model they cost nothing."""
+        batch = next(filter(self.planner.is_batch, self.start), None)
+        for rows in _ROOMY_ROWS if batch else ():
+            sizes = self.planner.moved(self.start, str(batch), rows) if rows > self.start[str(batch)] else None
+            if sizes and self.cost.work(sizes) - self.cost.work(self.start) <= _ROOMY_WORK and self._try(sizes):
+                return
+
     def empty(self) -> None:
         """A cache starts empty. A size of 0 that only empties the outputs is not what a model is for."""
         planner, notebook = self.planner, self.notebook
@@ -129,10 +138,11 @@ class SizeProber:
 
     def long(self) -> None:
         names = sorted(self.start, key=self.planner.is_batch)
-        allowance = Allowance(self.cost, LONG_WORK)
-        lengths = [name for name in names if not self.planner.is_batch(name)] or names
-        for name in names:
-            self._longest(name, allowance, sorted(self.hints.lengths) if name in lengths else [])
+        lengths, left = [name for name in names if not self.planner.is_batch(name)] or names, LONG_WORK
+        for index, name in enumerate(names):
+            share = left / max(len(lengths) - index, 1)
+            self._longest(name, allowance := Allowance(self.cost, share), name in lengths)
+            left -= share - allowance.left
         edges = Allowance(self.cost, _UNPROMPTED_WORK)
         for name, edge in itertools.product(lengths, sorted(self.hints.lengths)[:_MOST_EDGES]):
             for sizes in (self._at(name, edge), self._at(name, edge + 1)):
@@ -153,12 +163,15 @@ class SizeProber:
                 base = fewer if fewer and self.notebook.tried(fewer) else base
         return self.planner.moved(base, name, size)
 
-    def _longest(self, name: str, allowance: Allowance, edges: list[int]) -> None:
+    def _longest(self, name: str, allowance: Allowance, is_length: bool) -> None:
         """The declared largest size, or one past the model's own lengths. The original may accept less."""
         dimension, start = self.planner.dimensions[name], self.start[name]
-        edges = [edge for edge in edges if start <= edge < (dimension.maximum or edge + 1)]
+        edges = [
+            edge for edge in sorted(self.hints.lengths) if is_length and start <= edge < (dimension.maximum or edge + 1)
+        ]
         asked = dimension.maximum or (edges[-1] + max(edges[-1] // 8, 2) if edges else 0)
-        unprompted = Allowance(self.cost, min(_UNPROMPTED_WORK, allowance.left))
+        usual_work = max(_UNPROMPTED_WORK, _UNPROMPTED_GROWTH * self.cost.work(self.start) * is_length)
+        unprompted = Allowance(self.cost, min(usual_work, allowance.left))
         usual = _MANY_ROWS if self.planner.is_batch(name) and len(self.start) > 1 else _LONG
         size = max(
             self._affordable(name, asked, allowance),
