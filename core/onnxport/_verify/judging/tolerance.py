@@ -102,6 +102,9 @@ def tolerance_for(actual: Array, expected: Array, standard: Standard, noise: Noi
         local = np.asarray(typical + np.linalg.norm(magnitude.astype(np.float64)) / np.sqrt(magnitude.size))
     else:
         local = localised(magnitude, typical, usual.peers if usual else None)
+    if standard.extreme and usual and not magnitude.all():
+        # Where nearly all cancels, what is left gives a zero no scale.
+        local = np.where(magnitude == 0, np.maximum(local, usual.typical), local).astype(magnitude.dtype)
     size, precision = np.minimum(magnitude + local, largest), standard.precision_of(expected.dtype)
     jump = _JUMPS[precision] * size
     rtol = standard.rtol or 0
@@ -115,11 +118,13 @@ def tolerance_for(actual: Array, expected: Array, standard: Standard, noise: Noi
     if standard.atol:
         allowed += standard.atol * max(typical / usual.typical if usual and usual.typical else 1, 1)
 
-    def spread(samples: Sequence[Array], centre: Array) -> Array | None:
+    def spread(samples: Sequence[Array], centre: Array, slack: float = 0) -> Array | None:
         moves = [distance(sample, centre) for sample in samples if sample.shape == expected.shape]
         if standard.decides and not standard.extreme:
-            moves = [move for move in moves if not (move > jump).any()]
-        return _pooled(moves, magnitude, size, jump if standard.extreme else None) if moves else None
+            # A small value may move by much of its own size through rounding alone.
+            flipped = _JUMPS[precision] * (magnitude + typical) + slack
+            moves = [move for move in moves if not (move > flipped).any()]
+        return _pooled(moves, magnitude, size, jump + slack if standard.extreme else None) if moves else None
 
     measured = spread(noise.reference, expected)
     if measured is not None:
@@ -129,7 +134,7 @@ def tolerance_for(actual: Array, expected: Array, standard: Standard, noise: Noi
     cap = np.inf if noise.trusted else _OWN_NOISE_CAP * size
     if (own := spread(noise.own, actual)) is not None:
         allowed += np.minimum(own * MARGINS[precision], cap)
-    if (approximate := spread(noise.approximate, actual)) is not None:
+    if (approximate := spread(noise.approximate, actual, APPROXIMATION_SLACK)) is not None:
         allowed += np.minimum(approximate * _APPROXIMATION_MARGIN, cap + APPROXIMATION_SLACK)
 
     np.minimum(allowed, largest, out=allowed)  # An infinite tolerance would excuse a NaN.

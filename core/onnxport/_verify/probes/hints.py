@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxport._model.facts import origins
-from onnxport._model.graphs import bodies
+from onnxport._model.graphs import SOURCE_OP, bodies
 from onnxport._verify.sides.traits import COMPARISONS, constant_of, values_from_inputs
 
 LIMITS = frozenset({"Clip", "Max", "Min"})
@@ -19,6 +20,8 @@ _SIZING = {"ConstantOfShape": [0], "Expand": [1], "Loop": [0, 1], "OneHot": [1],
 _SIZING |= {"Resize": [2, 3], "Tile": [1], "RoiAlign": [1], "MaxUnpool": [2], "DFT": [1], "Col2Im": [1]}
 # The result of these is no larger than their input has elements.
 _BOUNDED = COMPARISONS | {"ArgMax", "ArgMin", "IsInf", "IsNaN", "NonMaxSuppression", "NonZero", "Shape", "Size"}
+# The model's own ops for missing values. A translation may also test for NaN, as that of a sort does.
+_ABOUT_NAN = re.compile("nan|finite|is_?inf", re.IGNORECASE)
 _FEW, _SHORTEST, _LONGEST = 16, 8, 1 << 20
 
 
@@ -65,7 +68,7 @@ class Hints:
             for part in parts if len(set(parts)) > 1 else ():
                 if part is not None and part.is_graph_input() and part.shape:
                     self.joined.add((str(part.name), axis % len(part.shape)))
-        elif node.op_type in ("IsNaN", "IsInf"):
+        elif node.op_type in ("IsNaN", "IsInf") and _ABOUT_NAN.search(node.metadata_props.get(SOURCE_OP, "")):
             self.expects_nan = self.expects_nan or any(each.is_graph_input() for each in origins(first))
 
     def _add_lengths(self, numbers: Iterable[float]) -> None:

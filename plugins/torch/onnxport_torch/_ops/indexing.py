@@ -156,6 +156,7 @@ def take_along_dim(op: Builder, x: Value, index: Value, dim: int | None = None) 
     if dim is None:
         return take(op, x, flat(op, index))
     dims = broadcast_dims(with_size(x.dims, dim, 1), index.dims)
+    index = op.Mod(op.cast(index, DataType.INT64), x.dims[dim])  # torch wraps around here, unlike in gather.
     return gather(op, expand_to(op, x, with_size(dims, dim, x.dims[dim])), dim, expand_to(op, index, dims))
 
 
