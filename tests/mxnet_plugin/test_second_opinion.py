@@ -25,7 +25,9 @@ def export(folder, outputs, shape, weights=None, **options):
 def test_a_layer_that_onednn_gets_wrong_is_compared_with_the_native_kernel(tmp_path):
     head = node("SoftmaxOutput", node("relu", "x"), "label", name="head")
     report = export(tmp_path, head, ("batch", 3, 4, 5))
-    assert report.verified and "first at layer 'head'" in report.notes[0] and "without oneDNN" in report.notes[0]
+    assert report.verified and any(
+        "first at layer 'head'" in note and "without oneDNN" in note for note in report.notes
+    )
 
 
 def quantized_network(signed, calibrated, groups=1):

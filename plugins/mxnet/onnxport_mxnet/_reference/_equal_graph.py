@@ -5,7 +5,9 @@ A layer's last op takes the layer's own index, so that its result stays where it
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from onnxport_mxnet._reference._graph import Editor, Graph, Node, attribute, is_set
@@ -117,6 +119,23 @@ class EqualGraph(Editor):
         for output in range(1, 2 + (attribute(node, "mode") == "lstm")) if has_states else ():
             self.moved[index, output] = (self.add("Cast", [wide, output, 0], dtype="float16")[0], 0)
         return _layer("Cast", [wide, 0, 0], dtype="float16")
+
+
+def without_float16(graph: Graph, float16_variables: Collection[str]) -> Graph | None:
+    """The model with nothing rounded to float16, or None if nothing is."""
+    if not float16_variables and '"float16"' not in graph.text:
+        return None
+    editor = Editor(replace(graph, nodes=json.loads(in_float32(json.dumps(graph.nodes)))))
+    for index, node in enumerate(list(editor.nodes)):
+        if node["op"] == "null" and node["name"] in float16_variables:
+            cast = _layer("Cast", editor.append(node), dtype="float32")
+            editor.nodes[index] = {**cast, "name": f"__onnxport_{index}__"}
+    return EqualGraph(editor.finish(), ()).finish()
+
+
+def in_float32(text: str) -> str:
+    """The JSON of nodes, with float32 wherever they ask for float16."""
+    return text.replace('"dtype": "float16"', '"dtype": "float32"').replace('"__dtype__": "2"', '"__dtype__": "0"')
 
 
 def _float16_nodes(graph: Graph, variables: Collection[str]) -> set[int]:

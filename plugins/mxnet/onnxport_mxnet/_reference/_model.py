@@ -17,7 +17,7 @@ from onnxport import InputError, NotVerifiedError, RejectedInputError
 from onnxport.plugin import Array, Autograd
 from onnxport_mxnet._reference._bounds import IndexWatch
 from onnxport_mxnet._reference._engine import NATIVE, Engine, kernels_for
-from onnxport_mxnet._reference._equal_graph import EqualGraph
+from onnxport_mxnet._reference._equal_graph import EqualGraph, without_float16
 from onnxport_mxnet._reference._exact_sums import ExactSums, summing_layers
 from onnxport_mxnet._reference._graph import Entry, Graph
 from onnxport_mxnet._reference._library import (
@@ -77,6 +77,7 @@ def open_reference(
     equal = EqualGraph(graph, float16_variables)
     return MXNetReference(
         equal.finish(),
+        without_float16(graph, float16_variables),
         [f"on an equal graph with {' and '.join(equal.changes)}"] if equal.changes else [],
         weights,
         input_names,
@@ -94,6 +95,7 @@ class MXNetReference:
     def __init__(
         self,
         graph: Graph,
+        precise_graph: Graph | None,
         remarks: Sequence[str],
         weights: Mapping[str, Any],
         input_names: Sequence[str],
@@ -106,6 +108,7 @@ class MXNetReference:
         self._params_file = params_file
         self._added_weights: Mapping[str, Array] = {}
         self._graph = graph
+        self._precise_graph = precise_graph
         self._remarks = remarks
         self._weights = weights
         self._input_names = input_names
@@ -143,6 +146,10 @@ class MXNetReference:
     def run_nudged(self, inputs: Mapping[str, Array], seed: int) -> list[Array]:
         """Return the outputs with each float weight moved up or down by one unit in the last place."""
         return self._run(self._graph, inputs, seed)
+
+    def run_precise(self, inputs: Mapping[str, Array]) -> list[Array] | None:
+        """Return a float16 model's outputs as computed in float32. A runtime may leave out any of its roundings."""
+        return self._run(self._precise_graph, inputs) if self._precise_graph else None
 
     def second_opinion(self, inputs: Mapping[str, Array]) -> MXNetReference | None:
         """Return the model as MXNet runs it without the faults of oneDNN's kernels, unless it already does."""

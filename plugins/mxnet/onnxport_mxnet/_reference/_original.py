@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxport.plugin import Capture, Reference
 from onnxport_mxnet._capture.model import Original
+from onnxport_mxnet._reference._equal_graph import in_float32
 from onnxport_mxnet._reference._model import ParamsFile, open_reference
 from onnxport_mxnet._symbols.op_facts import LOSS_HEADS
 from onnxport_mxnet._symbols.symbol import Entry
@@ -26,7 +27,7 @@ def open_original(capture: Capture) -> Reference:
     as_read = source.weights_as_read and {name: _stored(source.weights_as_read[name]) for name in weights}
     variables = [*capture.graph.inputs, *initializers.values()]
     return open_reference(
-        _in_float32(text) if original.options.float32 else text,
+        in_float32(text) if original.options.float32 else text,
         weights,
         [str(value.name) for value in capture.graph.inputs],
         values={name: (positions[entry.node], entry.output) for name, entry in original.captured.entries.items()},
@@ -35,10 +36,6 @@ def open_original(capture: Capture) -> Reference:
         offline=original.options.offline,
         params_file=ParamsFile(source.params_file, str(source.weights_origin), as_read) if source.params_file else None,
     )
-
-
-def _in_float32(text: str) -> str:
-    return text.replace('"dtype": "float16"', '"dtype": "float32"').replace('"__dtype__": "2"', '"__dtype__": "0"')
 
 
 def _stored(tensor: ir.TensorProtocol) -> Any:
