@@ -10,7 +10,7 @@ from onnxport._model.arrays import Array, Sizes
 
 Kind = Literal["given", "ordinary", "extreme", "exact"]
 """Where a probe's values come from: the user, draws like the user's, or draws far from them. An exact probe is an
-extreme one whose values sit on thresholds on purpose, so that no nudge may move them."""
+extreme one whose values sit on thresholds on purpose, so that no tie there is a matter of rounding."""
 Outputs = Sequence[Array]
 
 

@@ -17,7 +17,8 @@ _LOOSER = 8
 
 
 def neighbours(case: Case, differing: Open) -> Open:
-    if not case.standard.decides or (case.has_no_tie and case.observation.kind == "given"):
+    kind = case.observation.kind
+    if not case.standard.decides or kind == "exact" or (case.has_no_tie and kind == "given"):
         return {}
     results = _by_neighbours(case, differing)
     if not case.has_no_tie:

@@ -36,14 +36,14 @@ def rounding(case: Case, differing: Open) -> Open:
         ):
             break
     # Extreme inputs saturate scores into ties. Where no layers can show that, the candidate's own jumps must.
-    if case.standard.extreme and case.standard.decides and case.layers is None:
+    if case.observation.kind == "extreme" and case.standard.decides and case.layers is None:
         for index in pending:
             results[index] = _with_noise(case, results[index], index, replace(noises[index], trusted=True))
     return results
 
 
 def _has_noise(comparison: Comparison, case: Case) -> bool:
-    return case.standard.extreme or (is_float(comparison.expected.dtype) and not comparison.misfit)
+    return case.observation.kind == "extreme" or (is_float(comparison.expected.dtype) and not comparison.misfit)
 
 
 def _noise(case: Case, comparison: Comparison, index: int, count: int) -> Noise:
@@ -59,13 +59,21 @@ def _noise(case: Case, comparison: Comparison, index: int, count: int) -> Noise:
 
 
 def _with_noise(case: Case, comparison: Comparison, index: int, noise: Noise) -> Comparison:
+    if case.observation.kind == "exact":
+        noise = replace(noise, reference=_without_jumps(comparison, noise.reference, comparison.expected), own=())
     comparison = comparison.measured_with(case.standard, noise, case.usual[index])
-    if not case.standard.extreme:
+    if case.observation.kind != "extreme":
         return comparison
     unstable = _jumps(comparison, noise.reference, comparison.expected)
     if noise.trusted:
         unstable = unstable | _jumps(comparison, [*noise.own, *noise.approximate], comparison.actual)
     return comparison.leaving_out(_UNSTABLE, unstable & comparison.wrong)
+
+
+def _without_jumps(comparison: Comparison, runs: Sequence[Array], centre: Array) -> list[Array]:
+    """A nudge takes an exact probe's values off their thresholds, and what follows from that is no noise."""
+    fitting = (run for run in runs if run.shape == centre.shape)
+    return [np.where(_jumps(comparison, [run], centre).reshape(centre.shape), centre, run) for run in fitting]
 
 
 def _jumps(comparison: Comparison, runs: Sequence[Array], centre: Array) -> Array:

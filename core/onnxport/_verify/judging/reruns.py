@@ -29,9 +29,8 @@ class Reruns:
         self._pending = iter(observation.noisy) if original is None else self._measure(original)
         self._noisy: list[Outputs] = []
 
-    def nudged(self, seed: int, ulps: float = 1) -> Mapping[str, Array]:
-        inputs = self._observation.inputs
-        return inputs if self._observation.kind == "exact" else nudge(inputs, seed, ulps)
+    def nudged(self, seed: int) -> Mapping[str, Array]:
+        return nudge(self._observation.inputs, seed)
 
     def noisy(self, count: int) -> Sequence[Outputs]:
         """The outputs of up to `count` runs, the cheapest first."""
@@ -58,7 +57,7 @@ class Reruns:
         inputs = {}
         for name, array in self._observation.inputs.items():
             ulps = max(max(_SHAKE, least) / epsilon(array.dtype), 2) if array.dtype.kind not in "biu" else 0
-            inputs[name] = array if self._observation.kind == "exact" else nudge({name: array}, seed, ulps)[name]
+            inputs[name] = nudge({name: array}, seed, ulps)[name]
         if self._original is None:
             stored = self._observation.shaken
             return (inputs, stored[seed]) if seed < len(stored) else None
