@@ -8,15 +8,16 @@ from typing import Any
 
 from onnxport.plugin import Capture, InputSpec, Training, dynamic_dimensions, input_specs
 from onnxport_mxnet._capture.graph import DOMAIN, SourceGraph, build_graph
-from onnxport_mxnet._capture.inputs import resolve_inputs
+from onnxport_mxnet._capture.inputs import adopt_given_names, resolve_inputs
 from onnxport_mxnet._capture.live import to_numpy
 from onnxport_mxnet._capture.options import Options
+from onnxport_mxnet._capture.precision import choose_precision
 from onnxport_mxnet._capture.source import Source, load_source
 from onnxport_mxnet._capture.weight_shapes import weight_shape
 from onnxport_mxnet._capture.weights import adopt_structural_names, check_widths, do_without_weights, weight_names
 from onnxport_mxnet._symbols.attributes import parse_attribute
 from onnxport_mxnet._symbols.names import find_outputs
-from onnxport_mxnet._symbols.symbol import Entry, Symbol
+from onnxport_mxnet._symbols.symbol import Entry
 from onnxport_mxnet._symbols.training import inference_heads, inference_inputs, variables_needed
 from onnxport_mxnet._symbols.wording import listed
 
@@ -25,11 +26,10 @@ from onnxport_mxnet._symbols.wording import listed
 class Original:
     """What it takes to run the captured model in MXNet."""
 
-    symbol: Symbol
     heads: Sequence[Entry]
     captured: SourceGraph
     options: Options
-    params_file: str | None = None
+    source: Source
 
 
 def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool = False) -> Capture:
@@ -40,6 +40,8 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
     adopt_structural_names(source, weights)
     if structure_only and source.weights_origin is None:
         do_without_weights(source, weights)
+    choose_precision(source, options.float32)
+    adopt_given_names(source, specs)
     heads = _heads(source, specs, options, weights)
     resolved = resolve_inputs(source, heads, specs, weights)
     check_widths(source, symbol.walk(heads, inference_inputs))
@@ -53,7 +55,7 @@ def capture(model: Any, inputs: Any, options: Options, *, structure_only: bool =
     return Capture(
         DOMAIN,
         captured.graph,
-        source=Original(symbol, heads, captured, options, source.params_file),
+        source=Original(heads, captured, options, source),
         output_names=captured.output_names,
         dynamic=dynamic_dimensions(list(resolved.values())),
         example={name: spec.example for name, spec in resolved.items() if spec.example is not None},
