@@ -12,22 +12,22 @@ import onnx_ir as ir
 from onnxport._model.arrays import Array, Sizes, is_float
 from onnxport._model.contracts import Runtime
 from onnxport._model.sizes import dims_of, evaluate
-from onnxport._targets.runtimes import ReferenceEvaluator
 from onnxport._verify.judging.comparison import compare, relative_error
+from onnxport._verify.judging.scales import magnitudes
 from onnxport._verify.judging.tolerance import APPROXIMATION_SLACK, Noise, Standard
 from onnxport._verify.sides.approximation import APPROXIMATED
 from onnxport._verify.sides.candidate import one_line
 from onnxport._verify.sides.layers import Layers
 from onnxport._verify.sides.nudging import nudge
 from onnxport._verify.sides.surgery import Part, values_by_name
-from onnxport._verify.sides.traits import random_values, with_bodies
+from onnxport._verify.sides.traits import decides, random_values, with_bodies
 
 logger = logging.getLogger("onnxport")
 
 # Bounds memory: intermediate values are compared in windows of about this size.
 WINDOW_BYTES = 256 << 20
 _UNKNOWN_SIZE_BYTES = 8 << 20
-_NOISE_RUNS, _A_LITTLE = 4, 1e-2
+_NOISE_RUNS, _LARGEST_GATED = 4, 1e4
 _MOVING = frozenset(
     {"Cast", "Concat", "Constant", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 )
@@ -53,20 +53,6 @@ def measure_layers(layers: Layers, runtime: Runtime, standard: Standard, sizes: 
         part, values = layers.isolate(window)
         if names := [name for name in window if name in layers.matched]:
             yield from meter.measure(part, names, values)
-
-
-def is_only_approximate(layers: Layers, measurement: Measurement) -> bool:
-    """Whether a layer is a little off in a runtime that approximates its functions, and right in one that does not."""
-    if measurement.own is None or measurement.own > _A_LITTLE:
-        return False
-    part, values = layers.isolate([name := measurement.name])
-    if APPROXIMATED.isdisjoint(node.op_type for node in part.model.graph.all_nodes()):
-        return False
-    try:
-        exact = part.run(ReferenceEvaluator(), values)[name]
-    except Exception:  # It lacks an op.
-        return False
-    return not compare(name, exact, values[name], Standard(floor_factor=4)).differs
 
 
 def windows(layers: Layers, sizes: Sizes) -> Iterator[list[str]]:
@@ -107,9 +93,16 @@ class _Meter:
         nodes = self._layers.upstream([producer])[0] if producer else []
         return [inner.op_type for node in nodes for inner in with_bodies(node)]
 
-    def _standard_of(self, name: str) -> Standard:
-        approximates = not APPROXIMATED.isdisjoint(self._ops_of(name))
-        return replace(self._standard, slack=APPROXIMATION_SLACK * approximates)
+    def _standard_of(self, name: str, values: Mapping[str, Array]) -> Standard:
+        ops = [op for op in self._ops_of(name) if op not in _MOVING]
+        if APPROXIMATED.isdisjoint(ops):
+            return self._standard
+        # A gate's absolute error is multiplied by what passes the gate.
+        producer, is_gated = self._values[name].producer(), len(ops) > 1 or ops[0] in ("GRU", "LSTM")
+        sources = self._layers.upstream([producer])[1] if producer and is_gated else []
+        gated = [values[each] for each in sources if each in values and is_float(values[each].dtype)]
+        largest = max((float(magnitudes(each).max(initial=0)) for each in gated), default=1)
+        return replace(self._standard, slack=APPROXIMATION_SLACK * min(max(largest, 1), _LARGEST_GATED))
 
     def _run(self, part: Part, values: Mapping[str, Array], feeds: Mapping[str, Array]) -> dict[str, Array]:
         results = part.run(self._runtime, feeds)
@@ -129,14 +122,14 @@ class _Meter:
             return
         errors = {name: relative_error(actual[name], values[name]) for name in names}
         suspects = [
-            name for name in names if compare(name, actual[name], values[name], self._standard_of(name)).differs
+            name for name in names if compare(name, actual[name], values[name], self._standard_of(name, values)).differs
         ]
         nudged = self._nudged([name for name in suspects if errors[name] is not None], values)
         for name in names:
             if name not in suspects:
                 yield Measurement(name, layers.layer(name), errors[name], None, 0, True)
                 continue
-            got, want, standard = actual[name], values[name], self._standard_of(name)
+            got, want, standard = actual[name], values[name], self._standard_of(name, values)
             again = [run[name] for run in nudged if name in run and run[name].shape == got.shape]
             # A layer that amplifies an ulp in its input, as a normalisation of near-equal values does, is not at fault.
             result = compare(name, got, want, standard, Noise(own=again, trusted=True))
@@ -150,4 +143,5 @@ class _Meter:
             return []
         part = Part(self._layers.model, names, self._layers.matched)
         needed = {source: values[source] for source in part.sources.values()}
-        return [self._run(part, values, nudge(needed, 2 * seed)) for seed in range(_NOISE_RUNS)]
+        is_smooth = not any(map(decides, part.model.graph))
+        return [self._run(part, values, nudge(needed, 2 * seed, round_too=is_smooth)) for seed in range(_NOISE_RUNS)]

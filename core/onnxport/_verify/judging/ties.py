@@ -19,7 +19,7 @@ from onnxport._model.errors import RejectedInputError
 from onnxport._model.graphs import layer_of, names_of
 from onnxport._verify.judging.case import Case, Open
 from onnxport._verify.judging.comparison import compare
-from onnxport._verify.judging.layers import Measurement, in_dtype_of, is_only_approximate
+from onnxport._verify.judging.layers import Measurement, in_dtype_of
 from onnxport._verify.judging.tolerance import APPROXIMATION_SLACK, Noise
 from onnxport._verify.sides.layers import Layers
 from onnxport._verify.sides.surgery import Part, values_by_name
@@ -93,7 +93,7 @@ def _only_inherited(case: Case, names: Sequence[str]) -> bool:
 
 
 def steady_but_for_open_results(case: Case) -> bool:
-    """Whether each layer is right by itself, or differs only where its definition or its runtime's accuracy allows."""
+    """Whether each layer is right by itself, or differs only where its definition allows."""
     layers = case.layers
     assert layers is not None
     unsteady = [each for each in case.measurements if not each.is_steady]
@@ -102,7 +102,7 @@ def steady_but_for_open_results(case: Case) -> bool:
     def is_allowed(measurement: Measurement) -> bool:
         name = measurement.name
         if name not in open_ended:
-            return is_only_approximate(layers, measurement)
+            return False
         part, values = layers.isolate([name])
         return _is_left_open(layers, name, open_ended[name], part.run(case.runtime, values)[name], values)
 

@@ -36,10 +36,12 @@ def without_undefined_outputs(case: Case, comparison: Comparison) -> Comparison:
     expected = comparison.expected
     if case.observation.kind == "given" or comparison.misfit or not is_float(expected.dtype):
         return comparison
-    if np.isfinite(values := widened(expected)).all():
+    values, nearly_infinite = widened(expected), float(ml_dtypes.finfo(expected.dtype).max) / 8
+    if np.abs(values).max(initial=0) < nearly_infinite:
         return comparison
     if case.standard.extreme:
-        overflowed = np.isinf(values) & comparison.wrong
+        is_infinite = np.isinf(values) | np.isinf(widened(comparison.actual))
+        overflowed = is_infinite & (np.abs(values) >= nearly_infinite) & comparison.wrong
         return comparison.leaving_out(_NAN, np.isnan(values)).leaving_out(_OVERFLOW, overflowed)
     return comparison if _writes_nan(_guide(case)) else comparison.leaving_out(_NAN, np.isnan(values))
 

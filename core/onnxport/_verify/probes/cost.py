@@ -17,6 +17,8 @@ from onnxport._model.sizes import Dim, Size, dims_of, evaluate, symbols
 _ELEMENT, _WEIGHT, _END, _NODE, _STEP = 20, 8, 400, 1e6, 2e6
 # Of a model whose graph is not known, for each element of its inputs.
 _UNKNOWN = 1e4
+# Processors emulate these dtypes.
+_HALF_PRECISION, _NARROW = 4, (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _Shape = tuple[Dim, ...]
 
 
@@ -25,6 +27,7 @@ class Cost:
         self._inputs = [dims_of(value.shape or ir.Shape([])) for value in inputs]
         self._shapes: Counter[tuple[_Shape, Dim]] = Counter((dims, _END) for dims in self._inputs)
         self._own_names: dict[str, Dim] = {}
+        self._factor = 1
         self._fixed = self._steps = self._shapeless = 0.0
         if model is None:
             self._shapeless = _UNKNOWN / _ELEMENT
@@ -34,6 +37,7 @@ class Cost:
             pairs = zip(value.shape or (), ours.get(value.name, ()), strict=False)
             self._own_names |= {str(theirs): dim for theirs, dim in pairs if not isinstance(theirs, int)}
         weights = (value.const_value for value in graph.initializers.values())
+        self._factor = _HALF_PRECISION if any(value.dtype in _NARROW for value in graph.initializers.values()) else 1
         self._fixed = _WEIGHT * sum(weight.size for weight in weights if weight is not None) + _NODE * len(graph)
         for node in graph:
             result = next((value for value in node.outputs if value.name), None)
@@ -47,7 +51,7 @@ class Cost:
         known = self._known(sizes)
         total = self._fixed + self._steps * max(sizes.values(), default=1)
         for (dims, price), count in self._shapes.items():
-            total += count * self._elements(dims, known, sizes) * evaluate(price, known)
+            total += self._factor * count * self._elements(dims, known, sizes) * evaluate(price, known)
         return total + self._shapeless * _ELEMENT * self._largest([], sizes)
 
     def bytes(self, sizes: Mapping[str, int]) -> float:

@@ -24,6 +24,12 @@ def _rint(op: Builder, x: Value) -> Value:
     return op.Where(x - below <= above - x, below, above)
 
 
+def _square(op: Builder, x: Value) -> Value:
+    # MXNet squares integers as floats, which rounds large ones.
+    wide = op.cast(x, DataType.FLOAT) if x.dtype in (DataType.INT32, DataType.INT64) else x
+    return op.cast(wide * wide, x.dtype)
+
+
 def _sign(op: Builder, x: Value) -> Value:
     return op.Where(op.IsNaN(x), 0, op.Sign(x)) if is_float(x) else op.Sign(x)
 
@@ -77,7 +83,7 @@ _ANY_DTYPE: dict[tuple[str, ...], Function] = {
     ("abs", "_npi_absolute"): node("Abs"),
     ("negative", "_npi_negative"): node("Neg"),
     ("relu", "_npx_relu"): node("Relu"),
-    ("square", "_npi_square"): lambda op, x: x * x,
+    ("square", "_npi_square"): _square,
     ("sign", "_npi_sign", "_contrib_sign_ste"): _sign,
     ("round", "_contrib_round_ste"): functions.round_half_away,
     ("logical_not",): lambda op, x: op.cast(~truth(op, x), x.dtype),
