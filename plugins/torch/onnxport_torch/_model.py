@@ -17,6 +17,7 @@ from onnxport_torch._base.running import run_eagerly
 from onnxport_torch._base.tensors import to_array
 from onnxport_torch._base.trees import Path, leaves, name_of
 from onnxport_torch._capture.assumptions import Assumptions, shape_at
+from onnxport_torch._capture.attempts import with_stand_ins
 from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes
 from onnxport_torch._capture.dimensions import adopt_program_axes, declare_inputs, dimensions_of, refuse_fixed_axes
 from onnxport_torch._capture.graph import Converter, Names
@@ -38,7 +39,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
         adopt_program_axes(source.program, _examples(source.program), inputs)
     sizes = example_sizes(inputs)
     with quiet():
-        program = source.program or _trace(flat, inputs, sizes)
+        program, on_stand_ins = (source.program, []) if source.program else _trace_somehow(flat, inputs, sizes)
         refuse_fixed_axes(_examples(program), inputs)
         if flat.is_training() or source.program is not None:
             refuse_training(program, in_training_mode=source.program is None)
@@ -57,13 +58,18 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
             value.name = name
 
     assumptions = Assumptions(program, _examples(program), inputs)
-    notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_assignments(flat, inputs)]
+    notes = [
+        *source.notes,
+        *on_stand_ins,
+        *notes_on_writes(program, written, graph, inputs),
+        *notes_on_assignments(flat, inputs),
+    ]
     notes += assumptions.notes() if source.program is None else ()
     dynamic = dimensions_of(inputs, sizes)
     sizes = {name: sizes[name] for name in dynamic}
     changed = [data for name, (_, data) in weights_of(program).items() if name in written]
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
-    fallback = Fallback()
+    fallback = Fallback(program)
 
     def doubtful_sizes() -> list[dict[str, int]]:
         assumptions.adopt(fallback.conditions, converter.sizes.known)
@@ -72,6 +78,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     def training() -> Training:
         from onnxport_torch import _gradient
 
+        fallback.folds = False  # The gradient must reach the weights.
         return _gradient.training(program, converter.tensors)
 
     return Capture(
@@ -135,6 +142,17 @@ def _output_names(paths: Sequence[Path], given: Sequence[str], inputs: Sequence[
     named = (name_of(path if path and isinstance(path[0], str) else ("output", *path)) for path in paths)
     own = [re.sub(r"^(past_key_values|cache)(?=\..*\d\.(keys|values)$)", "present", name) for name in named]
     return _renamed(own, given, "output", [each.name for each in inputs])
+
+
+def _trace_somehow(
+    flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]
+) -> tuple[ExportedProgram, list[str]]:
+    def attempt() -> ExportedProgram:
+        program = _trace(flat, inputs, sizes)
+        refuse_fixed_axes(_examples(program), inputs)
+        return program
+
+    return with_stand_ins(flat, [each.example for each in inputs], attempt)
 
 
 def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> ExportedProgram:

@@ -76,3 +76,77 @@ parameter_table = _attribute("Module._parameters")
 def uncompiled(model: Any) -> Any:
     """What `torch.compile` wraps, or else `model` itself."""
     return getattr(model, "_orig_mod", model)
+
+
+# What the stand-ins need. Few models do, so these are looked up on first use.
+def _late(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: _find(name)(*args, **kwargs)
+
+
+def place_of(name: str) -> tuple[Any, str]:
+    """The owner and the attribute that one of the names below stands for."""
+    _find(name)
+    owner, _, attribute = name.rpartition(".")
+    return _find(owner), attribute
+
+
+DETECT_CAUSAL_MASK = "torch.nn.modules.transformer._detect_is_causal_mask"
+VALIDATE_SAMPLE = "torch.distributions.Distribution._validate_sample"
+EXPORT_FLAG = "torch.onnx._internal.torchscript_exporter._globals._InternalGlobals.in_onnx_export"
+CALL_SCRIPT_METHOD = "torch._C.ScriptMethod.__call__"
+PACK, UNPACK = "_pack_padded_sequence", "_pad_packed_sequence"
+
+check_size = _late("torch._check")
+without_dispatch_modes = _late("torch.utils._python_dispatch._disable_current_modes")
+is_fake = _late("torch._subclasses.fake_tensor.is_fake")
+version_of = _attribute("Tensor._version")
+SPARSE_PARTS = ("indices", "values", "_indices", "_values")
+kernel_for = _late("torch.library.get_kernel")
+key_set = _late("torch._C.DispatchKeySet")
+new_script_graph = _late("torch._C.Graph")
+new_symbolic_context = _late("torch.onnx._internal.torchscript_exporter.jit_utils.GraphContext")
+parse_schema = _late("torch._C.parse_schema")
+
+
+def torch_numpy() -> Any:
+    """numpy's interface, written with torch's ops."""
+    return _find("torch._numpy")
+
+
+def python_kernel_keys(op: Any) -> list[str]:
+    """The dispatch keys for which `op` has a kernel in Python."""
+    prefix = f"{op.name().replace('::', '/')}/"
+    return [each.removeprefix(prefix) for each in _find("torch.library._impls") if each.startswith(prefix)]
+
+
+def custom_op_body(op: Any) -> Callable[..., Any] | None:
+    """The function that `torch.library.custom_op` runs on the CPU."""
+    definition = _find("torch._library.custom_ops.OPDEFS").get(op.name())
+    bodies = _attribute("CustomOpDef._backend_fns")(definition) if definition else {}
+    return bodies.get("cpu", bodies.get(None))
+
+
+def dispatch_key(name: str) -> Any:
+    return _find(f"torch._C.DispatchKey.{name}")
+
+
+def is_script_module(item: object) -> bool:
+    """Whether it is the object in C++ behind a scripted module."""
+    return isinstance(item, _find("torch._C.ScriptModule"))
+
+
+def function_base() -> Any:
+    """The class between `torch.autograd.Function` and its part in C++."""
+    return _find("torch.autograd.function._SingleLevelFunction")
+
+
+def packed_cell_parts(cell: Any) -> tuple[str, list[Any], list[float], list[int], list[Any]]:
+    """What a quantised recurrent layer saves: its kind, tensors, floats, integers and packed linear layers."""
+    state: tuple[str, list[Any], list[float], list[int], list[Any]] = cell.__getstate__()[0]
+    return state
+
+
+per_tensor_quantised = _late("torch._make_per_tensor_quantized_tensor")
+scan = _late("torch.ops.higher_order.scan")
+cond = _late("torch.ops.higher_order.cond")
+while_loop = _late("torch.ops.higher_order.while_loop")

@@ -135,7 +135,12 @@ class Converter:
 
     def run_program(self, program: ExportedProgram, inputs: Sequence[Any]) -> list[Any]:
         """Like `run`, given only the user's inputs, and for only the user's outputs."""
-        arguments = arguments_for(program, inputs, lambda name, tensor: self.weight(without_wrapper(name), tensor))
+
+        def weight(name: str, tensor: torch.Tensor) -> ir.Value | None:
+            # A sparse one has been read by its stand-in.
+            return self.weight(without_wrapper(name), tensor) if tensor.layout == torch.strided else None
+
+        arguments = arguments_for(program, inputs, weight)
         outputs = zip(program.graph_signature.output_specs, tree_leaves(program.graph.output_node().args), strict=True)
         wanted = [leaf for spec, leaf in outputs if spec.kind.name == "USER_OUTPUT" and leaf is not None]
         return self.run(program.graph_module, arguments, wanted)

@@ -16,9 +16,11 @@ from torch.export import ExportedProgram
 
 from onnxport import InputError, OnnxportError, UnsupportedError
 from onnxport_torch._base import private
-from onnxport_torch._base.call import left_as_it_was
+from onnxport_torch._base.call import FlatModel, left_as_it_was
 from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
+from onnxport_torch._stand_ins.installing import stand_ins
+from onnxport_torch._stand_ins.swapping import NoStandInError
 
 _LONGEST_REASON = 300
 # By a pattern in torch's error: what happened, if torch's own words would not help, and what to try.
@@ -49,7 +51,7 @@ def quiet() -> Iterator[None]:
         logging.disable(disabled)
 
 
-def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:
+def trace(module: FlatModel, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:
     """Captures `module(*tensors)` with these axes of each tensor free, as far as the module lets them be."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free)
     # torch fixes an axis of size 0 or 1 unless it is told to be oblivious.
@@ -60,6 +62,7 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
         left_as_it_was(module),
         module.register_forward_pre_hook(record_lines),
         free_sequence_lengths(),
+        stand_ins(module),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),
         private.SHAPE_CONFIG.patch(backed_size_oblivious=small),
@@ -89,6 +92,8 @@ def rejected(error: Exception) -> InputError:
 def not_captured(error: Exception) -> OnnxportError:
     text = f"{type(error).__name__} {error}"
     reason, remedy = next(advice for pattern, advice in _ADVICE.items() if re.search(pattern, text))
+    if isinstance(error, NoStandInError):
+        reason, remedy = str(error) + f"\n  at {error.place}" * bool(error.place), error.remedy
     return UnsupportedError(
         f"torch.export cannot capture the model: {reason or first_line(error)}{users_line(error)}\n  try: {remedy}"
     )

@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import onnx_ir as ir
+from torch.export import ExportedProgram
 
 from onnxport import Builder, UnsupportedError, Value
 from onnxport.plugin import Translator
 from onnxport_torch._base.private import tree_leaves
 from onnxport_torch._capture.assumptions import Condition
 from onnxport_torch._capture.graph import CALL
+from onnxport_torch._capture.programs import weights_of
 from onnxport_torch._capture.tracing import first_line, quiet
 from onnxport_torch._fallback.borrowing import borrow
 from onnxport_torch._fallback.decomposing import decompose, decomposition_of
+from onnxport_torch._fallback.folding import fold
 from onnxport_torch._fallback.single_op import NO_TRANSLATOR, SingleOp
 
 Result = TypeVar("Result")
@@ -23,7 +26,9 @@ Result = TypeVar("Result")
 class Fallback:
     """`Capture.fallback`. Nodes with the same op, shapes and constants share the work."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: ExportedProgram) -> None:
+        self.folds = True
+        self._program = program
         self.conditions: list[Condition] = []
         self._results: dict[object, Any] = {}
         self._decomposing: list[object] = []
@@ -38,6 +43,8 @@ class Fallback:
             yield Translator((), self._decomposed, route="decomposed")
         if call.op.namespace in ("aten", "prims", "torchvision", "quantized_decomposed"):
             yield Translator((), self._borrowed, route="torch exporter")
+        if self.folds and call.node.graph is self._program.graph:
+            yield Translator((), self._folded, route="constant")
 
     def _once(self, key: object, make: Callable[[], Result], failure: str) -> Result:
         if key not in self._results:
@@ -69,6 +76,12 @@ class Fallback:
             self._decomposing.pop()
         self.conditions += conditions
         return _for_outputs(node, results)
+
+    def _folded(self, op: Builder, /, *_args: Any, **_kwargs: Any) -> list[Any]:
+        node, stored = op.source.meta[CALL].node, weights_of(self._program)
+        weights = {each: stored[each.name][1] for each in node.graph.nodes if each.name in stored}
+        results = self._once(("constant", node), lambda: fold(node, weights), "it is no constant")
+        return _for_outputs(op.source, list(map(op.tensor, results)))
 
     def _borrowed(self, op: Builder, /, *args: Any, **kwargs: Any) -> list[Any]:
         node, single = op.source, SingleOp(op.source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,8 @@ from onnxport_torch._capture.sizes import Sizes
 from onnxport_torch._capture.tracing import trace
 from onnxport_torch._fallback.single_op import SingleOp
 
+_CPU_KEYS = ("CPU", "CompositeExplicitAutograd")
+
 
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
     """One step only, so that the ops that it leads to still reach their translators."""
@@ -27,7 +30,20 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
         with private.DisableTorchFunction():  # Or the tracer would record the op itself again.
             return op.decompose(*args, **kwargs)
 
-    return composite if private.can_decompose(op) else private.DECOMPOSITIONS.get(op) or getattr(op, "impl_aten", None)
+    if private.can_decompose(op):
+        return composite
+    return private.DECOMPOSITIONS.get(op) or getattr(op, "impl_aten", None) or _python_body(op)
+
+
+def _python_body(op: Any) -> Callable[..., Any] | None:
+    """What a torch.library op runs on the CPU, if that is written in Python."""
+    if (body := private.custom_op_body(op)) is not None:
+        return body
+    key = next((each for each in _CPU_KEYS if each in private.python_kernel_keys(op)), None)
+    if key is None:
+        return None
+    kernel, keys = private.kernel_for(op, "CPU"), private.key_set(private.dispatch_key("CPU"))
+    return functools.partial(kernel.call_boxed, keys)
 
 
 def traced(single: SingleOp, function: Callable[..., Any]) -> tuple[ExportedProgram, Sizes]:

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxport import Builder, UnsupportedError, Value
+from onnx_ir import DataType
+
+from onnxport import Builder, UnsupportedError, Value, translates
 from onnxport.plugin import Step, refuses
 from onnxport_torch._ops.promotion import to_result, widen
 from onnxport_torch._ops.tables import rows
@@ -33,7 +35,14 @@ def _joined(op: Builder, parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=axis)
 
 
-def _fused(op: Builder, cell: _Cell, x: Value, states: list[Value], sides: Sequence[Sequence[Value]]) -> list[Value]:
+def _fused(
+    op: Builder,
+    cell: _Cell,
+    x: Value,
+    states: list[Value],
+    sides: Sequence[Sequence[Value]],
+    lengths: Value | None = None,
+) -> list[Value]:
     """One layer. Each of `sides` holds a direction's input and state weights, then any biases."""
     count, hidden = len(sides), states[0].dims[2]
 
@@ -51,7 +60,7 @@ def _fused(op: Builder, cell: _Cell, x: Value, states: list[Value], sides: Seque
         stacked([side[0] for side in sides]),
         stacked([side[1] for side in sides]),
         stacked(biases) if biases else None,
-        None,
+        lengths,
         *(to_result(op, state) for state in states),
         outputs=1 + len(states),
         hidden_size=hidden,
@@ -98,6 +107,7 @@ def _layers(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
+    lengths: Value | None = None,
 ) -> list[Value]:
     if train and dropout and layer_count > 1:
         raise UnsupportedError("dropout is active between its layers; call .eval() on the model")
@@ -108,10 +118,12 @@ def _layers(
     for start in range(0, len(sides), count):
         first, own = [op.slice(state, 0, start, start + count) for state in states], sides[start : start + count]
         if per_side > 2 + 2 * has_biases:
+            if lengths is not None:
+                raise UnsupportedError("a packed sequence cannot go through an LSTM with proj_size; pass it padded")
             passes = [_projected(op, x, first, weights, side) for side, weights in enumerate(own)]
             x, *last = (_joined(op, parts, 0 if kind else 2) for kind, parts in enumerate(zip(*passes, strict=True)))
         else:
-            x, *last = _fused(op, cell, x, first, own)
+            x, *last = _fused(op, cell, x, first, own, lengths)
         finals.append(last)
     return [op.move_axis(x, 0, int(batch_first)), *(_joined(op, parts, 0) for parts in zip(*finals, strict=True))]
 
@@ -129,6 +141,14 @@ def _one_step(
     both = [op.full(input_weight.dims[:1], 0, input_weight.dtype) if bias is None else bias for bias in biases]
     _, *last = _fused(op, cell, op.Unsqueeze(x, [0]), states, [[input_weight, state_weight, *both]])
     return [op.Squeeze(state, [0]) for state in last]
+
+
+@translates("stand_in::packed_recurrent")
+def packed(op: Builder, kind: str, x: Value, lengths: Value, *arguments: Any) -> list[Value]:
+    op.expect_range(lengths, 1, x.dims[0])
+    states, parameters, has_biases, layer_count, dropout, train, bidirectional = arguments
+    settings = has_biases, layer_count, dropout, train, bidirectional
+    return _layers(_CELLS[kind], op, x, states, parameters, *settings, False, op.cast(lengths, DataType.INT32))
 
 
 RECURRENT = [

@@ -70,9 +70,6 @@ def _refuse_options(options: TorchOptions, kind: str) -> None:
 def _of_object(model: Any) -> Source:
     if isinstance(model, ExportedProgram):
         return of_program(model)
-    parts = model.modules() if isinstance(model, nn.Module) else [model]
-    if any(isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) for part in parts):
-        raise InputError("torch.export cannot capture TorchScript; export the nn.Module that it was made from")
     if isinstance(model, type) or not callable(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a {type(model).__name__}"
         raise InputError(f"the model is {what}; give an nn.Module, a function or an ExportedProgram")

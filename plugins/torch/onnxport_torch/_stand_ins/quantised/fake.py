@@ -1,0 +1,57 @@
+"""Quantisation-aware training. Its modules keep their switches in buffers, which a capture cannot read."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.ao.quantization import FakeQuantize, FusedMovingAvgObsFakeQuantize
+
+from onnxport_torch._stand_ins.swapping import NoStandInError, swapped
+
+
+def _grid(module: Any) -> tuple[Tensor, Tensor]:
+    """The scale and the zero point. The fused kernel works them out anew from the observed range on each call."""
+    scale, zero_point = module.scale.detach().clone(), module.zero_point.detach().clone()
+    if isinstance(module, FusedMovingAvgObsFakeQuantize):
+        observer: Any = module.activation_post_process
+        low, high = observer.min_val.clone(), observer.max_val.clone()
+        settings = 0.0, observer.quant_min, observer.quant_max, 0, module.is_per_channel, module.is_symmetric_quant
+        switches = torch.tensor([0]), torch.tensor([1])
+        torch.fused_moving_avg_obs_fake_quant(
+            torch.zeros(low.numel(), 1), *switches, low, high, scale, zero_point, *settings
+        )
+    return scale, zero_point
+
+
+def _frozen(module: Any) -> contextlib.AbstractContextManager[None]:
+    observes, rounds = bool(module.observer_enabled[0]), bool(module.fake_quant_enabled[0])
+    grid = _grid(module) if rounds and not observes else None
+    limits = module.activation_post_process.quant_min, module.activation_post_process.quant_max
+
+    def forward(_original: Any, x: Tensor) -> Tensor:
+        if not rounds:
+            return x
+        if grid is None:
+            raise NoStandInError(
+                "a quantisation observer is on, so the model keeps state from call to call",
+                "call model.apply(torch.ao.quantization.disable_observer)",
+            )
+        if module.is_per_channel:
+            return torch.fake_quantize_per_channel_affine(x, *grid, module.ch_axis, *limits)
+        return torch.fake_quantize_per_tensor_affine(x, *grid, *limits)
+
+    return swapped(module, "forward", forward)
+
+
+@contextlib.contextmanager
+def frozen_observers(model: nn.Module) -> Iterator[None]:
+    known = (FakeQuantize.forward, FusedMovingAvgObsFakeQuantize.forward)
+    with contextlib.ExitStack() as stack:
+        for module in model.modules():
+            if isinstance(module, FakeQuantize) and type(module).forward in known:
+                stack.enter_context(_frozen(module))
+        yield

@@ -1,0 +1,127 @@
+"""Quantised layers with weights: sums of integers, which are then scaled."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onnxport_torch._stand_ins.known import really
+from onnxport_torch._stand_ins.quantised.tensors import WEIGHT_ZERO, Grid, Quantised, convolve, multiply, quantise
+from onnxport_torch._stand_ins.swapping import NoStandInError
+
+# fbgemm's smallest scale, as it stores it.
+_SMALLEST_SCALE = float(np.float32(6.1e-5))
+
+
+@dataclass(frozen=True)
+class Weights:
+    levels: Tensor
+    """Unsigned. Those of a linear layer are transposed."""
+    zero_points: Tensor
+    scales: Tensor
+    bias: Tensor | None
+
+    @functools.cached_property
+    def is_symmetric(self) -> bool:
+        with really():
+            return bool((self.zero_points == WEIGHT_ZERO).all())
+
+
+def unpacked(packed: Any) -> Weights:
+    with really():
+        weight, bias = packed.unpack()
+        if weight.dtype != torch.qint8:
+            raise NoStandInError(f"a layer has weights of {weight.dtype}", "quantise them to torch.qint8")
+        if weight.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
+            scales, zero_points = torch.tensor(weight.q_scale()), torch.tensor(weight.q_zero_point())
+        else:
+            scales, zero_points = weight.q_per_channel_scales(), weight.q_per_channel_zero_points()
+        levels, zero_points = ((each.int() + WEIGHT_ZERO).byte() for each in (weight.int_repr(), zero_points))
+        levels = (levels.T if levels.dim() == 2 else levels).contiguous()
+        return Weights(levels, zero_points, scales.float(), None if bias is None else bias.detach().clone())
+
+
+def _requantised(sums: Tensor, x: Quantised, weights: Weights, result: Grid, axes_after: int = 0) -> Quantised:
+    with really():
+        unit = (weights.scales * x.grid.scale).view(-1, *[1] * axes_after)
+        bias = None if weights.bias is None else weights.bias.view(-1, *[1] * axes_after) / unit
+        factor = unit / torch.tensor(result.scale)
+    return result.at_steps((sums.float() if bias is None else sums.float() + bias) * factor)
+
+
+def linear(x: Quantised, packed: Any, scale: float, zero_point: int) -> Quantised:
+    weights = unpacked(packed)
+    sums = multiply(x.levels, x.grid.zero, weights.levels, weights.zero_points)
+    return _requantised(sums, x, weights, Grid(scale, zero_point))
+
+
+def _convolved(x: Quantised, packed: Any, weights: Weights) -> Tensor:
+    count = x.levels.dim() - 2  # A layer with one axis is packed as one with two.
+    with really():
+        stride, padding, dilation, extra = (
+            each[-count:] for each in (packed.stride(), packed.padding(), packed.dilation(), packed.output_padding())
+        )
+        groups, transposed = packed.groups(), packed.transpose()
+        levels = weights.levels.squeeze(2) if count == 1 else weights.levels
+        zero_points = weights.zero_points.view(-1, *[1] * (count + (not transposed)))
+    if weights.is_symmetric and not transposed:
+        sums: Tensor = convolve(x.levels, x.grid.zero, levels, stride, padding, dilation, groups)
+        return sums
+    # ConvInteger can do neither. Sums of whole numbers are exact in float32 up to 2 ** 24.
+    if transposed and groups > 1 and zero_points.numel() > 1:
+        raise NoStandInError("a grouped, transposed convolution is quantised by channel", "quantise it by tensor")
+    return torch.convolution(
+        x.steps(), levels.float() - zero_points, None, stride, padding, dilation, transposed, extra, groups
+    )
+
+
+def convolution(x: Quantised, packed: Any, scale: float, zero_point: int) -> Quantised:
+    weights = unpacked(packed)
+    return _requantised(_convolved(x, packed, weights), x, weights, Grid(scale, zero_point), x.levels.dim() - 2)
+
+
+def _grid_for(x: Tensor, top: int) -> tuple[Tensor, Tensor]:
+    """The scale and the zero point that spread `x` and zero over the levels from 0 to `top`."""
+    low, high = x.amin().clamp(max=0).double(), x.amax().clamp(min=0).double()
+    exact = (high - low) / top
+    exact = torch.where(exact.float().reciprocal().isinf(), 0.1, exact)
+    zero_point = (-low / exact).round().clamp(0, top)
+    return exact.clamp(min=_SMALLEST_SCALE).float(), zero_point.to(torch.uint8)
+
+
+def dynamic_linear(x: Tensor, packed: Any, reduce_range: bool = False) -> Tensor:
+    return dynamic_product(x, unpacked(packed), reduce_range)
+
+
+def dynamic_product(x: Tensor, weights: Weights, reduce_range: bool) -> Tensor:
+    scale, zero_point = _grid_for(x, 127 if reduce_range else 255)
+    # One rounding, as in the kernel's fused multiply-add.
+    steps = (x.double() * scale.reciprocal().double() + zero_point.double()).float()
+    levels = quantise(steps, torch.tensor(0, dtype=torch.uint8))
+    product: Tensor = multiply(levels, zero_point, weights.levels, weights.zero_points).float() * (
+        scale * weights.scales
+    )
+    return product if weights.bias is None else product + weights.bias
+
+
+def half_linear(x: Tensor, packed: Any) -> Tensor:
+    """Only the weights are rounded to float16."""
+    with really():
+        weight, bias = packed.unpack()
+        weight = weight.half()
+    return torch.nn.functional.linear(x, weight.float(), bias)
+
+
+def embedding(packed: Any, indices: Tensor, pruned_weights: bool = False) -> Tensor:
+    with really():
+        weight = torch.ops.quantized.embedding_bag_unpack(packed)
+        levels, scales = weight.int_repr(), weight.q_per_channel_scales().float()[:, None]
+        offsets = -weight.q_per_channel_zero_points().float()[:, None] * scales
+    rows: Sequence[Tensor] = [torch.nn.functional.embedding(indices, each) for each in (levels, scales, offsets)]
+    return rows[0].float() * rows[1] + rows[2]
