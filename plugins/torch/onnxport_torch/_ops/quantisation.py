@@ -55,7 +55,7 @@ def _dequantise(op: Builder, levels: Value, scale: Operand, zero_point: Operand 
     return to_result(op, (op.cast(levels, DataType.FLOAT) - zero) * step)
 
 
-@translates("aten::fake_quantize_per_channel_affine")
+@translates("aten::fake_quantize_per_channel_affine", "stand_in::fake_quantise")
 def fake_by_channel(
     op: Builder, x: Value, scale: Operand, zero_point: Operand, axis: int | None, low: int, high: int
 ) -> Value:

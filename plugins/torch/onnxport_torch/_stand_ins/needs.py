@@ -33,6 +33,7 @@ _BY_FUNCTION = {
     "__array__": Feature.NUMPY,
     private.PACK: Feature.PACKED,
     "backward": Feature.GRADIENT,
+    "fake_quantize_per_tensor_affine": Feature.QUANTISED,
     "quantized_lstm": Feature.QUANTISED,
     "quantized_gru": Feature.QUANTISED,
 }

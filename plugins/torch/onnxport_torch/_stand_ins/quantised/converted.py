@@ -61,7 +61,7 @@ class QuantisedTensors(Interceptor[_Note]):
                 return function(data)
         if (
             name in SHAPE_QUERIES
-            or not (is_ours or name.startswith("quantize"))
+            or not (is_ours or name.startswith(("quantize", "fake_quantize_per_tensor")))
             or name.startswith("quantized_decomposed")
         ):
             return function(*args, **kwargs)

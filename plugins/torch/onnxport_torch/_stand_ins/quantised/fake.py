@@ -10,7 +10,27 @@ import torch
 from torch import Tensor, nn
 from torch.ao.quantization import FakeQuantize, FusedMovingAvgObsFakeQuantize
 
+from onnxport_torch._stand_ins.operators import define
 from onnxport_torch._stand_ins.swapping import NoStandInError, swapped
+
+
+def _run(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int | None, low: int, high: int) -> Tensor:
+    if axis is None:
+        return torch.fake_quantize_per_tensor_affine(x, scale, zero_point, low, high)
+    return torch.fake_quantize_per_channel_affine(x, scale, zero_point, axis, low, high)
+
+
+# torch's own op cannot be traced if the scale is a tensor.
+_FAKE_QUANTISE = define(
+    "fake_quantise(Tensor input, Tensor scale, Tensor zero_point, int? axis, int low, int high) -> Tensor",
+    _run,
+    lambda x, *_: torch.empty_like(x),
+)
+
+
+def with_tensor_grid(x: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int) -> Any:
+    """`torch.fake_quantize_per_tensor_affine`."""
+    return _FAKE_QUANTISE(x, torch.as_tensor(scale), torch.as_tensor(zero_point), None, quant_min, quant_max)
 
 
 def _grid(module: Any) -> tuple[Tensor, Tensor]:
@@ -40,9 +60,8 @@ def _frozen(module: Any) -> contextlib.AbstractContextManager[None]:
                 "a quantisation observer is on, so the model keeps state from call to call",
                 "call model.apply(torch.ao.quantization.disable_observer)",
             )
-        if module.is_per_channel:
-            return torch.fake_quantize_per_channel_affine(x, *grid, module.ch_axis, *limits)
-        return torch.fake_quantize_per_tensor_affine(x, *grid, *limits)
+        rounded: Tensor = _FAKE_QUANTISE(x, *grid, module.ch_axis if module.is_per_channel else None, *limits)
+        return rounded
 
     return swapped(module, "forward", forward)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from onnxport_torch._base import private
 from onnxport_torch._stand_ins.known import really
-from onnxport_torch._stand_ins.quantised import layers, recurrent
+from onnxport_torch._stand_ins.quantised import fake, layers, recurrent
 from onnxport_torch._stand_ins.quantised.tensors import Grid, Quantised
 from onnxport_torch._stand_ins.swapping import NoStandInError
 
@@ -114,6 +114,7 @@ _RECTIFIABLE: dict[str, Rule] = {
 }
 RULES: dict[str, Rule] = {
     "quantize_per_tensor": _quantise,
+    "fake_quantize_per_tensor_affine": fake.with_tensor_grid,
     "dequantize": Quantised.values,
     "int_repr": lambda x: x.levels.clone(),
     "q_scale": lambda x: x.grid.scale,

@@ -19,7 +19,9 @@ def _run(script: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def interpreted_methods() -> contextlib.AbstractContextManager[None]:
-    def call(_original: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(original: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if str(method.schema.arguments[0].type).startswith("__torch__.torch.classes."):  # It is written in C++.
+            return original(method, *args, **kwargs)
         return _run(method, (method.owner, *args), kwargs)
 
     return swapped(*private.place_of(private.CALL_SCRIPT_METHOD), call)
