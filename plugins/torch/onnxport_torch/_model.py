@@ -24,9 +24,10 @@ from onnxport_torch._capture.mutation import without_hidden_writes
 from onnxport_torch._capture.programs import tensor_inputs, weights_of
 from onnxport_torch._capture.sizes import Sizes
 from onnxport_torch._capture.state import notes_on_assignments, notes_on_writes
-from onnxport_torch._capture.tracing import not_captured, quiet, rejected, trace
+from onnxport_torch._capture.tracing import not_captured, quiet, rejected
 from onnxport_torch._capture.training import refuse_training
 from onnxport_torch._fallback import Fallback
+from onnxport_torch._flow.capturing import Tracer, with_flow_if_needed
 from onnxport_torch._reference.eager import Original
 from onnxport_torch._sources import Source, load
 
@@ -38,7 +39,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
         adopt_program_axes(source.program, _examples(source.program), inputs)
     sizes = example_sizes(inputs)
     with quiet():
-        program = source.program or _trace(flat, inputs, sizes)
+        program = source.program or _trace_whole(flat, inputs, sizes)
         refuse_fixed_axes(_examples(program), inputs)
         if flat.is_training() or source.program is not None:
             refuse_training(program, in_training_mode=source.program is None)
@@ -137,7 +138,16 @@ def _output_names(paths: Sequence[Path], given: Sequence[str], inputs: Sequence[
     return _renamed(own, given, "output", [each.name for each in inputs])
 
 
-def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> ExportedProgram:
+def _trace_whole(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> ExportedProgram:
+    def attempt(trace: Tracer) -> ExportedProgram:
+        program = _trace(flat, inputs, sizes, trace)
+        refuse_fixed_axes(_examples(program), inputs)
+        return program
+
+    return with_flow_if_needed(flat, inputs, attempt)
+
+
+def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], trace: Tracer) -> ExportedProgram:
     examples, free = [each.example for each in inputs], [each.axes for each in inputs]
     # torch takes a size of 1 for a broadcast, so a larger example leaves more free. Only its shape matters.
     small = {

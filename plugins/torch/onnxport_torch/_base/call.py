@@ -76,6 +76,7 @@ class Findings:
     output_paths: Sequence[Path] = ()
     assigned: Sequence[str] = ()
     """The attributes that got a new tensor."""
+    caller: Callable[..., Any] | None = None
 
 
 class FlatModel(nn.Module):
@@ -90,7 +91,8 @@ class FlatModel(nn.Module):
         # A closure, because torch.export inspects and restores the attributes of a module.
         def call(tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
             given = arguments.holding(tensors)
-            results = leaves(model(*given.args, **given.kwargs), (torch.Tensor, *NUMBERS))
+            run = functools.partial(findings.caller, model, tensors) if findings.caller else model
+            results = leaves(run(*given.args, **given.kwargs), (torch.Tensor, *NUMBERS))
             findings.output_paths = [path for path, _ in results]
             return tuple(result for _, result in results)
 
@@ -101,6 +103,15 @@ class FlatModel(nn.Module):
         before, results = self._attributes(), self.call(tensors)
         self.findings().assigned = [name for name, each in self._attributes().items() if each is not before.get(name)]
         return results
+
+    @contextlib.contextmanager
+    def called_through(self, caller: Callable[..., Any]) -> Iterator[None]:
+        """For the time, `caller(model, tensors, *args, **kwargs)` runs in place of the model."""
+        self.findings().caller = caller
+        try:
+            yield
+        finally:
+            self.findings().caller = None
 
     def _attributes(self) -> dict[str, torch.Tensor]:
         """The tensors in the modules' buffers and plain attributes, where a state such as (h, c) may be a tuple."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -63,8 +65,46 @@ def can_decompose(op: Any) -> bool:
 SHAPE_CONFIG = _find("torch.fx.experimental._config")
 first_formula = _attribute("SymNode._expr")
 """The formula that a size had before torch found it equal to another."""
+SourceLocation = _find("torch._guards.SLoc")
+COMPILER_CONFIG = _find("torch._dynamo.config")
+active_fake_mode: Callable[[], Any] = _find("torch._guards.detect_fake_mode")
+_SHAPE_ENV_METHODS = {"evaluate": "evaluate_expr", "replace": "_set_replacement"}
+
+
+@contextlib.contextmanager
+def overriding(env: Any, **stand_ins: Callable[..., Any]) -> Iterator[None]:
+    """Changes how one `ShapeEnv` answers a question, or replaces a symbol. Each stand-in gets torch's method first."""
+    names = [_SHAPE_ENV_METHODS[name] for name in stand_ins]
+    for name, stand_in in zip(names, stand_ins.values(), strict=True):
+        setattr(env, name, functools.partial(stand_in, _attribute(f"ShapeEnv.{name}")(env)))
+    try:
+        yield
+    finally:
+        for name in names:
+            delattr(env, name)
+
+
+def decided(env: Any, formula: Any) -> Any:
+    """The value of `formula` if it follows from what a `ShapeEnv` knows, else None."""
+    return _attribute("ShapeEnv._maybe_evaluate_static")(env)(formula) if formula.free_symbols else formula
+
+
+def learn(env: Any, fact: Any) -> None:
+    _attribute("ShapeEnv._maybe_guard_rel")(env)(fact)
+    env.axioms.update(env.get_implications(env.simplify(fact)))
+    env._version_counter += 1
+
+
+def forget_conclusions(env: Any) -> None:
+    """Empties the caches of a `ShapeEnv` that has been made to forget facts."""
+    for name in ("_maybe_guard_rel", "_inner_evaluate_expr", "guard_or_defer_runtime_assert"):
+        _attribute(f"ShapeEnv.{name}")(env).cache_clear()
+    env._version_counter += 1
+
 
 # Modules.
+MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+"""The attributes that every module has."""
 RECURRENT_FUNCTIONS = _find("torch._VF")
 """Where `nn.LSTM` and its kin look up their kernels."""
 RECURRENT_WEIGHTS = "_flat_weights"

@@ -16,6 +16,8 @@ from onnxport_torch._capture.axes import Input
 from onnxport_torch._capture.locations import source_line
 
 _LARGEST_SIZE, _GROWTH, _MOST_ELEMENTS, _MOST_PROBES = 1100, 4, 2**22, 8
+ASSUMED, NOTES = "onnxport.assumed", "onnxport.notes"
+"""In the `meta` of a graph module: conditions that torch has not noted as guards, and lines for the report."""
 Condition = tuple[Any, dict[object, Dim]]
 """A guard of another capture, with the size that each of its symbols stands for."""
 
@@ -43,7 +45,9 @@ class Assumptions:
             for symbol in (private.first_formula(node), node.expr)
             if symbol.is_Symbol
         }
-        self._conditions = list(filter(self._is_ours, guards_of(examples)))
+        meta = program.graph_module.meta
+        self._conditions = list(filter(self._is_ours, dict.fromkeys([*meta.get(ASSUMED, ()), *guards_of(examples)])))
+        self._notes = meta.get(NOTES, ())
 
     def _is_ours(self, condition: Any) -> bool:
         return bool(condition.free_symbols) and condition.free_symbols <= self._axes.keys()
@@ -57,6 +61,7 @@ class Assumptions:
                 self._conditions += [condition] * (condition not in self._conditions)
 
     def notes(self) -> Iterator[str]:
+        yield from self._notes
         for node in self._graph.nodes:
             if getattr(node.target, "overloadpacket", None) is torch.ops.aten.squeeze:
                 shape = node.args[0].meta["val"].shape

@@ -149,14 +149,13 @@ class Converter:
             return example
         if isinstance(example, torch.SymInt) and (dim := self.sizes.find(example)) is not None:
             return dim
-        if isinstance(target, private.HigherOrderOperator):
-            if target.__name__ in WRAPPERS:
-                body, *operands = args[WRAPPERS[target.__name__] :]
-                return self.run(body, operands)
-            args = [self._body(arg) if isinstance(arg, fx.GraphModule) else _plain(arg) for arg in args]
-            return self._node(node, "higher_order", target.__name__, args, kwargs, example)
+        if isinstance(target, private.HigherOrderOperator) and target.__name__ in WRAPPERS:
+            body, *operands = args[WRAPPERS[target.__name__] :]
+            return self.run(body, operands)
         if not is_op(target):
-            return self._node(node, "python", target.__name__, _plain(list(args)), kwargs, example)
+            domain = "higher_order" if isinstance(target, private.HigherOrderOperator) else "python"
+            args = [self._body(arg) if isinstance(arg, fx.GraphModule) else _plain(arg) for arg in args]
+            return self._node(node, domain, target.__name__, args, kwargs, example)
         return self._op(node, args, kwargs)
 
     def _op(self, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

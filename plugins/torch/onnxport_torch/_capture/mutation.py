@@ -16,6 +16,8 @@ from onnxport_torch._base import private
 _RENAMED = {f"__i{name}__": f"__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
 # They change only what autograd knows.
 HARMLESS = (torch.ops.aten.detach_.default, torch.ops.aten.requires_grad_.default)
+WRITTEN = "onnxport.written"
+"""In the `meta` of a graph module whose writes are already dealt with: the placeholders that it wrote to."""
 
 
 def is_op(target: Any) -> bool:
@@ -48,15 +50,15 @@ def _parameters(schema: Any) -> list[tuple[str, bool]]:
     return [(str(argument.type), argument.kwarg_only) for argument in schema.arguments]
 
 
-def _storages(node: fx.Node) -> set[StorageWeakRef]:
+def storages_of(node: fx.Node) -> set[StorageWeakRef]:
     tensors = [leaf for leaf in private.tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
     return set(map(StorageWeakRef, (each.untyped_storage() for each in tensors if each.layout == torch.strided)))
 
 
-def _idle_dropouts(graph: fx.Graph) -> list[fx.Node]:
-    """They return their very input, though torch traces them as copies."""
-    nodes = (node for node in graph.nodes if is_op(node.target) and node.target.__name__.endswith("dropout.default"))
-    return [node for node in nodes if "native" not in node.name and not all(node.args[1:3])]
+def is_idle_dropout(node: fx.Node) -> bool:
+    """It returns its very input, though torch traces it as a copy."""
+    is_dropout = is_op(node.target) and node.target.__name__.endswith("dropout.default")  # type: ignore[union-attr]
+    return is_dropout and "native" not in node.name and not all(node.args[1:3])
 
 
 def _written_inputs(graph: fx.Graph) -> list[fx.Node] | None:
@@ -70,10 +72,10 @@ def _written_inputs(graph: fx.Graph) -> list[fx.Node] | None:
     same: dict[StorageWeakRef, StorageWeakRef] = {}
 
     def storages(node: Any) -> set[StorageWeakRef]:
-        return {same.get(storage, storage) for storage in _storages(node)}
+        return {same.get(storage, storage) for storage in storages_of(node)}
 
-    for node in _idle_dropouts(graph):
-        same.update(zip(_storages(node), storages(node.args[0]), strict=True))
+    for node in filter(is_idle_dropout, graph.nodes):
+        same.update(zip(storages_of(node), storages(node.args[0]), strict=True))
     for node in graph.nodes:
         if writes(node):
             target = node.args[0] if node.args else None
@@ -96,7 +98,7 @@ def graphs_in(module: fx.GraphModule) -> list[fx.Graph]:
     return [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
 
 
-def _casts_by_itself(node: fx.Node) -> bool:
+def casts_by_itself(node: fx.Node) -> bool:
     return node.target is torch.ops.higher_order.wrap_with_autocast and bool(node.args[2])
 
 
@@ -105,7 +107,7 @@ def _undeclared_views(nodes: list[fx.Node]) -> dict[Any, Any]:
     ops: set[Any] = {
         node.target
         for node in nodes
-        if is_op(node.target) and any(_storages(node) & _storages(each) for each in node.all_input_nodes)
+        if is_op(node.target) and any(storages_of(node) & storages_of(each) for each in node.all_input_nodes)
     }
     ops = {op for op in ops if private.can_decompose(op)}
     ops = {op for op in ops if not any(result.alias_info for result in private.schema_of(op).returns)}
@@ -119,12 +121,14 @@ def without_hidden_writes(program: ExportedProgram, *, is_ours: bool = True) -> 
     Functionalising costs as much as a second capture, so it is the last resort. It also spells out autocast's casts.
     A program that we did not capture ourselves may have forgotten which tensors share memory.
     """
+    if WRITTEN in program.graph_module.meta:
+        return program, program.graph_module.meta[WRITTEN]
     main, *bodies = graphs = graphs_in(program.graph_module)
     nodes = [node for graph in graphs for node in graph.nodes]
     written = _written_inputs(main) if is_ours or not any(map(writes, nodes)) else None
-    if written is None or any(_written_inputs(body) != [] for body in bodies) or any(map(_casts_by_itself, nodes)):
+    if written is None or any(_written_inputs(body) != [] for body in bodies) or any(map(casts_by_itself, nodes)):
         decompositions = _undeclared_views(nodes)
-        for node in _idle_dropouts(main) if is_ours else ():
+        for node in filter(is_idle_dropout, main.nodes) if is_ours else ():
             node.replace_all_uses_with(node.all_input_nodes[0])
         program.graph_module.recompile()
         program, written = program.run_decompositions(decompositions), []

@@ -49,7 +49,7 @@ def quiet() -> Iterator[None]:
         logging.disable(disabled)
 
 
-def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:
+def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]], *, oblivious: bool = False) -> ExportedProgram:
     """Captures `module(*tensors)` with these axes of each tensor free, as far as the module lets them be."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free)
     # torch fixes an axis of size 0 or 1 unless it is told to be oblivious.
@@ -62,7 +62,7 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
         free_sequence_lengths(),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),
-        private.SHAPE_CONFIG.patch(backed_size_oblivious=small),
+        private.SHAPE_CONFIG.patch(backed_size_oblivious=small or oblivious),
     ):
         return torch.export.export(module, copies, dynamic_shapes=(shapes,) if any(shapes) else None, strict=False)
 
@@ -82,8 +82,12 @@ def users_line(error: BaseException) -> str:
     return _at(frame) if frame else ""
 
 
+class RejectedExampleError(InputError):
+    """No way of capturing the model can help."""
+
+
 def rejected(error: Exception) -> InputError:
-    return InputError(f"the model fails on the example inputs: {first_line(error)}{users_line(error)}")
+    return RejectedExampleError(f"the model fails on the example inputs: {first_line(error)}{users_line(error)}")
 
 
 def not_captured(error: Exception) -> OnnxportError:

@@ -1,0 +1,134 @@
+"""Captures a model with its Python control flow."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from onnxport import OnnxportError, UnsupportedError
+from onnxport_torch._base import private
+from onnxport_torch._base.call import FlatModel
+from onnxport_torch._base.trees import leaves
+from onnxport_torch._capture.assumptions import ASSUMED, NOTES
+from onnxport_torch._capture.axes import Input
+from onnxport_torch._capture.tracing import RejectedExampleError, first_line, trace, users_line
+from onnxport_torch._flow.graphs.nesting import nest
+from onnxport_torch._flow.kernels import Kernels
+from onnxport_torch._flow.python.interpreter import Interpreter
+from onnxport_torch._flow.recording import markers
+from onnxport_torch._flow.recording.facts import Facts
+from onnxport_torch._flow.recording.lists import Run, Series, refuse_list
+from onnxport_torch._flow.recording.regions import Plan, Recorder
+from onnxport_torch._flow.refusal import RefusalError
+from onnxport_torch._flow.watching import frozen_branches
+
+_MOST_ATTEMPTS = 12
+Tracer = Callable[[FlatModel, Sequence[torch.Tensor], Sequence[Collection[int]]], ExportedProgram]
+
+
+def with_flow_if_needed(
+    model: FlatModel, inputs: Sequence[Input], capture: Callable[[Tracer], ExportedProgram]
+) -> ExportedProgram:
+    """`capture(trace)`, unless that fails or follows one side of a branch."""
+    interpreting = functools.partial(_trace_with_flow, inputs=inputs)
+    try:
+        with frozen_branches(model, inputs) as frozen:
+            plain = capture(trace)
+    except RejectedExampleError:
+        raise
+    except OnnxportError:
+        plain = None
+    if plain is None:
+        return capture(interpreting)
+    if not frozen:
+        return plain
+    try:
+        return capture(interpreting)
+    except OnnxportError as error:
+        reason = first_line(error).partition(": ")[2]
+        plain.graph_module.meta[NOTES] = [f"the file follows one side of a branch ({frozen[0].brief}): {reason}"]
+        return plain
+
+
+def _trace_with_flow(
+    model: FlatModel, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]], inputs: Sequence[Input]
+) -> ExportedProgram:
+    """Like `trace`. An attempt that fails may show how the next can do better."""
+    plan, attempts = Plan(), 0
+    while True:
+        recorder = Recorder(Facts(), plan)
+        try:
+            return _attempt(model, tensors, free, inputs, recorder)
+        except MemoryError:
+            raise
+        except Exception as error:
+            attempts += 1
+            if attempts < _MOST_ATTEMPTS and _improve(plan, recorder, error):
+                continue
+            if not isinstance(error, RefusalError):
+                raise
+            where = f"\n  at {error.place}" if error.place else users_line(error)
+            raise UnsupportedError(f"cannot export {error.feature}{where}\n  try: {error.advice}") from None
+
+
+def _attempt(
+    model: FlatModel,
+    tensors: Sequence[torch.Tensor],
+    free: Sequence[Collection[int]],
+    inputs: Sequence[Input],
+    recorder: Recorder,
+) -> ExportedProgram:
+    interpreter, facts = Interpreter(recorder), recorder.facts
+
+    def run(function: Any, fakes: Sequence[torch.Tensor], /, *args: Any, **kwargs: Any) -> Any:
+        with facts.in_charge(private.active_fake_mode()), Kernels(facts):
+            _state_ranges(facts, fakes, inputs)
+            result = interpreter.adapted(function)(*args, **kwargs)
+        if leaves(result, (Run, Series)):
+            refuse_list("returning")
+        return result
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(interpreter.in_place_of_forward(model))
+        stack.enter_context(model.called_through(run))
+        # ONNX has no assertions, and torch would merge those of different regions.
+        stack.enter_context(private.COMPILER_CONFIG.patch(do_not_emit_runtime_asserts=True))
+        program = trace(model, tensors, free, oblivious=True)
+    if any(node.target is markers.mark for module in _graph_modules(program) for node in module.graph.nodes):
+        nest(program)
+    program.graph_module.meta.update({ASSUMED: facts.assumed, NOTES: recorder.notes})
+    return program
+
+
+def _graph_modules(program: ExportedProgram) -> list[torch.fx.GraphModule]:
+    return [each for each in program.graph_module.modules() if isinstance(each, torch.fx.GraphModule)]
+
+
+def _state_ranges(facts: Facts, fakes: Sequence[torch.Tensor], inputs: Sequence[Input]) -> None:
+    """What the user has said of the sizes spares the branches that they rule out."""
+    named: dict[object, Any] = {}
+    for fake, each in zip(fakes, inputs, strict=True):
+        for index, axis in each.axes.items():
+            size, dimension = fake.shape[index], axis.plain
+            facts.limit(size, *((dimension.minimum, dimension.maximum) if dimension else (1, None)))
+            if (equal := named.setdefault(axis.size, size) == size) is not True:
+                facts.take(equal)
+
+
+def _improve(plan: Plan, recorder: Recorder, error: Exception) -> bool:
+    """Changes how one branch that may have caused `error` is recorded, if any is left."""
+    symbols = getattr(getattr(error, "cond", None), "free_symbols", ())
+    causes = [*getattr(error, "sites", ()), *(recorder.sites[each] for each in symbols if each in recorder.sites)]
+    for sites, able, done in (
+        (causes, recorder.splittable, plan.split),
+        ([*causes, *recorder.failed_in], recorder.for_size_one, plan.ignored),
+    ):
+        if site := next((each for each in sites if each in able - done), None):
+            done.add(site)
+            return True
+    return False

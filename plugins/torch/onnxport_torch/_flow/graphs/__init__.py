@@ -1,0 +1,1 @@
+"""Turns a flat graph with marked regions into one whose branches and loops have bodies."""

@@ -1,0 +1,104 @@
+"""torch's functions that would fix a size, written with ones that do not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from onnxport_torch._base import private
+from onnxport_torch._flow.recording.facts import Facts
+from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, truth
+
+
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **placement: Any) -> torch.Tensor:
+    start, end = as_tensor(start).double(), as_tensor(end).double()
+    share = torch.arange(steps, dtype=torch.float64, device=placement.get("device")) / torch.sym_max(steps - 1, 1)
+    exact = start + (end - start) * share
+    if dtype is not None and not dtype.is_floating_point:
+        raise NotImplementedError("linspace of integers over a dynamic size")
+    return exact.to(dtype or torch.get_default_dtype())
+
+
+def _affine_grid(theta: torch.Tensor, size: Sequence[Any], align_corners: bool | None = None) -> torch.Tensor:
+    def positions(count: Any) -> torch.Tensor:
+        doubled = 2 * torch.arange(count, dtype=theta.dtype, device=theta.device) - (count - 1)
+        return doubled / (torch.sym_max(count - 1, 1) if align_corners else count)
+
+    sides = size[2:]
+    grid = theta[:, :, -1].reshape(theta.shape[0], *[1] * len(sides), len(sides))
+    for axis, count in enumerate(sides):
+        along = positions(count).reshape(count, *[1] * (len(sides) - axis))
+        grid = grid + along * theta[:, :, len(sides) - 1 - axis].reshape(theta.shape[0], *[1] * len(sides), len(sides))
+    return grid
+
+
+def _istft(
+    input: torch.Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: torch.Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: Any = None,
+    return_complex: bool = False,
+) -> torch.Tensor:
+    if return_complex:
+        return NotImplemented  # type: ignore[no-any-return]
+    hop, width = hop_length or n_fft // 4, win_length or n_fft
+    spectrum = (input if input.dim() == 3 else input[None])[:, : n_fft // 2 + 1]
+    frames = torch.fft.irfft(spectrum, n_fft, 1, "ortho" if normalized else "backward")
+    window = frames.new_ones(width) if window is None else window
+    window = functional.pad(window, ((n_fft - width) // 2, (n_fft - width + 1) // 2))[:, None]
+    shifts = torch.eye(n_fft, dtype=frames.dtype, device=frames.device)[:, None]
+
+    def overlapped(pieces: torch.Tensor) -> torch.Tensor:
+        return functional.conv_transpose1d(pieces, shifts, stride=hop)[:, 0]
+
+    wave, envelope = overlapped(frames * window), overlapped(torch.ones_like(frames[:1]) * window.square())
+    start = n_fft // 2 if center else 0
+    count = wave.shape[1] - 2 * start if length is None else length
+    # Where `length` goes beyond the last frame, torch fills in zeros.
+    index = torch.arange(count, device=wave.device) + start
+    inside = index.clamp(max=wave.shape[1] - 1)
+    result = torch.where(index == inside, wave.index_select(1, inside) / envelope.index_select(1, inside), 0)
+    return result if input.dim() == 3 else result[0]
+
+
+_WITH_DYNAMIC_SIZES: dict[Any, Callable[..., Any]] = {
+    torch.linspace: _linspace,
+    functional.affine_grid: _affine_grid,
+    torch.affine_grid_generator: _affine_grid,
+    torch.istft: _istft,
+    torch.Tensor.istft: _istft,
+}
+
+
+def _is_dynamic(value: Any) -> bool:
+    return any(isinstance(each, SYMBOLIC) for each in (value.shape if torch.is_tensor(value) else [value]))
+
+
+class Kernels(TorchFunctionMode):
+    """Also tells `facts` when a question comes from inside an op."""
+
+    def __init__(self, facts: Facts) -> None:
+        super().__init__()
+        self._facts = facts
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in (torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero):
+            return bool(truth(args[0]))
+        was_inside, self._facts.inside_op = self._facts.inside_op, True
+        try:
+            if func in _WITH_DYNAMIC_SIZES and any(map(_is_dynamic, private.tree_leaves((args, kwargs)))):
+                if (result := _WITH_DYNAMIC_SIZES[func](*args, **kwargs)) is not NotImplemented:
+                    return result
+            return func(*args, **kwargs)
+        finally:
+            self._facts.inside_op = was_inside

@@ -1,0 +1,118 @@
+"""Decides which calls are interpreted, and sets up their variables."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+from torch import nn
+
+from onnxport_torch._flow.python.expressions import Expressions
+from onnxport_torch._flow.python.source import definition_of, is_models
+from onnxport_torch._flow.python.stand_ins import standing_in
+from onnxport_torch._flow.python.statements import Call, Handler
+from onnxport_torch._flow.python.syntax import HELPER, statements_of
+from onnxport_torch._flow.recording.joining import Variables
+from onnxport_torch._flow.recording.regions import Recorder
+
+# Python reads these from the very table that it is given.
+_MODULE_NAMES = ("__name__", "__package__", "__spec__")
+
+
+class Interpreter:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._handlers: list[Handler] = []
+        self._bodies: dict[tuple[str, CodeType], list[ast.stmt] | None] = {}
+
+    @contextlib.contextmanager
+    def in_place_of_forward(self, model: nn.Module) -> Iterator[None]:
+        """torch calls a module's `forward` itself, so each module gets one of its own for the time. No class changes."""
+        with contextlib.ExitStack() as stack:
+            for module in model.modules():
+                attributes, original = vars(module), module.forward
+                if (forward := self.adapted(original)) is not original:
+                    if "forward" in attributes:
+                        stack.callback(attributes.__setitem__, "forward", original)
+                    else:
+                        stack.callback(attributes.pop, "forward", None)
+                    attributes["forward"] = forward
+            yield
+
+    def adapted(self, function: Any) -> Any:
+        """What to call in place of `function`."""
+        if isinstance(function, nn.Module):
+            return function
+        if (stand_in := standing_in(function)) is not None:
+            return stand_in
+        if isinstance(function, FunctionType):
+            return self._function(function)
+        if isinstance(function, MethodType):
+            inner = self.adapted(function.__func__)
+            return function if inner is function.__func__ else MethodType(inner, function.__self__)
+        if type(function) is functools.partial:
+            return functools.partial(self.adapted(function.func), *function.args, **function.keywords)
+        if isinstance(call := inspect.getattr_static(type(function), "__call__", None), FunctionType):
+            return function if (inner := self._function(call)) is call else MethodType(inner, function)
+        return function
+
+    def _function(self, function: FunctionType) -> Callable[..., Any]:
+        if (body := self._body(function)) is None:
+            return self._through_decorator(function)
+
+        @functools.wraps(function)
+        def interpreted(*args: Any, **kwargs: Any) -> Any:
+            return self._call(function, body, args, kwargs)
+
+        del interpreted.__wrapped__
+        interpreted.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        return interpreted
+
+    def _body(self, function: FunctionType) -> list[ast.stmt] | None:
+        code, is_from_source = function.__code__, isinstance(function.__globals__, Variables)
+        if not is_models(code.co_filename) or (is_from_source and code.co_name == "<lambda>"):
+            return None
+        if (key := (code.co_filename, code)) not in self._bodies:
+            definition = definition_of(code, is_from_source=is_from_source)
+            self._bodies[key] = definition and statements_of(definition)
+        return self._bodies[key]
+
+    def _through_decorator(self, function: FunctionType) -> FunctionType:
+        """A copy of a wrapper, such as that of `torch.no_grad`, that calls the interpreted function."""
+        inner = getattr(function, "__wrapped__", None)
+        if not isinstance(inner, FunctionType) or (adapted := self._function(inner)) is inner:
+            return function
+        cells = [
+            CellType(adapted) if cell != CellType() and cell.cell_contents is inner else cell
+            for cell in function.__closure__ or ()
+        ]
+        copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(cells))
+        copy.__kwdefaults__ = function.__kwdefaults__
+        return functools.update_wrapper(copy, function)  # type: ignore[return-value]
+
+    def _call(self, function: FunctionType, body: list[ast.stmt], args: Any, kwargs: Any) -> Any:
+        code, outer = function.__code__, function.__globals__
+        given = _parameters(function).bind(*args, **kwargs)
+        given.apply_defaults()
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        variables = Variables(outer)
+        variables.update({name: cell.cell_contents for name, cell in cells if cell != CellType()})
+        variables.update({name: outer[name] for name in _MODULE_NAMES if name in outer}, __builtins__=builtins)
+        variables.update(given.arguments)
+        used = [outer] if isinstance(outer, Variables) else [outer[name] for name in code.co_names if name in outer]
+        roots = [variables, args, kwargs, *used]
+        variables[HELPER] = Expressions(self._recorder, self.adapted, code.co_filename, roots)
+        return Call(self._recorder, self._handlers, code.co_filename, variables, roots).run(body)
+
+
+def _parameters(function: FunctionType) -> inspect.Signature:
+    """Its own, whatever it claims to have as a wrapper."""
+    bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
+    bare.__kwdefaults__ = function.__kwdefaults__
+    return inspect.signature(bare)

@@ -1,0 +1,148 @@
+"""Rewrites expressions so that each question, call and look-up in them goes through `Expressions`."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from typing import Any
+
+from onnxport_torch._flow.python.source import Definition
+
+HELPER = "<expressions>"
+"""The variable that holds the `Expressions` of a call."""
+
+
+def _helper(method: str, node: ast.expr, *arguments: ast.expr) -> ast.expr:
+    place = ast.Constant((node.lineno, node.col_offset))  # type: ignore[arg-type]
+    function = ast.Attribute(ast.Name(HELPER, ast.Load()), method, ast.Load())
+    return ast.copy_location(ast.Call(function, [place, *arguments], []), node)
+
+
+def _later(body: ast.expr, *names: str) -> ast.expr:
+    parameters = ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+    return ast.copy_location(ast.Lambda(parameters, body), body)
+
+
+def _assigns(node: ast.AST) -> bool:
+    """An assignment expression cannot move into a lambda."""
+    return any(isinstance(each, ast.NamedExpr) for each in ast.walk(node))
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, first_parameter: str | None) -> None:
+        self._first_parameter = first_parameter
+
+    def condition(self, node: ast.expr) -> ast.expr:
+        """`node` where only its truth matters."""
+        if isinstance(node, ast.BoolOp) and not _assigns(node):
+            return self._logic(node, list(map(self.condition, node.values)))
+        return _helper("truth", node, self.visit(node))
+
+    def _logic(self, node: ast.BoolOp, operands: list[ast.expr]) -> ast.expr:
+        result = operands[-1]
+        for operand in reversed(operands[:-1]):
+            result = _helper("logic", node, ast.Constant(isinstance(node.op, ast.And)), operand, _later(result))
+        return result
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        return node  # It gets its turn when it is called.
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
+        return self.visit(ast.copy_location(plain, node))
+
+    def visit_Assign(self, node: ast.Assign | ast.Return) -> Any:
+        """A choice of the whole value becomes a statement, whose sides can be joined later than an expression's."""
+        if not isinstance(choice := node.value, ast.IfExp):
+            return self.generic_visit(node)
+        then, otherwise = copy.deepcopy(node), copy.deepcopy(node)
+        then.value, otherwise.value = choice.body, choice.orelse
+        return self.visit(ast.copy_location(ast.If(choice.test, [then], [otherwise]), choice))
+
+    visit_Return = visit_Assign  # noqa: N815
+
+    def visit_If(self, node: ast.If | ast.While) -> ast.AST:
+        test, node.test = self.condition(node.test), ast.Constant(None)
+        self.generic_visit(node)
+        node.test = test
+        return node
+
+    visit_While = visit_If  # noqa: N815
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        error = ast.Call(ast.Name("AssertionError", ast.Load()), [node.msg] if node.msg else [], [])
+        failure = ast.copy_location(ast.Raise(ast.copy_location(error, node)), node)
+        return ast.copy_location(ast.If(_helper("negation", node.test, self.condition(node.test)), [failure], []), node)
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        return node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        if _assigns(node.body) or _assigns(node.orelse):
+            return self.generic_visit(node)
+        sides = (_later(self.visit(side)) for side in (node.body, node.orelse))
+        return _helper("choice", node, self.condition(node.test), *sides)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        return self.generic_visit(node) if _assigns(node) else self._logic(node, list(map(self.visit, node.values)))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if isinstance(node.op, ast.Not):
+            return _helper("negation", node, self.condition(node.operand))
+        return self.generic_visit(node)
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) > 1:
+            return self.generic_visit(node) if _assigns(node) else self._chain(node)
+        self.generic_visit(node)
+        (operator,), (right,) = node.ops, node.comparators
+        if isinstance(operator, ast.In | ast.NotIn):
+            result = _helper("membership", node, node.left, right)
+        elif isinstance(operator, ast.Is | ast.IsNot) and isinstance(getattr(right, "value", None), bool):
+            result = _helper("identity", node, node.left, right)
+        else:
+            return node
+        return _helper("negation", node, result) if isinstance(operator, ast.NotIn | ast.IsNot) else result
+
+    def _chain(self, node: ast.Compare) -> ast.AST:
+        """`a < b < c` as `(lambda left, middle: left < middle and middle < c)(a, b)`."""
+        left, middle = (ast.Name(name, ast.Load()) for name in ("<left>", "<middle>"))
+        pair = [ast.Compare(left, node.ops[:1], [middle]), ast.Compare(middle, node.ops[1:], node.comparators[1:])]
+        both = ast.copy_location(ast.BoolOp(ast.And(), [ast.copy_location(each, node) for each in pair]), node)
+        operands = [self.visit(node.left), self.visit(node.comparators[0])]
+        return ast.copy_location(ast.Call(_later(self.visit(both), left.id, middle.id), operands, []), node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if isinstance(node.func, ast.Name) and node.func.id == "super" and not node.args and self._first_parameter:
+            node.args = [ast.Name(name, ast.Load()) for name in ("__class__", self._first_parameter)]
+            return node
+        self.generic_visit(node)
+        node.func = _helper("callee", node.func, node.func)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        method = "readable" if isinstance(node.ctx, ast.Load) else "writable"
+        node.value = _helper(method, node, node.value)
+        return node
+
+    def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> ast.AST:
+        is_plain = _assigns(node)
+        self.generic_visit(node)
+        if is_plain:
+            return node
+        items, node.generators[0].iter = node.generators[0].iter, ast.Name("<items>", ast.Load())
+        return _helper("comprehension", node, items, _later(node, "<items>"))
+
+    visit_GeneratorExp = visit_ListComp  # noqa: N815
+
+
+def statements_of(definition: Definition) -> list[ast.stmt]:
+    """The rewritten body, which ends in a `return`."""
+    definition = copy.deepcopy(definition)
+    body = definition.body if isinstance(definition.body, list) else []
+    result = None if isinstance(definition.body, list) else definition.body
+    body.append(ast.copy_location(ast.Return(result), result or body[-1]))
+    parameters = [*definition.args.posonlyargs, *definition.args.args]
+    rewriter = _Rewriter(parameters[0].arg if parameters else None)
+    return [ast.fix_missing_locations(rewriter.visit(statement)) for statement in body]

@@ -1,0 +1,188 @@
+"""What is known of sizes on the path that is being recorded.
+
+torch keeps one set of facts for a whole capture, and answers open questions from the example. Here a fact that is
+learnt in a region ends with it, and a side that the example does not take gets example sizes of its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import sympy
+import torch
+
+from onnxport_torch._base import private
+from onnxport_torch._capture.locations import is_users
+from onnxport_torch._flow.refusal import RefusalError
+
+# Stands for a size that depends on data, where one of torch's ops asks whether it is 0, 1 or otherwise special.
+_ORDINARY_SIZE = 61
+_CALLS_TO_AN_ANSWER = 9
+_LAYERS = str(Path(torch.nn.__file__).parent)
+
+
+def asker() -> Any:
+    """The frame that needs the truth of a symbolic condition, seen from a stand-in for torch's answer."""
+    frame: Any = inspect.currentframe()
+    for _ in range(_CALLS_TO_AN_ANSWER):
+        if (frame := frame.f_back) is None or frame.f_code is torch.SymBool.__bool__.__code__:
+            break
+    else:
+        return None
+    while frame and frame.f_code.co_filename == torch.__file__ and frame.f_code.co_name == "__bool__":
+        frame = frame.f_back
+    return frame
+
+
+def formula_of(number: Any) -> Any:
+    return number.node.expr if hasattr(number, "node") else sympy.sympify(number)
+
+
+def holds_from_two(formula: Any) -> bool | None:
+    """The value of a condition on the inputs' sizes, if it is the same wherever none of them is 1."""
+    larger = {each: sympy.Dummy(integer=True, nonnegative=True) + 2 for each in formula.free_symbols}
+    decided = formula.xreplace(larger)
+    return bool(decided) if decided in (sympy.true, sympy.false) else None
+
+
+class Facts:
+    def __init__(self) -> None:
+        self._mode: Any = None
+        self._env: Any = None
+        self._path: list[Any] = []
+        self._outer: list[set[Any]] = []
+        self.inside_op = False
+        """Whether one of torch's ops is running, whose questions only concern the shape of its result."""
+        self.assumed: list[Any] = []
+        """Conditions that hold in the example, and whose other side verification should try."""
+
+    @contextlib.contextmanager
+    def in_charge(self, fake_mode: Any) -> Iterator[None]:
+        self._mode, self._env = fake_mode, fake_mode.shape_env
+        with private.overriding(self._env, evaluate=self._evaluate, replace=self._replace):
+            yield
+
+    def symbols(self) -> set[Any]:
+        return set(self._env.var_to_range)
+
+    def limit(self, size: Any, least: int, most: int | None) -> None:
+        if formula_of(size).is_Symbol:
+            self._learn(formula_of(size >= least))
+            self._learn(formula_of(size <= most) if most else sympy.true)
+
+    def decided(self, condition: Any) -> bool | None:
+        """The value of `condition`, if it follows from the facts."""
+        known = private.decided(self._env, formula_of(condition))
+        return None if known is None else bool(known)
+
+    def unless_one(self, condition: Any) -> bool | None:
+        formula = formula_of(condition)
+        return holds_from_two(formula) if self._is_of_inputs(formula) else None
+
+    def doubt(self, condition: Any) -> None:
+        formula = formula_of(condition)
+        if self._is_of_inputs(formula):
+            self._assume(formula if self._in_example(formula) else ~formula)
+
+    def take(self, condition: Any) -> None:
+        """Takes `condition` for true from here to the end of the region."""
+        formula = formula_of(condition)
+        if self._is_of_inputs(formula):
+            self._path.append(formula)
+            if (example := self._example_for(formula)) is None:
+                return
+            self._env.backed_var_to_val.update(example)
+        self._learn(formula)
+
+    @contextlib.contextmanager
+    def region(self) -> Iterator[None]:
+        env, path = self._env, self._path.copy()
+        tables = [env.var_to_range, env.backed_var_to_val]
+        saved, axioms, divisible = [table.copy() for table in tables], env.axioms.copy(), env.divisible.copy()
+        self._outer.append(self.symbols())
+        try:
+            yield
+        finally:
+            self._outer.pop()
+            self._path, env.axioms, env.divisible = path, axioms, divisible
+            for table, contents in zip(tables, saved, strict=True):
+                table.update(contents)
+            private.forget_conclusions(env)
+            # Or torch would reuse a size that was only computed in the region.
+            env.fake_tensor_cache.clear()
+            self._mode.epoch += 1
+
+    def _is_of_inputs(self, formula: Any) -> bool:
+        return bool(formula.free_symbols <= self._env.backed_var_to_val.keys())
+
+    def _in_example(self, formula: Any, changes: dict[Any, Any] | None = None) -> bool:
+        values = self._env.backed_var_to_val | (changes or {})
+        for symbol in formula.free_symbols - values.keys():
+            bounds = self._env.var_to_range[symbol]
+            values[symbol] = sympy.Integer(min(max(_ORDINARY_SIZE, bounds.lower), bounds.upper))
+        return bool(formula.xreplace(values))
+
+    def _example_for(self, formula: Any) -> dict[Any, Any] | None:
+        """Changes to the example's sizes that lead along the whole path."""
+        symbols, present = sorted(formula.free_symbols, key=str), self._env.backed_var_to_val
+        numbers = [*(present[each] for each in symbols), *sorted(map(abs, formula.atoms(sympy.Integer)))]
+        sizes = [number + step for step in (0, 1, -1, 2, 3) for number in numbers]
+        sizes += [sympy.Integer(size) for size in (*range(2, 65), *(2**power for power in range(7, 21)), 1)]
+        groups = [[], *([each] for each in symbols), symbols]
+        for size, group in itertools.product(dict.fromkeys(sizes), groups):
+            changes = dict.fromkeys(group, size)
+            if all(size in self._env.var_to_range[each] for each in group):
+                with contextlib.suppress(ArithmeticError):
+                    if all(self._in_example(step, changes) for step in self._path):
+                        return changes
+        return None
+
+    def _learn(self, formula: Any) -> None:
+        for part in sympy.And.make_args(sympy.to_nnf(formula, simplify=False)):
+            if private.decided(self._env, part) is None:
+                private.learn(self._env, part)
+
+    def _assume(self, formula: Any) -> None:
+        self.assumed.append(sympy.Or(*(~step for step in self._path), formula))
+
+    def _replace(self, original: Any, symbol: Any, *args: Any) -> None:
+        """Tensors remember a replacement, so it cannot end with a region."""
+        if not self._outer or symbol not in self._outer[-1]:
+            original(symbol, *args)
+            # torch would blame its own frame, or one of ours.
+            stack = traceback.walk_stack(inspect.currentframe())
+            if found := next((each for each in stack if is_users(each[0].f_code.co_filename)), None):
+                self._env.replacements_slocs[symbol] = private.SourceLocation(traceback.StackSummary.extract(iter([found]))[0], None)
+
+    def _evaluate(self, original: Any, formula: Any, *args: Any, **kwargs: Any) -> Any:
+        if (known := private.decided(self._env, formula)) is not None:
+            return known
+        of_inputs = self._is_of_inputs(formula)
+        if not (formula.is_Boolean or formula.is_Relational):
+            if of_inputs and self._outer:
+                raise RefusalError(
+                    "a dynamic size that is needed as a plain number, inside a branch or a loop",
+                    "leave that axis fixed, or compute this step with torch's ops",
+                )
+            return original(formula, *args, **kwargs)
+        if not of_inputs and not self._is_about_shapes(formula):
+            return original(formula, *args, **kwargs)
+        answer = self._in_example(formula)
+        fact = formula if answer else ~formula
+        self._assume(fact)
+        # Other answers are guesses, which must not decide the model's own branches.
+        if of_inputs and isinstance(fact, sympy.Eq):
+            self._learn(fact)
+        return sympy.true if answer else sympy.false
+
+    def _is_about_shapes(self, formula: Any) -> bool:
+        ranges = self._env.var_to_range
+        if not all(each.is_integer and ranges[each].upper != 1 for each in formula.free_symbols):
+            return False
+        return self.inside_op or ((frame := asker()) is not None and frame.f_code.co_filename.startswith(_LAYERS))

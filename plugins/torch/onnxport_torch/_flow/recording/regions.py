@@ -1,0 +1,229 @@
+"""Branches and loops on conditions that are only known at run time."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from onnxport_torch._flow.recording import markers
+from onnxport_torch._flow.recording.facts import Facts, formula_of
+from onnxport_torch._flow.recording.heap import Heap
+from onnxport_torch._flow.recording.joining import ConflictError, Join, Slot, is_free
+from onnxport_torch._flow.recording.lists import as_tensor, dtype_of_number
+from onnxport_torch._flow.refusal import RefusalError, Site
+
+# ONNX files are protocol buffers, whose readers stop at 100 levels. A region takes three.
+DEEPEST = 24
+_MOST_PASSES = 8
+_UNLIMITED = 2**62
+Action = Callable[[], object]
+
+
+class RaisedError(Exception):
+    """The model raises on this path, so the path is not one of the file's."""
+
+
+@dataclass
+class Plan:
+    """What earlier attempts have shown."""
+
+    split: set[Site] = field(default_factory=set)
+    """Branches whose sides cannot be joined at once. Each side then has the statements that follow."""
+    ignored: set[Site] = field(default_factory=set)
+    """Branches for a size of 1 that cannot be recorded."""
+
+
+def negated(condition: Any) -> Any:
+    return torch.sym_not(condition) if isinstance(condition, torch.SymBool) else not condition
+
+
+def both(first: Any, second: Any) -> Any:
+    if isinstance(first, bool) or isinstance(second, bool):
+        fixed, other = (first, second) if isinstance(first, bool) else (second, first)
+        return other if fixed else False
+    return first & second
+
+
+def either(first: Any, second: Any) -> Any:
+    return negated(both(negated(first), negated(second)))
+
+
+def is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+class Recorder:
+    def __init__(self, facts: Facts, plan: Plan) -> None:
+        self.facts, self.plan = facts, plan
+        self.depth = 0
+        self.notes: list[str] = []
+        self.sites: dict[Any, Site] = {}
+        """For the symbol of each number that a region gives, that region."""
+        self.for_size_one: set[Site] = set()
+        """The branches that only a size of 1 takes."""
+        self.failed_in: list[Site] = []
+        """The branches around the last error, from the inside out."""
+        self.escaped: Exception | None = None
+        """The last error that left a region."""
+        self.splittable: set[Site] = set()
+        """The branches that are statements."""
+        self._numbers = itertools.count()
+
+    def settled(self, condition: Any, site: Site) -> Any:
+        """`condition` as a bool, if only one side needs to be recorded."""
+        if isinstance(condition, bool):
+            return condition
+        known = self.facts.decided(condition)
+        if known is None and (usual := self.facts.unless_one(condition)) is not None:
+            self.for_size_one.add(site)
+            # As in torch.export. Libraries are full of shortcuts for one token, and verification tries that size.
+            known = usual if is_installed(site.file) or site in self.plan.ignored else None
+            self.notes += [f"the file has no special case for a size of 1 ({site.brief})"] * (site in self.plan.ignored)
+        return condition if known is None else known
+
+    def branch(self, condition: Any, sides: Sequence[Action], roots: Sequence[Any], site: Site, *, widens_zero: bool = False) -> None:
+        """Runs `sides[0]` if `condition`, else `sides[1]`. They may change whatever can be reached from `roots`."""
+        condition = self.settled(condition, site)
+        if isinstance(condition, bool):
+            sides[not condition]()
+            return
+        self.facts.doubt(condition)
+        heap, known, conditions = Heap(roots), self.facts.symbols(), (condition, negated(condition))
+        states: list[list[Any]] = []
+        try:
+            with self._region(markers.BRANCH, [as_tensor(condition)], heap, site) as part:
+                for number, side in enumerate(sides):
+                    with part(number):
+                        self.facts.take(conditions[number])
+                        side()
+                    states.append(heap.read())
+                    heap.restore()
+                join = Join(heap, states, known, site, widens_zero=widens_zero)
+                self._choose(join.slots, condition, known, part, site)
+        except RaisedError:
+            self.notes.append(f"the file leaves out a check, and takes it to pass ({site.brief})")
+            self.facts.take(conditions[not states])
+            sides[not states]()
+        else:
+            join.apply()
+
+    def _choose(self, slots: Sequence[Slot], condition: Any, known: set[Any], part: Part, site: Site) -> None:
+        crossing = []
+        for slot in slots:
+            if all(dtype_of_number(each) == torch.bool and _needs_only(each, known) for each in slot.values):
+                # A formula keeps what torch can conclude from it.
+                slot.joined = either(both(condition, slot.values[0]), both(negated(condition), slot.values[1]))
+            else:
+                crossing.append(slot)
+        sources = []
+        for number in (0, 1):
+            with part(number):
+                sources.append([slot.packed(number) for slot in crossing])
+        for slot, *pair in zip(crossing, *sources, strict=True):
+            self._receive(slot, markers.cross(pair, slot.shape, markers.CHOSEN, part.region), site)
+
+    def _receive(self, slot: Slot, tensor: torch.Tensor, site: Site) -> None:
+        slot.receive(tensor)
+        if slot.of_numbers and not slot.sequence:
+            self.sites.update(dict.fromkeys(formula_of(slot.joined).free_symbols, site))
+
+    def loop(self, count: Any, going: Any, body: Callable[[Any], Any], roots: Sequence[Any], site: Site) -> None:
+        """Runs `body(index)` at most `count` times, or without limit for None, if `going` and while it returns true.
+
+        The body is recorded again until the values that it changes are all carried, in shapes that fit each pass.
+        """
+        heap, known = Heap(roots), self.facts.symbols()
+        states, start = [heap.start], [as_tensor(_UNLIMITED if count is None else count), as_tensor(going)]
+        before = Join(heap, states, known, site)
+        for _ in range(_MOST_PASSES):
+            initial = [slot.packed(0) for slot in before.slots]
+            with self._region(markers.LOOP, start, heap, site) as part:
+                with part(0):
+                    index = markers.cross(start[:1], [], markers.INDEX, part.region).item()
+                    self.facts.take((index >= 0) & (index < (_UNLIMITED if count is None else count)))
+                    carried = []
+                    for slot, tensor in zip(before.slots, initial, strict=True):
+                        carried.append(markers.cross([tensor], slot.shape, markers.CARRIED, part.region))
+                        self._receive(slot, carried[-1], site)
+                    before.apply()
+                    again = body(index)
+                    states.append(heap.read())
+                    after = Join(heap, states, known, site)
+                    if after.conflicts:
+                        raise ConflictError(f"a loop that changes what kind of value '{after.conflicts[0]}' is", (site,))
+                    if after.outline == before.outline:
+                        results = [slot.packed(-1) for slot in after.slots]
+                        markers.mark([as_tensor(again)], markers.REPEAT, part.region, 0)
+                if after.outline != before.outline:
+                    part.is_kept, before = False, after
+                    continue
+                passes = count if going is True and again is True else None
+                for slot, *tensors in zip(after.slots, initial, carried, results, strict=True):
+                    shape = _final_shape(slot.shape, *tensors, passes=passes)
+                    self._receive(slot, markers.cross(tensors[1:], shape, markers.FINAL, part.region), site)
+            after.apply()
+            return
+        raise RefusalError("a loop whose variables take ever new forms", "keep its state in tensors", place=site)
+
+    @contextlib.contextmanager
+    def _region(self, kind: str, values: list[torch.Tensor], heap: Heap, site: Site) -> Iterator[Part]:
+        if self.depth >= DEEPEST:
+            advice = "put them one after another, or write a recursion as a loop"
+            raise RefusalError(f"branches and loops that nest more than {DEEPEST} deep", advice, place=site)
+        part = Part(next(self._numbers), values, self.facts)
+        markers.mark(values, kind, part.region, 0)
+        self.depth += 1
+        try:
+            yield part
+        except Exception as error:
+            part.is_kept, self.escaped = False, error
+            self.failed_in += [site] * (not isinstance(error, RaisedError))
+            if kind == markers.LOOP and isinstance(error, RaisedError):
+                raise RefusalError("a loop whose every pass raises", "check with assert", place=site) from None
+            raise
+        finally:
+            self.depth -= 1
+            heap.restore()
+            markers.mark(values, markers.END if part.is_kept else markers.DROP, part.region, 0)
+
+
+@dataclass
+class Part:
+    """Calling it with the number of a part gives the context in which ops belong to that part."""
+
+    region: int
+    anchor: list[torch.Tensor]
+    facts: Facts
+    is_kept: bool = True
+
+    @contextlib.contextmanager
+    def __call__(self, number: int) -> Iterator[None]:
+        markers.mark(self.anchor, markers.ENTER, self.region, number)
+        try:
+            with self.facts.region():
+                yield
+        finally:
+            markers.mark(self.anchor, markers.LEAVE, self.region, number)
+
+
+def _needs_only(number: Any, known: set[Any]) -> bool:
+    return bool(formula_of(number).free_symbols <= known)
+
+
+def _final_shape(
+    shape: list[Any], initial: torch.Tensor, carried: torch.Tensor, result: torch.Tensor, passes: Any
+) -> list[Any]:
+    """A size that grows by the same amount in each of a known number of passes is known after them."""
+    final = list(shape)
+    for axis, size in enumerate(shape):
+        if is_free(size) and passes is not None:
+            growth = formula_of(result.shape[axis]) - formula_of(carried.shape[axis])
+            if growth.is_Integer and growth >= 0:
+                final[axis] = initial.shape[axis] + int(growth) * passes
+    return final
