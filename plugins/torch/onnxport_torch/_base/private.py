@@ -66,6 +66,7 @@ SHAPE_CONFIG = _find("torch.fx.experimental._config")
 first_formula = _attribute("SymNode._expr")
 """The formula that a size had before torch found it equal to another."""
 SourceLocation = _find("torch._guards.SLoc")
+writes_so_far = _attribute("Tensor._version")
 COMPILER_CONFIG = _find("torch._dynamo.config")
 active_fake_mode: Callable[[], Any] = _find("torch._guards.detect_fake_mode")
 _SHAPE_ENV_METHODS = {"evaluate": "evaluate_expr", "replace": "_set_replacement"}
@@ -93,6 +94,21 @@ def learn(env: Any, fact: Any) -> None:
     _attribute("ShapeEnv._maybe_guard_rel")(env)(fact)
     env.axioms.update(env.get_implications(env.simplify(fact)))
     env._version_counter += 1
+
+
+def forget_constant(tensor: Any) -> None:
+    """Stops a capture from computing with the value that a tensor made from a literal started with."""
+    if getattr(tensor, "constant", None) is not None:
+        tensor.fake_mode.fake_tensor_converter.invalidate_constant_aliases(tensor.constant)
+    tracer = _find("torch.fx.experimental.proxy_tensor.get_proxy_mode")().tracer
+    if (tracked := tracer.tensor_tracker.get(tensor)) is not None:
+        tracked.constant = None
+
+
+@contextlib.contextmanager
+def outside_the_capture() -> Iterator[None]:
+    with DisableTorchFunction(), _find("torch.utils._python_dispatch._disable_current_modes")():
+        yield
 
 
 def forget_conclusions(env: Any) -> None:

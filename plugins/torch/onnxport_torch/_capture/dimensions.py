@@ -53,7 +53,7 @@ def refuse_fixed_axes(examples: Sequence[torch.Tensor], inputs: Sequence[Input])
                 what = f"the dimension '{axis.size}'" if axis.named else "it"
                 raise InputError(
                     f"axis {index} of '{each.name}' cannot be dynamic: the model fixes {what} at {int(size)}"
-                    f"{users_line_of(size)}\n  try: leave it fixed, or keep its size out of int(), len() and range()"
+                    f"{users_line_of(size)}\n  try: leave it fixed, or make that step work for any size"
                 )
 
 

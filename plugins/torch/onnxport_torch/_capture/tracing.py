@@ -25,7 +25,7 @@ _LONGEST_REASON = 300
 _ADVICE = {
     r"DataDependent|data-dependent": (
         "Python needs a value here that depends on a tensor's data",
-        "for a branch use torch.where or torch.cond, for a loop torch.while_loop; state facts with torch._check",
+        "keep the value in a tensor, or decide with an if statement in a plain function whose source can be read",
     ),
     r"\.numpy\(\)|data pointer|data_ptr": (
         "the code reads a tensor's data outside torch",

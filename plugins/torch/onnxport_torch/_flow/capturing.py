@@ -24,6 +24,7 @@ from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.recording.facts import Facts
 from onnxport_torch._flow.recording.lists import Run, Series, refuse_list
 from onnxport_torch._flow.recording.regions import Plan, Recorder
+from onnxport_torch._flow.recording.weights import Weights, tensors_of
 from onnxport_torch._flow.refusal import RefusalError
 from onnxport_torch._flow.watching import frozen_branches
 
@@ -51,7 +52,7 @@ def with_flow_if_needed(
         return capture(interpreting)
     except OnnxportError as error:
         reason = first_line(error).partition(": ")[2]
-        plain.graph_module.meta[NOTES] = [f"the file follows one side of a branch ({frozen[0].brief}): {reason}"]
+        plain.graph_module.meta[NOTES] = [f"the file holds only for sizes that act like the example's ({frozen[0].brief}): {reason}"]
         return plain
 
 
@@ -83,14 +84,16 @@ def _attempt(
     inputs: Sequence[Input],
     recorder: Recorder,
 ) -> ExportedProgram:
-    interpreter, facts = Interpreter(recorder), recorder.facts
+    interpreter, facts, real = Interpreter(recorder), recorder.facts, tensors_of(model)
 
     def run(function: Any, fakes: Sequence[torch.Tensor], /, *args: Any, **kwargs: Any) -> Any:
-        with facts.in_charge(private.active_fake_mode()), Kernels(facts):
+        weights = Weights(real, tensors_of(model))
+        with facts.in_charge(private.active_fake_mode()), Kernels(facts, weights):
             _state_ranges(facts, fakes, inputs)
             result = interpreter.adapted(function)(*args, **kwargs)
-        if leaves(result, (Run, Series)):
-            refuse_list("returning")
+        weights.refuse_changes()
+        if not all(torch.is_tensor(leaf) for _, leaf in leaves(result, (torch.Tensor, Run, Series))):
+            refuse_list("returning", recorder.last_site)
         return result
 
     with contextlib.ExitStack() as stack:

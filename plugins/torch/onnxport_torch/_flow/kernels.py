@@ -10,8 +10,10 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from onnxport_torch._base import private
+from onnxport_torch._flow import indexing
 from onnxport_torch._flow.recording.facts import Facts
 from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, truth
+from onnxport_torch._flow.recording.weights import Weights
 
 
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **placement: Any) -> torch.Tensor:
@@ -70,10 +72,32 @@ def _istft(
     return result if input.dim() == 3 else result[0]
 
 
+def _whole_pool(reduce: Callable[..., torch.Tensor], rank: int) -> Callable[..., Any]:
+    """Pooling whose window is the whole input."""
+
+    def pool(input: torch.Tensor, kernel_size: Any, stride: Any = None, *others: Any, **options: Any) -> Any:
+        window = list(kernel_size) if isinstance(kernel_size, Sequence) else [kernel_size] * rank
+        is_plain = not any(others) and not any(value for name, value in options.items() if name not in _IDLE_OPTIONS)
+        if not is_plain or options.get("dilation", 1) != 1 or list(map(str, window)) != list(map(str, input.shape[-rank:])):
+            return NotImplemented
+        return reduce(input, tuple(range(-rank, 0)), keepdim=True)
+
+    return pool
+
+
+_IDLE_OPTIONS = ("dilation", "ceil_mode", "count_include_pad")
+_QUESTIONS = (torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero)
+_READS = (torch.Tensor.item, torch.Tensor.tolist)
+_INDEXING: dict[Any, Callable[..., Any]] = {
+    torch.Tensor.__getitem__: indexing.read,
+    torch.Tensor.__setitem__: indexing.write,
+}
 _WITH_DYNAMIC_SIZES: dict[Any, Callable[..., Any]] = {
     torch.linspace: _linspace,
     functional.affine_grid: _affine_grid,
     torch.affine_grid_generator: _affine_grid,
+    **{getattr(functional, f"avg_pool{rank}d"): _whole_pool(torch.mean, rank) for rank in (1, 2, 3)},
+    **{getattr(functional, f"max_pool{rank}d"): _whole_pool(torch.amax, rank) for rank in (1, 2, 3)},
     torch.istft: _istft,
     torch.Tensor.istft: _istft,
 }
@@ -83,22 +107,35 @@ def _is_dynamic(value: Any) -> bool:
     return any(isinstance(each, SYMBOLIC) for each in (value.shape if torch.is_tensor(value) else [value]))
 
 
+def _replaced(function: Any, args: Any, kwargs: Any) -> Any:
+    if function in _INDEXING:
+        return _INDEXING[function](*args)
+    if function in _WITH_DYNAMIC_SIZES and any(map(_is_dynamic, private.tree_leaves((args, kwargs)))):
+        return _WITH_DYNAMIC_SIZES[function](*args, **kwargs)
+    return NotImplemented
+
+
 class Kernels(TorchFunctionMode):
     """Also tells `facts` when a question comes from inside an op."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, weights: Weights) -> None:
         super().__init__()
-        self._facts = facts
+        self._facts, self._weights = facts, weights
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in (torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero):
-            return bool(truth(args[0]))
+        if func in _QUESTIONS:
+            with self:
+                return bool(truth(args[0]))
+        if func in _READS and (value := self._weights.value_of(args[0], func)) is not NotImplemented:
+            return value
         was_inside, self._facts.inside_op = self._facts.inside_op, True
         try:
-            if func in _WITH_DYNAMIC_SIZES and any(map(_is_dynamic, private.tree_leaves((args, kwargs)))):
-                if (result := _WITH_DYNAMIC_SIZES[func](*args, **kwargs)) is not NotImplemented:
-                    return result
-            return func(*args, **kwargs)
+            result = _replaced(func, args, kwargs)
+            result = func(*args, **kwargs) if result is NotImplemented else result
         finally:
             self._facts.inside_op = was_inside
+        if func in _READS:
+            self._facts.read_from_data.update(each.node.expr for each in private.tree_leaves(result) if _is_dynamic(each))
+        self._weights.follow(func, args, kwargs, result)
+        return result

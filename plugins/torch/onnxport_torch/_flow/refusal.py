@@ -6,6 +6,11 @@ import linecache
 from dataclasses import dataclass
 from pathlib import Path
 
+IN_PLAIN_SOURCE = (
+    "decide with an if statement, in a function whose source file can be read; "
+    "generators, properties and functions with global, nonlocal or match are run as they are"
+)
+
 
 @dataclass(frozen=True)
 class Site:

@@ -1,4 +1,4 @@
-"""Notices when a plain capture follows just one side of the model's branch on a size."""
+"""Notices when a plain capture follows one side of a branch on a size, or takes a size's formula for a number."""
 
 from __future__ import annotations
 
@@ -11,19 +11,24 @@ import torch
 
 from onnxport_torch._base import private
 from onnxport_torch._capture.axes import Input
-from onnxport_torch._flow.python.source import is_check, is_models
-from onnxport_torch._flow.recording.facts import asker, holds_from_two
-from onnxport_torch._flow.recording.regions import is_installed
+from onnxport_torch._flow.source import is_check, is_installed, is_models
+from onnxport_torch._flow.recording.facts import asker, holds_from_two, is_condition, users_frame
 from onnxport_torch._flow.refusal import Site
 
 
 @contextlib.contextmanager
 def frozen_branches(model: torch.nn.Module, inputs: Sequence[Input]) -> Iterator[list[Site]]:
-    """The list gets each such branch of the last capture of `model`."""
+    """The list gets each such place of the last capture of `model`."""
     found: list[Site] = []
     ranges: dict[Any, range] = {}
+    required: set[Any] = set()
 
     def evaluate(original: Any, formula: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_condition(formula):
+            is_pinned = formula.free_symbols & required and private.decided(original.__self__, formula) is None
+            if is_pinned and (frame := users_frame()):
+                found.append(Site(frame.f_code.co_filename, frame.f_lineno))
+            return original(formula, *args, **kwargs)
         frame = asker()
         if frame is not None and is_models(frame.f_code.co_filename):
             site = Site(frame.f_code.co_filename, frame.f_lineno)
@@ -37,7 +42,10 @@ def frozen_branches(model: torch.nn.Module, inputs: Sequence[Input]) -> Iterator
         found.clear()
         for tensor, each in zip(tensors, inputs, strict=True):
             for index, axis in each.axes.items():
-                if axis.plain and isinstance(size := tensor.shape[index], torch.SymInt):
+                if not isinstance(size := tensor.shape[index], torch.SymInt):
+                    continue
+                required.update(() if axis.optional else size.node.expr.free_symbols)
+                if axis.plain:
                     ranges[size.node.expr] = range(axis.plain.minimum, (axis.plain.maximum or 2**62) + 1)
         if any(each.axes for each in inputs):
             stack.enter_context(private.overriding(private.active_fake_mode().shape_env, evaluate=evaluate))

@@ -19,7 +19,7 @@ from onnxport_torch._capture.graph import WRAPPERS
 from onnxport_torch._capture.locations import source_line
 from onnxport_torch._capture.mutation import casts_by_itself, functional_twin, writes
 from onnxport_torch._flow.graphs.scopes import CROSSING, SCOPE, Region, Scope, crossing, scope_of
-from onnxport_torch._flow.graphs.views import Memory, View, is_view, memory_of, undoing
+from onnxport_torch._flow.graphs.views import Memory, View, is_view, memory_of, rejoining, undoing
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.refusal import RefusalError
 
@@ -74,7 +74,8 @@ class Flattener:
         if writes(node):
             return self._write_op(node, args, kwargs)
         copy = self._copy(node, args, kwargs)
-        return View(args[0], copy) if is_view(node) else Memory(copy, self._scope)
+        is_result = node.target is operator.getitem and isinstance(args[0], Memory)
+        return View(args[0], copy) if is_view(node) and not is_result else Memory(copy, self._scope)
 
     def _copy(self, node: fx.Node, args: Any, kwargs: Any) -> fx.Node:
         def argument(each: Any) -> Any:
@@ -133,6 +134,13 @@ class Flattener:
             tensor.content, self._last_write[tensor] = content, cause
             return
         base = self._read(tensor.base)
+        if tensor.node.target is operator.getitem and isinstance(tensor.base, View) and (join := rejoining(base)):
+            # One of the pieces of a split.
+            pieces = [self._add("call_function", operator.getitem, [base, index], {"val": piece}) for index, piece in enumerate(base.meta["val"])]
+            pieces[tensor.node.args[1]] = content  # type: ignore[index]
+            whole = self._read(tensor.base.base)
+            self._write(tensor.base.base, self._derived(join[0], [pieces, join[1]], whole, cause), cause)
+            return
         if (undo := undoing(tensor.node, base, content)) is None:
             raise _refusal("a write through this kind of view, in a model with dynamic branches or loops", cause)
         self._write(tensor.base, self._derived(*undo, base, cause), cause)

@@ -30,10 +30,11 @@ def nest(program: ExportedProgram) -> None:
     for node in flat.graph.find_nodes(op="placeholder"):
         main.parameter(node)
     main.fill(flat.outputs)
+    for name, _ in list(program.graph_module.named_children()):
+        delattr(program.graph_module, name)
     for name, attribute in main.attributes.items():
         setattr(program.graph_module, name, attribute)
     program.graph_module.graph = main.graph
-    program.graph_module.delete_all_unused_submodules()
     program.graph_module.meta[WRITTEN] = flat.written
 
 
@@ -84,13 +85,11 @@ class Body:
 
     def fill(self, outputs: Sequence[Any]) -> None:
         nodes = self._needed.get(self._scope, [])
-        # A region's results come together, after all that it needs.
-        last = {node.meta[CROSSING][1]: node for node in nodes if _is_result(node)}
+        wanted = set(nodes)
         for node in nodes:
-            if _is_result(node):
+            if _is_result(node) and node not in self._own:
                 region = node.meta[CROSSING][1]
-                if last[region] is node:
-                    self._call(region, [each for each in region.results if each in set(nodes)])
+                self._call(region, [each for each in region.results if each in wanted])
             elif CROSSING not in node.meta and not _is_arithmetic(node) and node not in self._own:
                 self._copy(node)
         self.graph.output(fx.node.map_arg(tuple(outputs), self._find))
@@ -110,8 +109,8 @@ class Body:
     def _find(self, node: fx.Node) -> fx.Node:
         if node in self._own:
             return self._own[node]
-        if _is_arithmetic(node):
-            # torch records arithmetic on sizes where it is first used, which may be in any region.
+        # torch records arithmetic on sizes where it is first used, which may be in any region. A list cannot cross.
+        if _is_arithmetic(node) or isinstance(node.meta.get("val"), list | tuple):
             self._copy(node)
         elif scope_of(node) is not self._scope and self._scope.sees(scope_of(node)):
             self.operands.append(node)

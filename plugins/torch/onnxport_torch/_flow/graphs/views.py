@@ -50,6 +50,15 @@ def is_view(node: fx.Node) -> bool:
     return (is_op(node.target) or node.target is operator.getitem) and bool(storages_of(node) & storages_of(node.args[0]))
 
 
+def rejoining(split: fx.Node) -> tuple[Any, Any] | None:
+    """The op and the axis that make the pieces of `split` one tensor again."""
+    name = getattr(split.target, "overloadpacket", split.target).__name__
+    if name not in ("split", "split_with_sizes", "chunk", "unbind"):
+        return None
+    axis = next(iter(split.args[1 if name == "unbind" else 2 :]), 0)
+    return aten.stack.default if name == "unbind" else aten.cat.default, axis
+
+
 def undoing(view: fx.Node, base: fx.Node, content: fx.Node) -> tuple[Any, tuple[Any, ...]] | None:
     """The op and the arguments that give `base` as it is once its `view` holds `content`."""
     name, settings = getattr(view.target, "overloadpacket", view.target).__name__, view.args[1:]

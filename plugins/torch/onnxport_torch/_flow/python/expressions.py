@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import nn
 
 from onnxport_torch._flow.recording.joining import Variables
 from onnxport_torch._flow.recording.lists import SYMBOLIC, Run, dtype_of_number, has_run, refuse_list, series_of, truth
-from onnxport_torch._flow.recording.regions import Recorder, either, negated
+from onnxport_torch._flow.recording.regions import Recorder, both, either, negated
 from onnxport_torch._flow.refusal import Site
 
 Place = tuple[int, int]
@@ -36,6 +36,25 @@ class Expressions:
         if isinstance(value, torch.SymBool) and isinstance(constant, bool):
             return value if constant else negated(value)
         return value is constant
+
+    def equality(self, _: Place, is_equal: bool, first: Any, second: Any) -> Any:
+        """Shapes are compared as a whole, where Python would ask about one size after another."""
+        is_alike = any(isinstance(first, kind) and isinstance(second, kind) for kind in (tuple, list))
+        if not is_alike or not any(isinstance(item, (*SYMBOLIC, Run)) for item in (*first, *second)):
+            return first == second if is_equal else first != second
+        if has_run(first) or has_run(second):
+            refuse_list("comparing")
+        pairs = (truth(one == other) for one, other in zip(first, second, strict=True))
+        equal = len(first) == len(second) and functools.reduce(both, pairs, True)
+        return equal if is_equal else negated(equal)
+
+    def selection(self, place: Place, candidates: Iterable[tuple[Any, Later]]) -> list[Any]:
+        """The items of a list comprehension with a condition."""
+        found: list[Any] = []
+        for condition, item in candidates:
+            sides = [lambda item=item: found.append(item()), lambda: None]
+            self._recorder.branch(condition, sides, [found, item, *self._roots], Site(self._file, *place))
+        return found
 
     def membership(self, _: Place, value: Any, collection: Any) -> Any:
         if has_run(collection):

@@ -14,7 +14,7 @@ from typing import Any
 from torch import nn
 
 from onnxport_torch._flow.python.expressions import Expressions
-from onnxport_torch._flow.python.source import definition_of, is_models
+from onnxport_torch._flow.source import definition_of, is_models
 from onnxport_torch._flow.python.stand_ins import standing_in
 from onnxport_torch._flow.python.statements import Call, Handler
 from onnxport_torch._flow.python.syntax import HELPER, statements_of

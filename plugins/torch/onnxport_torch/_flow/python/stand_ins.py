@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from onnxport_torch._flow.recording.lists import (
@@ -24,6 +25,7 @@ from onnxport_torch._flow.recording.lists import (
     has_run,
     refuse_list,
     rows_of,
+    sizes_along,
     series_of,
     stacked,
     truth,
@@ -31,6 +33,7 @@ from onnxport_torch._flow.recording.lists import (
 from onnxport_torch._flow.recording.regions import both, either
 
 _DYNAMIC = (torch.Tensor, *SYMBOLIC)
+_FUNCTIONS = (type, types.BuiltinFunctionType, types.FunctionType, np.ufunc, type(np.prod))
 _HARMLESS_LIST_METHODS = ("append", "extend", "copy", "clear")
 
 
@@ -147,11 +150,43 @@ def _cat(tensors: Any, dim: int = 0, *, axis: int = 0) -> Any:
 
 
 def _tensor(data: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
-    if not has_run(items := _items(data)):
+    items = _items(data)
+    if not isinstance(items, list | tuple) or not any(isinstance(item, Run | torch.Tensor) for item in items):
         return NotImplemented
-    tensor = stacked(items)
-    is_float = series_of(data).of_numbers and tensor.is_floating_point()  # type: ignore[union-attr]
-    return tensor.to(dtype or (torch.get_default_dtype() if is_float else tensor.dtype))
+    # Python's floats give the default dtype, and do not widen a tensor's.
+    parts = [stacked([item]) for item in items]
+    are_numbers = [item.of_numbers if type(item) is Run else not torch.is_tensor(item) for item in items]
+    narrow = dtype or torch.get_default_dtype()
+    parts = [part.to(narrow) if plain and part.is_floating_point() else part for part, plain in zip(parts, are_numbers, strict=True)]
+    parts = [part if plain or type(item) is Run else part.reshape(1) for item, part, plain in zip(items, parts, are_numbers, strict=True)]
+    return torch.cat(parts).to(dtype)
+
+
+def _typed_tensor(dtype: torch.dtype) -> Callable[..., Any]:
+    def make(*data: Any) -> Any:
+        is_dynamic = len(data) == 1 and type(data[0]) is list and any(isinstance(each, (*SYMBOLIC, Run)) for each in data[0])
+        return stacked(data[0]).to(dtype) if is_dynamic else NotImplemented
+
+    return make
+
+
+def _pad_sequence(sequences: Any, batch_first: bool = False, padding_value: float = 0, padding_side: str = "right") -> Any:
+    if not has_run(sequences) or padding_side != "right":
+        return NotImplemented
+    rows, sizes = concatenated(sequences, 0), sizes_along(sequences, 0).unsqueeze(1)
+    steps = torch.arange(sizes.max().item())
+    index = torch.where(steps < sizes, sizes.cumsum(0) - sizes + steps, rows.shape[0])
+    padded = torch.cat([rows, rows.new_full((1, *rows.shape[1:]), padding_value)])[index]
+    return padded if batch_first else padded.transpose(0, 1)
+
+
+def _of_numpy(stand_in: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda value, *rest, **options: torch.sym_float(stand_in(value)) if isinstance(value, SYMBOLIC) and not rest and not options else NotImplemented
+
+
+def _product(sizes: Any, *rest: Any, **options: Any) -> Any:
+    is_dynamic = isinstance(sizes, list | tuple) and any(isinstance(size, SYMBOLIC) for size in sizes)
+    return functools.reduce(operator.mul, sizes) if is_dynamic and not rest and not options else NotImplemented
 
 
 def _unbind(tensor: torch.Tensor, dim: int = 0) -> Any:
@@ -195,11 +230,17 @@ _TABLE: dict[Any, Callable[..., Any]] = {
     torch.stack: _stack,
     **dict.fromkeys((torch.cat, torch.concat, torch.concatenate), _cat),
     **dict.fromkeys((torch.tensor, torch.as_tensor), _tensor),
+    torch.Tensor: _typed_tensor(torch.float32),
+    torch.FloatTensor: _typed_tensor(torch.float32),
+    torch.LongTensor: _typed_tensor(torch.int64),
+    torch.nn.utils.rnn.pad_sequence: _pad_sequence,
+    np.prod: _product,
     torch.unbind: _unbind,
     torch.split: _split,
     torch.equal: _equal,
     torch.allclose: lambda *args, **kwargs: truth(torch.isclose(*args, **kwargs).all()),
 }
+_TABLE |= {getattr(np, name): _of_numpy(_TABLE[getattr(math, name)]) for name in ("ceil", "floor", "sqrt", "log", "log2")}
 # torch.export replaces these two built-ins, so they are known by what its replacements hold.
 _EXTREMES = {max: _extreme(torch.sym_max, "amax"), min: _extreme(torch.sym_min, "amin")}
 _METHODS = {"unbind": _unbind, "tolist": _tolist, "split": _split, "equal": _equal, "allclose": _TABLE[torch.allclose]}
@@ -211,11 +252,13 @@ def _find(function: Any) -> Callable[..., Any] | None:
         return _EXTREMES.get(function.keywords.get("real_callable"))  # type: ignore[arg-type]
     if isinstance(owner, torch.Tensor):
         return functools.partial(_METHODS[name], owner) if name in _METHODS else None
+    if isinstance(owner, torch.Size) and name == "numel":
+        return functools.partial(_product, owner)
     if has_run(owner) and name not in _HARMLESS_LIST_METHODS:
         return lambda *args: NotImplemented if (name, args[:1]) == ("insert", (0,)) else refuse_list(f"{name}() on")
     if function is sorted:
         return lambda items, **_: refuse_list("sorting") if has_run(items) else NotImplemented
-    return _TABLE.get(function) if isinstance(function, type | types.BuiltinFunctionType | types.FunctionType) else None
+    return _TABLE.get(function) if isinstance(function, _FUNCTIONS) else None
 
 
 def standing_in(function: Any) -> Callable[..., Any] | None:

@@ -74,13 +74,17 @@ class Call:
         waiting = list(statements)
         while waiting:
             if (jumped := self._jumped()) is not False:
-                self._only_if(negated(jumped), lambda: self._block(waiting), waiting[0])
+                self._at(waiting[0], self._only_if, negated(jumped), lambda: self._block(waiting), waiting[0])
                 return
             statement = waiting.pop(0)
             if isinstance(statement, ast.If):
-                waiting = self._if(statement, waiting)
+                waiting = self._at(statement, self._if, statement, waiting)
             else:
-                self._statement(statement)
+                self._at(statement, self._statement, statement)
+
+    def _at(self, node: ast.stmt, method: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls `method` from the statement's own line, which errors and recorded ops then name."""
+        return eval(_call_at(self._file, node.lineno), {"method": method, "arguments": arguments})
 
     def _if(self, node: ast.If, rest: list[ast.stmt]) -> list[ast.stmt]:
         """Gives the statements that remain to be run."""
@@ -234,6 +238,11 @@ class Call:
 
 def _leaves_loop(statements: Sequence[ast.stmt]) -> bool:
     return any(isinstance(node, ast.Break) for statement in statements for node in ast.walk(statement))
+
+
+@functools.lru_cache(maxsize=4096)
+def _call_at(file: str, line: int) -> CodeType:
+    return compile(ast.increment_lineno(ast.parse("method(*arguments)", mode="eval"), line - 1), file, "eval")
 
 
 @functools.lru_cache(maxsize=4096)

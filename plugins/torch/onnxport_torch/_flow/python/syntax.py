@@ -6,7 +6,7 @@ import ast
 import copy
 from typing import Any
 
-from onnxport_torch._flow.python.source import Definition
+from onnxport_torch._flow.source import Definition
 
 HELPER = "<expressions>"
 """The variable that holds the `Expressions` of a call."""
@@ -100,6 +100,8 @@ class _Rewriter(ast.NodeTransformer):
             result = _helper("membership", node, node.left, right)
         elif isinstance(operator, ast.Is | ast.IsNot) and isinstance(getattr(right, "value", None), bool):
             result = _helper("identity", node, node.left, right)
+        elif isinstance(operator, ast.Eq | ast.NotEq):
+            return _helper("equality", node, ast.Constant(isinstance(operator, ast.Eq)), node.left, right)
         else:
             return node
         return _helper("negation", node, result) if isinstance(operator, ast.NotIn | ast.IsNot) else result
@@ -127,12 +129,19 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> ast.AST:
-        is_plain = _assigns(node)
+        if _assigns(node):
+            return self.generic_visit(node)
+        is_filtered = isinstance(node, ast.ListComp) and bool(tests := node.generators[-1].ifs)
+        if is_filtered:
+            node.generators[-1].ifs = []
+            test = self.condition(ast.copy_location(ast.BoolOp(ast.And(), tests), tests[0]))
         self.generic_visit(node)
-        if is_plain:
-            return node
         items, node.generators[0].iter = node.generators[0].iter, ast.Name("<items>", ast.Load())
-        return _helper("comprehension", node, items, _later(node, "<items>"))
+        result: ast.expr = node
+        if is_filtered:
+            candidates = ast.GeneratorExp(ast.Tuple([test, _later(node.elt)], ast.Load()), node.generators)
+            result = _helper("selection", node, ast.copy_location(candidates, node))
+        return _helper("comprehension", node, items, _later(result, "<items>"))
 
     visit_GeneratorExp = visit_ListComp  # noqa: N815
 

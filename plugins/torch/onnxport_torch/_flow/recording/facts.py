@@ -18,8 +18,8 @@ import sympy
 import torch
 
 from onnxport_torch._base import private
-from onnxport_torch._capture.locations import is_users
-from onnxport_torch._flow.refusal import RefusalError
+from onnxport_torch._flow.refusal import IN_PLAIN_SOURCE, RefusalError
+from onnxport_torch._flow.source import is_check, is_installed, is_models
 
 # Stands for a size that depends on data, where one of torch's ops asks whether it is 0, 1 or otherwise special.
 _ORDINARY_SIZE = 61
@@ -38,6 +38,15 @@ def asker() -> Any:
     while frame and frame.f_code.co_filename == torch.__file__ and frame.f_code.co_name == "__bool__":
         frame = frame.f_back
     return frame
+
+
+def users_frame() -> Any:
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return next((frame for frame in frames if is_models(frame.f_code.co_filename)), None)
+
+
+def is_condition(formula: Any) -> bool:
+    return bool(formula.is_Boolean or formula.is_Relational)
 
 
 def formula_of(number: Any) -> Any:
@@ -59,6 +68,8 @@ class Facts:
         self._outer: list[set[Any]] = []
         self.inside_op = False
         """Whether one of torch's ops is running, whose questions only concern the shape of its result."""
+        self.read_from_data: set[Any] = set()
+        """Numbers that stay what the data says, though torch takes two sizes that broadcast for equal."""
         self.assumed: list[Any] = []
         """Conditions that hold in the example, and whose other side verification should try."""
 
@@ -106,6 +117,7 @@ class Facts:
         tables = [env.var_to_range, env.backed_var_to_val]
         saved, axioms, divisible = [table.copy() for table in tables], env.axioms.copy(), env.divisible.copy()
         self._outer.append(self.symbols())
+        self._mode.epoch += 1  # Or torch would reuse what it has read from a tensor that a loop changes.
         try:
             yield
         finally:
@@ -153,26 +165,30 @@ class Facts:
 
     def _replace(self, original: Any, symbol: Any, *args: Any) -> None:
         """Tensors remember a replacement, so it cannot end with a region."""
-        if not self._outer or symbol not in self._outer[-1]:
+        if symbol not in self.read_from_data and (not self._outer or symbol not in self._outer[-1]):
             original(symbol, *args)
             # torch would blame its own frame, or one of ours.
-            stack = traceback.walk_stack(inspect.currentframe())
-            if found := next((each for each in stack if is_users(each[0].f_code.co_filename)), None):
-                self._env.replacements_slocs[symbol] = private.SourceLocation(traceback.StackSummary.extract(iter([found]))[0], None)
+            if frame := users_frame():
+                line = traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+                self._env.replacements_slocs[symbol] = private.SourceLocation(line, None)
 
     def _evaluate(self, original: Any, formula: Any, *args: Any, **kwargs: Any) -> Any:
         if (known := private.decided(self._env, formula)) is not None:
             return known
         of_inputs = self._is_of_inputs(formula)
-        if not (formula.is_Boolean or formula.is_Relational):
-            if of_inputs and self._outer:
+        if not is_condition(formula):
+            if of_inputs and (self._outer or not formula.is_Symbol):
                 raise RefusalError(
-                    "a dynamic size that is needed as a plain number, inside a branch or a loop",
+                    "a step that needs a dynamic size as a plain number",
                     "leave that axis fixed, or compute this step with torch's ops",
                 )
             return original(formula, *args, **kwargs)
         if not of_inputs and not self._is_about_shapes(formula):
             return original(formula, *args, **kwargs)
+        if not self.inside_op and (frame := asker()) and is_models(file := frame.f_code.co_filename):
+            is_shortcut = is_installed(file) and holds_from_two(formula) is not None
+            if not is_shortcut and not is_check(file, frame.f_lineno):
+                raise RefusalError("a branch on a dynamic size in this place", IN_PLAIN_SOURCE)
         answer = self._in_example(formula)
         fact = formula if answer else ~formula
         self._assume(fact)

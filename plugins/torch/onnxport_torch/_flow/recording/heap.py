@@ -55,11 +55,14 @@ class Heap:
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.containers: list[Any] = []
+        self.tensors: list[torch.Tensor] = []
         self._references: collections.Counter[int] = collections.Counter()
         self._kept: list[Any] = []
         waiting = list(roots)
         while waiting:
             value = waiting.pop()
+            if isinstance(value, torch.Tensor):
+                self.tensors.append(value)
             if value is None or isinstance(value, (str, int, float, *_OPAQUE)):
                 continue
             self._references[id(value)] += 1

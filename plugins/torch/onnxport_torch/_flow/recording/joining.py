@@ -11,7 +11,7 @@ import torch
 
 from onnxport_torch._flow.recording.facts import formula_of
 from onnxport_torch._flow.recording.heap import Heap, attributes_of, contents_of, is_same, refill
-from onnxport_torch._flow.recording.lists import SYMBOLIC, Run, as_tensor, concatenated, dtype_of_number, has_run, stacked
+from onnxport_torch._flow.recording.lists import SYMBOLIC, Run, as_tensor, concatenated, dtype_of_number, has_run, sizes_along, stacked
 from onnxport_torch._flow.recording.markers import FREE
 from onnxport_torch._flow.refusal import RefusalError, Site
 
@@ -56,6 +56,8 @@ class Slot:
     """For a list or tuple whose length differs, its type."""
     axis: int | None = None
     """As `Run.axis`."""
+    is_sizes: bool = False
+    """Whether it holds, in place of the items, their sizes along `axis`."""
     joined: Any = field(default=None, init=False)
 
     @property
@@ -71,15 +73,14 @@ class Slot:
         if value is UNSET or (not value if self.sequence else self.shape and not torch.is_tensor(value)):
             shape = [0 if is_free(size) else size for size in self.shape]
             return torch.zeros(shape, dtype=self.dtype, device=getattr(self.like, "device", None))
+        if self.sequence and self.axis is not None:
+            return sizes_along(value, self.axis) if self.is_sizes else concatenated(value, self.axis)
         if self.sequence:
-            return stacked(value) if self.axis is None else concatenated(value, self.axis)
+            return stacked(value)
         return as_tensor(value).to(self.dtype) if dtype_of_number(value) else value
 
     def receive(self, tensor: torch.Tensor) -> None:
-        if self.sequence:
-            self.joined = self.sequence([Run(tensor, self.axis, of_numbers=self.of_numbers)])
-        else:
-            self.joined = tensor.item() if self.of_numbers else tensor
+        self.joined = tensor.item() if self.of_numbers and not self.sequence else tensor
 
 
 def is_free(size: Any) -> bool:
@@ -172,7 +173,7 @@ class Join:
     def _slot(self, slot: Slot) -> Build:
         self.slots.append(slot)
         self._outline.append(slot.form)
-        return lambda: copy.copy(slot.joined) if slot.sequence else slot.joined
+        return lambda: slot.joined
 
     def _shape(self, shapes: Sequence[Sequence[Any]]) -> list[Any]:
         columns = zip(*shapes, strict=True)
@@ -201,7 +202,7 @@ class Join:
     def _sequence(self, values: Sequence[Any], present: Sequence[Any], name: str) -> Build:
         kind, length = type(present[0]), len(present[0])
         if any(len(value) != length or has_run(value) for value in present):
-            return self._slot(self._run(values, present, name))
+            return self._run(values, present, name)
         columns = [[value if value is UNSET else value[index] for value in values] for index in range(length)]
         builds = []
         for index, column in enumerate(columns):
@@ -211,11 +212,12 @@ class Join:
             return lambda: kind(*(build() for build in builds))
         return lambda: kind([build() for build in builds])
 
-    def _run(self, values: Sequence[Any], present: Sequence[Any], name: str) -> Slot:
+    def _run(self, values: Sequence[Any], present: Sequence[Any], name: str) -> Build:
+        kind = type(present[0])
         items = [item for value in present for item in value]
         kinds = set(map(_kind_of_item, items))
         uneven = ConflictError(f"paths that leave {name} with different numbers of unlike items", (self._site,))
-        if len(kinds) != 1 or None in kinds or type(present[0]) not in (list, tuple):
+        if len(kinds) != 1 or None in kinds or kind not in (list, tuple):
             raise uneven
         shape = self._shape([item.item_shape if type(item) is Run else getattr(item, "shape", ()) for item in items])
         like = items[0].data if type(items[0]) is Run else items[0]
@@ -225,9 +227,12 @@ class Join:
         if len(ragged) > 1:
             raise uneven
         if not ragged:
-            return Slot(values, like, [FREE, *shape], of_numbers, type(present[0]))
-        shape[ragged[0]] = FREE
-        return Slot(values, like, shape, of_numbers, type(present[0]), ragged[0])
+            rows = self._slot(Slot(values, like, [FREE, *shape], of_numbers, kind))
+            return lambda: kind([Run(rows(), of_numbers=of_numbers)])
+        (axis,), shape[ragged[0]] = ragged, FREE
+        data = self._slot(Slot(values, like, shape, of_numbers, kind, axis))
+        sizes = self._slot(Slot(values, 0, [FREE], True, kind, axis, is_sizes=True))
+        return lambda: kind([Run(data(), axis, sizes())])
 
     def _record(self, values: Sequence[Any], present: Sequence[Any], name: str) -> Build:
         """A dict, or an object with attributes, or one that is both."""

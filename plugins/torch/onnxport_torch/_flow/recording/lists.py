@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from onnxport_torch._flow.refusal import RefusalError
+from onnxport_torch._flow.refusal import RefusalError, Site
 
 NUMBERS: dict[torch.dtype, tuple[type, ...]] = {
     torch.bool: (bool, torch.SymBool),
@@ -36,20 +36,23 @@ def truth(value: Any) -> Any:
     return bool(value)
 
 
-def refuse_list(use: str) -> NoReturn:
+def refuse_list(use: str, place: Site | None = None) -> NoReturn:
     raise RefusalError(
         f"{use} a list whose length is only known at run time",
         "append to the list, and turn it into one tensor with torch.stack or torch.cat",
+        place=place,
     )
 
 
 class Run:
     """Stands in a real list for any number of items in a row, so that the list can still be appended to."""
 
-    __slots__ = ("axis", "data", "of_numbers")
+    __slots__ = ("axis", "data", "of_numbers", "sizes")
 
-    def __init__(self, data: torch.Tensor, axis: int | None = None, *, of_numbers: bool = False) -> None:
+    def __init__(self, data: torch.Tensor, axis: int | None = None, sizes: Any = None, *, of_numbers: bool = False) -> None:
         self.data, self.of_numbers = data, of_numbers
+        self.sizes = sizes
+        """Those of the items along `axis`, as a tensor."""
         self.axis = axis
         """None if `data` is the items stacked. Else they differ in size along this axis, and are concatenated."""
 
@@ -71,9 +74,24 @@ def has_run(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(type(item) is Run for item in value)
 
 
+def ragged_axis(items: Sequence[Any]) -> int | None:
+    return next((item.axis for item in items if type(item) is Run and item.axis is not None), None)
+
+
+def sizes_along(items: Sequence[Any], axis: int) -> torch.Tensor:
+    def sizes(item: Any) -> Any:
+        if type(item) is not Run:
+            return as_tensor(item.shape[axis]).unsqueeze(0)
+        return as_tensor(item.item_shape[axis]).expand(item.data.shape[0]) if item.axis is None else item.sizes
+
+    return torch.cat(list(map(sizes, items)))
+
+
 def stacked(items: Sequence[Any]) -> torch.Tensor:
-    if any(type(item) is Run and item.axis is not None for item in items):
-        refuse_list("counting, indexing or stacking tensors of different sizes in")
+    if (axis := ragged_axis(items)) is not None:
+        # torch.stack would refuse them unless their sizes turn out equal.
+        sizes = sizes_along(items, axis)
+        return concatenated(items, axis).unflatten(axis, (sizes.shape[0], sizes[0].item())).movedim(axis, 0)
     parts = [item.data if type(item) is Run else as_tensor(item).unsqueeze(0) for item in items]
     return torch.cat(parts) if len(parts) > 1 else parts[0]
 
@@ -128,10 +146,21 @@ def rows_of(tensor: torch.Tensor, axis: int = 0, *, as_numbers: bool = False) ->
     return Series(tensor.shape[axis], row, tensor.movedim(axis, 0), of_numbers=as_numbers)
 
 
+def _pieces_of(tensor: torch.Tensor, axis: int, sizes: torch.Tensor) -> Series:
+    starts = sizes.cumsum(0) - sizes
+
+    def piece(index: Any) -> torch.Tensor:
+        return tensor.index_select(axis, torch.arange(sizes[index].item(), device=tensor.device) + starts[index])
+
+    return Series(sizes.shape[0], piece)
+
+
 def series_of(value: Any) -> Series | None:
     """`value` as a series, if it is a sequence whose length is dynamic."""
     if isinstance(value, torch.Tensor) and value.dim() and isinstance(value.shape[0], torch.SymInt):
         return rows_of(value)
+    if has_run(value) and (axis := ragged_axis(value)) is not None:
+        return _pieces_of(concatenated(value, axis), axis, sizes_along(value, axis))
     if has_run(value):
         return rows_of(stacked(value), as_numbers=any(type(item) is Run and item.of_numbers for item in value))
     return value if isinstance(value, Series) else None

@@ -27,8 +27,10 @@ FINAL = "final"
 """After a loop: from a carried value, and what it is at the end of the body."""
 
 _LIBRARY: Any = torch.library.Library("onnxport_flow", "FRAGMENT")  # type: ignore[no-untyped-call]
-_LIBRARY.define("mark(Tensor[] values, str event, int region, int part) -> ()")
-_LIBRARY.define("cross(Tensor[] sources, SymInt[] shape, str role, int region) -> Tensor")
+# Or torch would compute them where their inputs are constants.
+_TAGS = (torch.Tag.nondeterministic_seeded,)
+_LIBRARY.define("mark(Tensor[] values, str event, int region, int part) -> ()", tags=_TAGS)
+_LIBRARY.define("cross(Tensor[] sources, SymInt[] shape, str role, int region) -> Tensor", tags=_TAGS)
 
 
 def _crossed(sources: Sequence[torch.Tensor], shape: Sequence[Any], role: str, region: int) -> torch.Tensor:

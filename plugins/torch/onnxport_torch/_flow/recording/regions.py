@@ -6,17 +6,18 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from onnxport_torch._base import private
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.recording.facts import Facts, formula_of
 from onnxport_torch._flow.recording.heap import Heap
 from onnxport_torch._flow.recording.joining import ConflictError, Join, Slot, is_free
 from onnxport_torch._flow.recording.lists import as_tensor, dtype_of_number
 from onnxport_torch._flow.refusal import RefusalError, Site
+from onnxport_torch._flow.source import is_installed
 
 # ONNX files are protocol buffers, whose readers stop at 100 levels. A region takes three.
 DEEPEST = 24
@@ -54,10 +55,6 @@ def either(first: Any, second: Any) -> Any:
     return negated(both(negated(first), negated(second)))
 
 
-def is_installed(file: str) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
-
-
 class Recorder:
     def __init__(self, facts: Facts, plan: Plan) -> None:
         self.facts, self.plan = facts, plan
@@ -69,6 +66,7 @@ class Recorder:
         """The branches that only a size of 1 takes."""
         self.failed_in: list[Site] = []
         """The branches around the last error, from the inside out."""
+        self.last_site: Site | None = None
         self.escaped: Exception | None = None
         """The last error that left a region."""
         self.splittable: set[Site] = set()
@@ -176,6 +174,8 @@ class Recorder:
         if self.depth >= DEEPEST:
             advice = "put them one after another, or write a recursion as a loop"
             raise RefusalError(f"branches and loops that nest more than {DEEPEST} deep", advice, place=site)
+        for tensor in heap.tensors:  # The region may write to it.
+            private.forget_constant(tensor)
         part = Part(next(self._numbers), values, self.facts)
         markers.mark(values, kind, part.region, 0)
         self.depth += 1
@@ -188,7 +188,7 @@ class Recorder:
                 raise RefusalError("a loop whose every pass raises", "check with assert", place=site) from None
             raise
         finally:
-            self.depth -= 1
+            self.depth, self.last_site = self.depth - 1, site
             heap.restore()
             markers.mark(values, markers.END if part.is_kept else markers.DROP, part.region, 0)
 

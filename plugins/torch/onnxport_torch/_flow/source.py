@@ -14,11 +14,14 @@ from types import CodeType
 import numpy as np
 
 from onnxport_torch._capture.locations import is_users
-from onnxport_torch._flow.recording.regions import is_installed
 
 Definition = ast.FunctionDef | ast.Lambda
 _STANDARD, _NUMPY = sysconfig.get_path("stdlib"), str(Path(np.__file__).parent)
 _LEFT_TO_PYTHON = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal, ast.ClassDef, ast.TryStar, ast.Match)
+
+
+def is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
 def is_models(file: str) -> bool:
