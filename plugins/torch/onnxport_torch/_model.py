@@ -61,7 +61,6 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     assumptions = Assumptions(program, _examples(program), inputs)
     notes = [
         *source.notes,
-        *on_stand_ins,
         *notes_on_writes(program, written, graph, inputs),
         *notes_on_assignments(flat, inputs),
     ]
@@ -151,7 +150,7 @@ def _trace_whole(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]
         refuse_fixed_axes(_examples(program), inputs)
         return program
 
-    return with_flow_if_needed(flat, inputs, attempt)
+    return with_stand_ins(flat, [each.example for each in inputs], lambda: with_flow_if_needed(flat, inputs, attempt))
 
 
 def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], trace: Tracer) -> ExportedProgram:

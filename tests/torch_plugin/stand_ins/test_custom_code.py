@@ -146,8 +146,8 @@ def test_a_gradient_in_forward_follows_a_custom_backward():
         x = x.detach().requires_grad_()
         return torch.autograd.grad(net(Reversed.apply(x)).amax(1).sum(), x)[0]
 
-    net = nn.Sequential(nn.Conv2d(1, 2, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 2))
-    on_batches(Using(saliency, net), 1, 6, 6)
+    net = nn.Sequential(nn.Conv2d(1, 2, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 2))
+    on_batches(Using(saliency, net), 1, 8, 8)
 
 
 def test_the_path_for_exporters_is_taken_only_where_the_ordinary_one_fails():

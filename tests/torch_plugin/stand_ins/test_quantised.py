@@ -55,9 +55,18 @@ def test_a_converted_model(name):
 
 
 def test_a_converted_model_runs_on_integers_and_is_verified():
-    layers = [nn.Conv2d(2, 3, 3), nn.ConvTranspose2d(3, 2, 2), nn.Flatten(), nn.Linear(18, 2)]
+    layers = [nn.Conv2d(2, 3, 3), nn.Flatten(), nn.Linear(12, 2)]
     model = quantization.convert(calibrated(layers, (2, 4, 4), quantization.default_qconfig))
     assert {"ConvInteger", "MatMulInteger"} <= set(op_types(on_batches(whole(model), 2, 4, 4, verify=True)))
+
+
+@pytest.mark.parametrize("channels", [(4, 4), (3, 2)])
+def test_a_transposed_convolution_matches_or_is_refused(channels):
+    model = quantization.convert(calibrated([nn.ConvTranspose2d(*channels, 2, 2)], (channels[0], 3, 3), quantization.default_qconfig))
+    try:
+        on_batches(whole(model), channels[0], 3, 3)
+    except onnxport.UnsupportedError as error:  # It depends on the processor which kernel torch runs.
+        assert "miscalculates" in str(error) and channels[0] != channels[1]
 
 
 def test_a_model_converted_in_graph_mode_and_then_traced():

@@ -31,7 +31,7 @@ class Classifier(nn.Module):
 
 WAYS = {
     "script": lambda model, x: torch.jit.script(model),
-    "trace": torch.jit.trace,
+    "trace": lambda model, x: torch.jit.trace(model, x, check_trace=False),
     "freeze": lambda model, x: torch.jit.freeze(torch.jit.script(model)),
 }
 

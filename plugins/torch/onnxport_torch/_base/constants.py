@@ -16,6 +16,13 @@ Weights = Callable[[fx.Node], torch.Tensor | None]
 """The data of a placeholder or an attribute, or None if it is an input."""
 
 
+def follows_from_aten(node: fx.Node) -> bool:
+    """For a graph that is still being traced, in which other ops may mark a branch that a value or a write is in."""
+    needed = _needed_by(node)
+    suspects = node.graph.nodes if any(map(_written_by, needed)) else needed
+    return all(getattr(each.target, "namespace", "aten") == "aten" for each in suspects)
+
+
 def constant_value(node: fx.Node, weights: Weights) -> Any:
     """What `node` holds, or None if that depends on an input or on chance."""
     needed = _needed_by(node)

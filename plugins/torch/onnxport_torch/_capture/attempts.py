@@ -9,24 +9,33 @@ from torch.export import ExportedProgram
 
 from onnxport import OnnxportError, UnsupportedError
 from onnxport_torch._base.call import FlatModel
+from onnxport_torch._capture.assumptions import NOTES
+from onnxport_torch._capture.locations import source_line
+from onnxport_torch._capture.mutation import graphs_in
 from onnxport_torch._stand_ins.installing import meeting
+from onnxport_torch._stand_ins.library import writing_body
 from onnxport_torch._stand_ins.needs import Feature, Needs, survey
+
+_QUANTISED = (torch.quint8, torch.qint8, torch.qint32, torch.quint4x2)
 
 
 def with_stand_ins(
     model: FlatModel, examples: Sequence[torch.Tensor], capture: Callable[[], ExportedProgram]
-) -> tuple[ExportedProgram, list[str]]:
-    """What `capture` gives, and notes for the report."""
+) -> ExportedProgram:
+    """What `capture` gives. If every attempt fails, the last one's error is raised."""
     try:
-        return _dense(capture()), []
+        return _translatable(capture())
     except OnnxportError as error:
         failure = error
     for needs in _attempts(model, examples):
         try:
             with meeting(needs):
-                return _dense(capture()), list(_notes(needs))
+                program = _translatable(capture())
         except OnnxportError as error:
             failure = error
+        else:
+            program.graph_module.meta.setdefault(NOTES, []).extend(_notes(needs))
+            return program
     raise failure
 
 
@@ -39,17 +48,26 @@ def _attempts(model: FlatModel, examples: Sequence[torch.Tensor]) -> Iterator[Ne
         yield survey(model, examples, for_onnx=True)
 
 
-def _dense(program: ExportedProgram) -> ExportedProgram:
-    for node in program.graph.nodes:
-        if node.users and getattr(node.meta.get("val"), "layout", torch.strided) != torch.strided:
-            raise UnsupportedError(
-                f"'{node.name}' is a sparse or nested tensor, which ONNX cannot hold; use a dense one"
-            )
+def _translatable(program: ExportedProgram) -> ExportedProgram:
+    """torch captures some things for which only a stand-in leads to ONNX."""
+    for node in (node for graph in graphs_in(program.graph_module) for node in graph.nodes):
+        example = node.meta.get("val")
+        if writing_body(node.target):
+            problem = f"the op {node.target} writes to its arguments; return new tensors from it"
+        elif not node.users or not isinstance(example, torch.Tensor):
+            continue
+        elif example.layout != torch.strided:
+            problem = f"'{node.name}' is a sparse or nested tensor, which ONNX cannot hold; use a dense one"
+        elif example.dtype in _QUANTISED:
+            problem = f"'{node.name}' is a tensor of {example.dtype}, which ONNX cannot hold; dequantise it"
+        else:
+            continue
+        raise UnsupportedError(problem + (f"\n  at {line}" if (line := source_line(node)) else ""))
     return program
 
 
 def _notes(needs: Needs) -> Iterator[str]:
     if Feature.EXPORT_FLAG in needs.features:
-        yield "the file follows the model's own path for torch.onnx.is_in_onnx_export(), since the other cannot be captured"
+        yield "the file follows the model's path for torch.onnx.is_in_onnx_export(), as the other cannot be captured"
     for function in needs.symbolics:
         yield f"{function.__name__} is exported as its symbolic says, not as its forward"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +18,9 @@ from onnxport_torch._capture.programs import tensor_inputs
 from onnxport_torch._capture.sizes import Sizes
 from onnxport_torch._capture.tracing import trace
 from onnxport_torch._fallback.single_op import SingleOp
-
-_CPU_KEYS = ("CPU", "CompositeExplicitAutograd")
+from onnxport_torch._stand_ins.installing import meeting
+from onnxport_torch._stand_ins.library import python_body
+from onnxport_torch._stand_ins.needs import Feature, Needs
 
 
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
@@ -32,18 +32,7 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
 
     if private.can_decompose(op):
         return composite
-    return private.DECOMPOSITIONS.get(op) or getattr(op, "impl_aten", None) or _python_body(op)
-
-
-def _python_body(op: Any) -> Callable[..., Any] | None:
-    """What a torch.library op runs on the CPU, if that is written in Python."""
-    if (body := private.custom_op_body(op)) is not None:
-        return body
-    key = next((each for each in _CPU_KEYS if each in private.python_kernel_keys(op)), None)
-    if key is None:
-        return None
-    kernel, keys = private.kernel_for(op, "CPU"), private.key_set(private.dispatch_key("CPU"))
-    return functools.partial(kernel.call_boxed, keys)
+    return private.DECOMPOSITIONS.get(op) or getattr(op, "impl_aten", None) or python_body(op)
 
 
 def traced(single: SingleOp, function: Callable[..., Any]) -> tuple[ExportedProgram, Sizes]:
@@ -63,7 +52,8 @@ def decompose(single: SingleOp) -> tuple[ir.Graph, list[Condition]]:
     """The simpler ops, and what torch's rule took for granted about dynamic sizes."""
     function = decomposition_of(single.op)
     assert function is not None
-    program, sizes = traced(single, function)
+    with meeting(Needs(set() if single.op.namespace == "aten" else {Feature.NUMPY})):
+        program, sizes = traced(single, function)
     conditions = [(guard, sizes.known) for guard in guards_of(node.meta["val"] for node in tensor_inputs(program))]
     program, _ = without_hidden_writes(program)
     converter = Converter(sizes, Names())

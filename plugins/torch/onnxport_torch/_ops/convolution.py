@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from onnx_ir import DataType
 
-from onnxport import Builder, Value, translates
+from onnxport import Builder, UnsupportedError, Value, translates
 from onnxport_torch._ops.axes import per_axis
 from onnxport_torch._ops.promotion import result_dtype, to_result
 
@@ -83,6 +84,21 @@ def conv_transpose(
     dilation: Sequence[int],
 ) -> Value:
     return convolution(op, x, weight, bias, stride, padding, dilation, True, output_padding, groups)
+
+
+@translates("aten::convolution_backward")
+def input_gradient(op: Builder, gradient: Value, x: Value, weight: Value, _bias_sizes: object, *settings: Any) -> list[Value | None]:
+    """For a model that takes a gradient as it runs."""
+    stride, padding, dilation, transposed, _, groups, wanted = settings
+    if any(wanted[1:]):
+        raise UnsupportedError("a model may take the gradient of a convolution's input, but not of its weights")
+    if transposed:
+        return [convolution(op, gradient, weight, None, stride, padding, dilation, False, [0], groups), None, None]
+    count = x.rank - 2
+    # Windows may stop short of the end, by less than a stride.
+    extra = [step - 1 for step in per_axis(stride, count)]
+    result = convolution(op, gradient, weight, None, stride, padding, dilation, True, extra, groups)
+    return [op.declare(op.Slice(result, [0] * count, list(x.dims[2:]), list(range(2, x.rank))), x.dims), None, None]
 
 
 @translates("aten::conv_tbc")

@@ -21,16 +21,21 @@ def _grid(op: Builder, scale: Operand, zero_point: Operand, dtype: DataType, axi
     return [op.reshape(op.tensor(scale, DataType.FLOAT), dims), op.reshape(op.tensor(zero_point, dtype), dims)]
 
 
-def _along(op: Builder, x: Value, parameter: Value, axis: int | None) -> Value:
-    parameter = op.cast(parameter, DataType.FLOAT)
-    return parameter if axis is None else op.reshape(parameter, [-1, *[1] * (x.rank - x.axis(axis) - 1)])
+def _along(op: Builder, x: Value, parameter: Operand, axis: int | None) -> Value:
+    dims = [] if axis is None else [-1, *[1] * (x.rank - x.axis(axis) - 1)]
+    return op.reshape(op.tensor(parameter, DataType.FLOAT), dims)
+
+
+def _steps(op: Builder, x: Value, scale: Operand, axis: int | None) -> Value:
+    """torch multiplies by the inverse of the scale. QuantizeLinear divides, and rounds some values the other way."""
+    inverse = 1 / op.tensor(scale, None if isinstance(scale, Value) else DataType.DOUBLE)
+    return op.Round(op.cast(x, DataType.FLOAT) * _along(op, x, inverse, axis))
 
 
 def _levels(op: Builder, x: Value, scale: Operand, zero_point: Operand, axis: int | None, low: Any, high: Any) -> Value:
     """In floats, for a grid that QuantizeLinear does not have."""
-    step, zero = (_along(op, x, each, axis) for each in _grid(op, scale, zero_point, DataType.FLOAT, axis))
     limits = [op.reshape(op.tensor(each, DataType.FLOAT), []) for each in (low, high)]
-    return op.Clip(op.Round(op.cast(x, DataType.FLOAT) * op.Reciprocal(step)) + zero, *limits)
+    return op.Clip(_steps(op, x, scale, axis) + _along(op, x, zero_point, axis), *limits)
 
 
 def _quantise(
@@ -40,10 +45,13 @@ def _quantise(
         raise UnsupportedError(f"only integers can be exported as levels, not {dtype}")
     if dtype not in _BYTES:
         return op.cast(_levels(op, x, scale, zero_point, axis, low, high), dtype)
-    levels = op.QuantizeLinear(op.cast(x, DataType.FLOAT), *_grid(op, scale, zero_point, dtype, axis), axis=axis)
     if (low, high) == (dtype.min, dtype.max):
-        return levels
-    return op.Clip(levels, *(op.reshape(op.tensor(each, dtype), []) for each in (low, high)))
+        steps = _steps(op, x, scale, axis)
+    else:
+        steps = _levels(op, x, scale, zero_point, axis, low, high) - _along(op, x, zero_point, axis)
+    # Rounding first also keeps ONNX Runtime from fusing the layer before, for which it would round that one's bias.
+    on_grid = steps * _along(op, x, scale, axis)
+    return op.QuantizeLinear(on_grid, *_grid(op, scale, zero_point, dtype, axis), axis=axis)
 
 
 def _dequantise(op: Builder, levels: Value, scale: Operand, zero_point: Operand | None, axis: int | None) -> Value:
@@ -51,7 +59,7 @@ def _dequantise(op: Builder, levels: Value, scale: Operand, zero_point: Operand 
         zero_point = op.full(op.tensor(scale).dims, 0, levels.dtype)
     if levels.dtype in _BYTES:
         return to_result(op, op.DequantizeLinear(levels, *_grid(op, scale, zero_point, levels.dtype, axis), axis=axis))
-    step, zero = (_along(op, levels, each, axis) for each in _grid(op, scale, zero_point, DataType.FLOAT, axis))
+    step, zero = (_along(op, levels, each, axis) for each in (scale, zero_point))
     return to_result(op, (op.cast(levels, DataType.FLOAT) - zero) * step)
 
 
@@ -69,7 +77,7 @@ def fake_by_channel(
 
 @translates("aten::fake_quantize_per_tensor_affine")
 def fake(op: Builder, x: Value, scale: Operand, zero_point: Operand, low: int, high: int) -> Value:
-    return fake_by_channel(op, x, scale, zero_point, None, low, high)
+    return fake_by_channel(op, x, op.tensor(scale, DataType.FLOAT), zero_point, None, low, high)
 
 
 @translates("quantized_decomposed::quantize_per_tensor")

@@ -15,6 +15,7 @@ from onnxport_torch._stand_ins.checks import without_checks
 from onnxport_torch._stand_ins.gradients import below_autograd
 from onnxport_torch._stand_ins.intercepting import Interceptor
 from onnxport_torch._stand_ins.known import Known
+from onnxport_torch._stand_ins.library import WritingOps
 from onnxport_torch._stand_ins.needs import Feature, Needs
 from onnxport_torch._stand_ins.packed import PackedSequences
 from onnxport_torch._stand_ins.quantised.converted import QuantisedTensors, hidden_packed_weights
@@ -57,6 +58,7 @@ def _call(needs: Needs, known: Known, call: Callable[..., Sequence[Any]], *args:
     }
     every_interceptor: dict[Feature, Interceptor[Any]] = {
         Feature.NUMPY: Arrays(known),
+        Feature.WRITING_OP: WritingOps(),
         Feature.PACKED: PackedSequences(),
         Feature.SPARSE: SparseMatrices(known),
         Feature.QUANTISED: QuantisedTensors(known),

@@ -12,7 +12,7 @@ from torch import fx, nn
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
 from onnxport_torch._base import private
-from onnxport_torch._base.constants import constant_value
+from onnxport_torch._base.constants import constant_value, follows_from_aten
 
 
 @contextlib.contextmanager
@@ -41,7 +41,7 @@ class Known:
         """None if it depends on an input."""
         if not private.is_fake(tensor):
             return tensor
-        if (node := self._node(tensor)) is None:
+        if (node := self._node(tensor)) is None or not follows_from_aten(node):
             return None
         with really():
             value: torch.Tensor | None = constant_value(node, self._weight)

@@ -15,6 +15,7 @@ from onnxport_torch._base import private
 from onnxport_torch._base.running import run_eagerly
 from onnxport_torch._stand_ins import export_flag, symbolic
 from onnxport_torch._stand_ins.intercepting import Interceptor, tensors_in
+from onnxport_torch._stand_ins.library import writing_body
 from onnxport_torch._stand_ins.scripts import interpreted_functions, interpreted_methods
 
 
@@ -25,6 +26,7 @@ class Feature(enum.Enum):
     QUANTISED = enum.auto()
     GRADIENT = enum.auto()
     SCRIPT_FUNCTION = enum.auto()
+    WRITING_OP = enum.auto()
     EXPORT_FLAG = enum.auto()
 
 
@@ -59,6 +61,8 @@ class _Watcher(Interceptor[None]):
         tensors = tensors_in([*args, result])
         if name in _BY_FUNCTION:
             self._features.add(_BY_FUNCTION[name])
+        if writing_body(function):
+            self._features.add(Feature.WRITING_OP)
         if function is torch.autograd.grad:
             self._features.add(Feature.GRADIENT)
         if name.startswith("quantized::") or any(each.is_quantized for each in tensors):

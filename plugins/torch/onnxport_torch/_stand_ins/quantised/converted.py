@@ -13,7 +13,7 @@ from torch import Tensor, fx, nn
 from onnxport_torch._base import private
 from onnxport_torch._stand_ins.intercepting import SHAPE_QUERIES, Interceptor, tensors_in
 from onnxport_torch._stand_ins.known import Known, really
-from onnxport_torch._stand_ins.quantised.rules import AVERAGING, BY_ELEMENT, MOVING, RULES, by_table
+from onnxport_torch._stand_ins.quantised.rules import AVERAGING, BY_ELEMENT, MOVING, RULES, averaged, by_table
 from onnxport_torch._stand_ins.quantised.tensors import Grid, Quantised
 from onnxport_torch._stand_ins.swapping import NoStandInError, replaced
 
@@ -66,8 +66,9 @@ class QuantisedTensors(Interceptor[_Note]):
         ):
             return function(*args, **kwargs)
         if name in RULES:
-            if name == "quantize_per_tensor":
-                args = [args[0], *map(self._number, args[1:])]
+            if name.startswith("quantize"):
+                args = [*args[:1], *map(self._number, args[1:])]
+                kwargs = {key: self._number(each) for key, each in kwargs.items()}
             given, keywords = fx.node.map_aggregate((tuple(args), kwargs), self._unwrapped)
             result = RULES[name](*given, **keywords)
             return self._floats(result) if isinstance(result, Quantised) else result
@@ -81,7 +82,7 @@ class QuantisedTensors(Interceptor[_Note]):
             elif "dropout" in name and not _drops(args, kwargs):
                 return args[0]
             elif name in AVERAGING:
-                return self._floats(note.grid.at_steps(function(self._unwrapped(args[0]).steps(), *args[1:], **kwargs)))
+                return self._floats(averaged(function, self._unwrapped(args[0]), *args[1:], **kwargs))
             elif name.removesuffix("_") in BY_ELEMENT:
                 return self._by_element(function, args, kwargs)
         raise NoStandInError(
@@ -89,7 +90,8 @@ class QuantisedTensors(Interceptor[_Note]):
         )
 
     def _number(self, item: Any) -> Any:
-        if not isinstance(item, Tensor):
+        """Modules pass the buffers that hold a grid where ops take numbers."""
+        if not isinstance(item, Tensor) or item.dim() or self.note_on(item):
             return item
         if (data := self._known.value(item)) is None:
             raise NoStandInError("the grid of a quantised tensor depends on an input", "use quantize_dynamic")

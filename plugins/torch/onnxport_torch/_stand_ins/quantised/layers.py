@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from onnxport_torch._base import private
 from onnxport_torch._stand_ins.known import really
 from onnxport_torch._stand_ins.quantised.tensors import WEIGHT_ZERO, Grid, Quantised, convolve, multiply, quantise
 from onnxport_torch._stand_ins.swapping import NoStandInError
@@ -61,12 +62,15 @@ def linear(x: Quantised, packed: Any, scale: float, zero_point: int) -> Quantise
     return _requantised(sums, x, weights, Grid(scale, zero_point))
 
 
+def _geometry(packed: Any, count: int) -> list[list[int]]:
+    """A layer with one axis is packed as one with two."""
+    return [each[-count:] for each in (packed.stride(), packed.padding(), packed.dilation(), packed.output_padding())]
+
+
 def _convolved(x: Quantised, packed: Any, weights: Weights) -> Tensor:
-    count = x.levels.dim() - 2  # A layer with one axis is packed as one with two.
+    count = x.levels.dim() - 2
     with really():
-        stride, padding, dilation, extra = (
-            each[-count:] for each in (packed.stride(), packed.padding(), packed.dilation(), packed.output_padding())
-        )
+        stride, padding, dilation, extra = _geometry(packed, count)
         groups, transposed = packed.groups(), packed.transpose()
         levels = weights.levels.squeeze(2) if count == 1 else weights.levels
         zero_points = weights.zero_points.view(-1, *[1] * (count + (not transposed)))
@@ -84,6 +88,27 @@ def _convolved(x: Quantised, packed: Any, weights: Weights) -> Tensor:
 def convolution(x: Quantised, packed: Any, scale: float, zero_point: int) -> Quantised:
     weights = unpacked(packed)
     return _requantised(_convolved(x, packed, weights), x, weights, Grid(scale, zero_point), x.levels.dim() - 2)
+
+
+def transposed_convolution(x: Quantised, packed: Any, scale: float, zero_point: int) -> Quantised:
+    """Some of torch's engines get this op wrong for some channel counts, and no file could match them."""
+    count = x.levels.dim() - 2
+    with really():
+        weight, bias = packed.unpack()
+        stride, padding, dilation, extra = _geometry(packed, count)
+        shape = (2, weight.shape[0], *(2 + 2 * each for each in padding))
+        levels = torch.randint(64, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+        sample = private.per_tensor_quantised(levels, x.grid.scale, 32)
+        kernel = weight.dequantize().squeeze(2) if count == 1 else weight.dequantize()
+        exact = torch.convolution(sample.dequantize(), kernel, bias, stride, padding, dilation, True, extra, packed.groups())
+        step = float(exact.abs().max()) / 100 or 1.0
+        own = getattr(torch.ops.quantized, f"conv_transpose{count}d")(sample, packed, step, 128).dequantize()
+        if not torch.allclose(own, exact, rtol=0, atol=step):
+            raise NoStandInError(
+                f"torch's {torch.backends.quantized.engine} engine miscalculates this transposed convolution",
+                "leave that layer unquantised, with qconfig = None",
+            )
+    return convolution(x, packed, scale, zero_point)
 
 
 def _grid_for(x: Tensor, top: int) -> tuple[Tensor, Tensor]:

@@ -56,6 +56,12 @@ def by_table(function: Rule, x: Quantised, *args: Any, **kwargs: Any) -> Quantis
     return Quantised(table[x.levels.long()], grid)
 
 
+def averaged(function: Rule, x: Quantised, *args: Any, **kwargs: Any) -> Quantised:
+    """Means often lie halfway between two levels. torch then takes the even level, not the even step."""
+    levels = function(x.steps(), *args, **kwargs) + x.grid.zero_point
+    return Quantised(Grid(1.0, 0).at_steps(levels).levels, x.grid)
+
+
 def _quantise(x: Tensor, scale: Any, zero_point: Any, dtype: torch.dtype) -> Quantised:
     if dtype != torch.quint8:
         raise NoStandInError(f"it quantises activations to {dtype}", "quantise them to torch.quint8")
@@ -127,7 +133,7 @@ RULES: dict[str, Rule] = {
     "quantized::group_norm": _in_floats(F.group_norm),
     "quantized::softmax": _in_floats(torch.softmax),
     "quantized::matmul": _in_floats(torch.matmul),
-    **{f"quantized::conv_transpose{count}d": layers.convolution for count in (1, 2, 3)},
+    **{f"quantized::conv_transpose{count}d": layers.transposed_convolution for count in (1, 2, 3)},
     **{f"quantized::{name.format('')}": rule for name, rule in _RECTIFIABLE.items()},
     **{
         f"quantized::{name.format('_relu')}": functools.partial(_then_relu, rule) for name, rule in _RECTIFIABLE.items()

@@ -117,8 +117,9 @@ def _loop(block: Any, scope: Scope, count: Any, state: list[Any]) -> Sequence[An
 
 
 def _tuple(node: Any, *items: Any) -> tuple[Any, ...]:
-    names = re.findall(r"(\w+) :", str(node.output().type()))
-    is_named = str(node.output().type()).partition("(")[0].endswith("NamedTuple") and len(names) == len(items)
+    kind = node.output().type().str()
+    names = re.findall(r"(\w+) :", kind)
+    is_named = "NamedTuple" in kind and len(names) == len(items)
     return collections.namedtuple("Result", names)(*items) if is_named else items  # type: ignore[misc]
 
 
