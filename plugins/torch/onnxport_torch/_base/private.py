@@ -153,9 +153,7 @@ CALL_SCRIPT_METHOD = "torch._C.ScriptMethod.__call__"
 PACK, UNPACK = "_pack_padded_sequence", "_pad_packed_sequence"
 
 check_size = _late("torch._check")
-without_dispatch_modes = _late("torch.utils._python_dispatch._disable_current_modes")
 is_fake = _late("torch._subclasses.fake_tensor.is_fake")
-version_of = _attribute("Tensor._version")
 SPARSE_PARTS = ("indices", "values", "_indices", "_values")
 kernel_for = _late("torch.library.get_kernel")
 key_set = _late("torch._C.DispatchKeySet")
@@ -204,5 +202,7 @@ def packed_cell_parts(cell: Any) -> tuple[str, list[Any], list[float], list[int]
 
 per_tensor_quantised = _late("torch._make_per_tensor_quantized_tensor")
 scan = _late("torch.ops.higher_order.scan")
-cond = _late("torch.ops.higher_order.cond")
-while_loop = _late("torch.ops.higher_order.while_loop")
+
+
+def script_method(owner: Any, name: str) -> Any:
+    return _attribute("ScriptObject._get_method")(owner)(name)

@@ -58,8 +58,8 @@ def _translatable(program: ExportedProgram) -> ExportedProgram:
             continue
         elif example.layout != torch.strided:
             problem = f"'{node.name}' is a sparse or nested tensor, which ONNX cannot hold; use a dense one"
-        elif example.dtype in _QUANTISED:
-            problem = f"'{node.name}' is a tensor of {example.dtype}, which ONNX cannot hold; dequantise it"
+        elif any(each is dtype for each in node.args for dtype in _QUANTISED):
+            problem = f"'{node.name}' is a quantised tensor, which ONNX cannot hold; dequantise it"
         else:
             continue
         raise UnsupportedError(problem + (f"\n  at {line}" if (line := source_line(node)) else ""))

@@ -26,7 +26,9 @@ from onnxport_torch._flow.recording.lists import Run, Series, refuse_list
 from onnxport_torch._flow.recording.regions import Plan, Recorder
 from onnxport_torch._flow.recording.weights import Weights, tensors_of
 from onnxport_torch._flow.refusal import RefusalError
+from onnxport_torch._flow.scripts import ScriptRegions
 from onnxport_torch._flow.watching import frozen_branches
+from onnxport_torch._stand_ins.scripts.regions import recorded_by
 
 _MOST_ATTEMPTS = 12
 Tracer = Callable[[FlatModel, Sequence[torch.Tensor], Sequence[Collection[int]]], ExportedProgram]
@@ -99,6 +101,7 @@ def _attempt(
     with contextlib.ExitStack() as stack:
         stack.enter_context(interpreter.in_place_of_forward(model))
         stack.enter_context(model.called_through(run))
+        stack.enter_context(recorded_by(ScriptRegions(recorder)))
         # ONNX has no assertions, and torch would merge those of different regions.
         stack.enter_context(private.COMPILER_CONFIG.patch(do_not_emit_runtime_asserts=True))
         program = trace(model, tensors, free, oblivious=True)

@@ -13,7 +13,7 @@ from torch import fx
 
 from onnxport_torch._base import private
 from onnxport_torch._stand_ins.intercepting import Interceptor
-from onnxport_torch._stand_ins.known import Known, really
+from onnxport_torch._stand_ins.known import Known
 from onnxport_torch._stand_ins.swapping import NoStandInError, swapped
 
 _REMEDY = "write this step with torch's ops, or as a torch.library custom op with a translator"
@@ -117,7 +117,7 @@ class Arrays(Interceptor[None]):
     def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if name in ("numpy", "__array__"):
             if (data := self._known.value(args[0])) is not None:
-                with really():
+                with private.outside_the_capture():
                     array: Any = function(data.detach().clone(), *args[1:], **kwargs)
                 array.flags.writeable = False  # A write would have to reach the tensor.
                 return array

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,13 +11,6 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 
 from onnxport_torch._base import private
 from onnxport_torch._base.constants import constant_value, follows_from_aten
-
-
-@contextlib.contextmanager
-def really() -> Iterator[None]:
-    """Ops in here compute on data, and leave no trace."""
-    with private.without_dispatch_modes(), private.DisableTorchFunction():
-        yield
 
 
 def _weights(model: nn.Module) -> dict[str, torch.Tensor]:
@@ -43,7 +34,7 @@ class Known:
             return tensor
         if (node := self._node(tensor)) is None or not follows_from_aten(node):
             return None
-        with really():
+        with private.outside_the_capture():
             value: torch.Tensor | None = constant_value(node, self._weight)
             return value if value is not None and value.dtype == tensor.dtype else None  # Autocast is not replayed.
 

@@ -74,7 +74,7 @@ class PackedSequences(Interceptor[_Layout]):
 
     def _data(self, padded: Tensor, layout: _Layout) -> Tensor:
         data = padded[layout.is_real]
-        self._sources[id(data)] = data, private.version_of(data), padded
+        self._sources[id(data)] = data, private.writes_so_far(data), padded
         return data
 
     def _padded(self, data: Tensor, batch_sizes: Tensor) -> tuple[Tensor, _Layout]:
@@ -82,7 +82,7 @@ class PackedSequences(Interceptor[_Layout]):
         if (layout := self.note_on(batch_sizes)) is None:
             raise NoStandInError("a packed sequence is made outside the model, or by hand", "pack it in the model")
         _, version, padded = self._sources.get(id(data), (None, None, None))
-        if padded is None or version != private.version_of(data):
+        if padded is None or version != private.writes_so_far(data):
             places = layout.is_real.flatten().cumsum(0).view(layout.is_real.shape) - 1
             padded = data[places]
         return padded, layout

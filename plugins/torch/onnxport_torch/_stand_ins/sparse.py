@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from onnxport import UnsupportedError
 from onnxport_torch._base import private
 from onnxport_torch._stand_ins.intercepting import SHAPE_QUERIES, Interceptor, tensors_in
-from onnxport_torch._stand_ins.known import Known, really
+from onnxport_torch._stand_ins.known import Known
 from onnxport_torch._stand_ins.swapping import NoStandInError
 
 _DENSE = "make it dense first, with .to_dense()"
@@ -66,7 +67,7 @@ class SparseMatrices(Interceptor[_Matrix]):
 
     def check_outputs(self, outputs: Sequence[Any]) -> None:
         if any(map(self._is_sparse, outputs)):
-            raise NoStandInError("it returns a sparse tensor, which ONNX cannot hold", _DENSE)
+            raise UnsupportedError(f"the model returns a sparse tensor, which ONNX cannot hold; {_DENSE}")
 
     def _is_sparse(self, item: object) -> bool:
         return isinstance(item, Tensor) and (self.note_on(item) is not None or item.layout != torch.strided)
@@ -78,7 +79,7 @@ class SparseMatrices(Interceptor[_Matrix]):
         if not self._is_sparse(item) or self.note_on(item) is not None:
             return self.note_on(item)
         data = self._known.value(item)
-        with really():
+        with private.outside_the_capture():
             if data is None or data.dim() != 2 or data.dense_dim():
                 raise NoStandInError("it uses a sparse tensor that is no matrix", _DENSE)
             entries = data.detach().to_sparse_coo().coalesce()

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from onnxport_torch._base import private
 from onnxport_torch._base.tensors import onnx_dtype, to_array, torch_dtype
-from onnxport_torch._stand_ins.known import really
 from onnxport_torch._stand_ins.operators import define
 from onnxport_torch._stand_ins.swapping import NoStandInError, replaced
 
@@ -50,7 +49,7 @@ def as_onnx(examples: dict[type, Any], _run: Any, function: Any, *args: Any) -> 
     ):
         raise NoStandInError(f"{function.__name__} takes a dynamic size, or returns what is no tensor", "use tensors")
     declared = [_declaration(f"input{index}", each) for index, each in enumerate(tensors)]
-    with really():
+    with private.outside_the_capture():
         model = _written_by(function, args, declared, results)
     return spec.unflatten(_GRAPH(tensors, model.SerializeToString().hex()))
 

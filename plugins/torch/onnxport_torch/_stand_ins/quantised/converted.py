@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from onnxport import UnsupportedError
 from onnxport_torch._base import private
 from onnxport_torch._stand_ins.intercepting import SHAPE_QUERIES, Interceptor, tensors_in
-from onnxport_torch._stand_ins.known import Known, really
+from onnxport_torch._stand_ins.known import Known
 from onnxport_torch._stand_ins.quantised.rules import AVERAGING, BY_ELEMENT, MOVING, RULES, averaged, by_table
 from onnxport_torch._stand_ins.quantised.tensors import Grid, Quantised
 from onnxport_torch._stand_ins.swapping import NoStandInError, replaced
@@ -52,12 +53,12 @@ class QuantisedTensors(Interceptor[_Note]):
 
     def check_outputs(self, outputs: Sequence[Any]) -> None:
         if any(map(self.note_on, outputs)):
-            raise NoStandInError("it returns a quantised tensor", "end the model with a DeQuantStub")
+            raise UnsupportedError("the model returns a quantised tensor, which ONNX cannot hold; end it with a DeQuantStub")
 
     def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         is_ours = any(map(self.note_on, tensors_in([*args, *kwargs.values()])))
         if name in _NUMBERS and not is_ours and (data := self._known.value(args[0])) is not None:
-            with really():
+            with private.outside_the_capture():
                 return function(data)
         if (
             name in SHAPE_QUERIES
@@ -67,7 +68,7 @@ class QuantisedTensors(Interceptor[_Note]):
             return function(*args, **kwargs)
         if name in RULES:
             if name.startswith("quantize"):
-                args = [*args[:1], *map(self._number, args[1:])]
+                args = [*args[:1], *map(self._number, _with_plain_grid(args[1:]))]
                 kwargs = {key: self._number(each) for key, each in kwargs.items()}
             given, keywords = fx.node.map_aggregate((tuple(args), kwargs), self._unwrapped)
             result = RULES[name](*given, **keywords)
@@ -95,7 +96,7 @@ class QuantisedTensors(Interceptor[_Note]):
             return item
         if (data := self._known.value(item)) is None:
             raise NoStandInError("the grid of a quantised tensor depends on an input", "use quantize_dynamic")
-        with really():
+        with private.outside_the_capture():
             return data.item()
 
     def _by_element(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
@@ -113,14 +114,21 @@ class QuantisedTensors(Interceptor[_Note]):
 
     def _floats(self, x: Quantised, target: Tensor | None = None) -> Tensor:
         floats = x.values() if target is None else target.copy_(x.values())
-        return self.noted(floats, _Note(x.grid, x.levels, private.version_of(floats)))
+        return self.noted(floats, _Note(x.grid, x.levels, private.writes_so_far(floats)))
 
     def _unwrapped(self, item: Any) -> Any:
         if (note := self.note_on(item)) is None:
             return item.packed if isinstance(item, _Hidden) else item
-        if note.levels is None or note.version != private.version_of(item):
+        if note.levels is None or note.version != private.writes_so_far(item):
             return note.grid.nearest(item)
         return Quantised(note.levels, note.grid)
+
+
+def _with_plain_grid(args: Sequence[Any]) -> Sequence[Any]:
+    """Some modules keep the scale and the zero point of their result, an op's last arguments, with an axis."""
+    grid = args[-2:]
+    is_grid = [getattr(each, "shape", None) for each in grid] == [(1,), (1,)] and not grid[1].is_floating_point()
+    return [*args[:-2], grid[0][0], grid[1][0]] if is_grid else args
 
 
 def _drops(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.known import really
 from onnxport_torch._stand_ins.quantised.tensors import WEIGHT_ZERO, Grid, Quantised, convolve, multiply, quantise
 from onnxport_torch._stand_ins.swapping import NoStandInError
 
@@ -30,12 +29,12 @@ class Weights:
 
     @functools.cached_property
     def is_symmetric(self) -> bool:
-        with really():
+        with private.outside_the_capture():
             return bool((self.zero_points == WEIGHT_ZERO).all())
 
 
 def unpacked(packed: Any) -> Weights:
-    with really():
+    with private.outside_the_capture():
         weight, bias = packed.unpack()
         if weight.dtype != torch.qint8:
             raise NoStandInError(f"a layer has weights of {weight.dtype}", "quantise them to torch.qint8")
@@ -49,7 +48,7 @@ def unpacked(packed: Any) -> Weights:
 
 
 def _requantised(sums: Tensor, x: Quantised, weights: Weights, result: Grid, axes_after: int = 0) -> Quantised:
-    with really():
+    with private.outside_the_capture():
         unit = (weights.scales * x.grid.scale).view(-1, *[1] * axes_after)
         bias = None if weights.bias is None else weights.bias.view(-1, *[1] * axes_after) / unit
         factor = unit / torch.tensor(result.scale)
@@ -69,7 +68,7 @@ def _geometry(packed: Any, count: int) -> list[list[int]]:
 
 def _convolved(x: Quantised, packed: Any, weights: Weights) -> Tensor:
     count = x.levels.dim() - 2
-    with really():
+    with private.outside_the_capture():
         stride, padding, dilation, extra = _geometry(packed, count)
         groups, transposed = packed.groups(), packed.transpose()
         levels = weights.levels.squeeze(2) if count == 1 else weights.levels
@@ -93,7 +92,7 @@ def convolution(x: Quantised, packed: Any, scale: float, zero_point: int) -> Qua
 def transposed_convolution(x: Quantised, packed: Any, scale: float, zero_point: int) -> Quantised:
     """Some of torch's engines get this op wrong for some channel counts, and no file could match them."""
     count = x.levels.dim() - 2
-    with really():
+    with private.outside_the_capture():
         weight, bias = packed.unpack()
         stride, padding, dilation, extra = _geometry(packed, count)
         shape = (2, weight.shape[0], *(2 + 2 * each for each in padding))
@@ -137,14 +136,14 @@ def dynamic_product(x: Tensor, weights: Weights, reduce_range: bool) -> Tensor:
 
 def half_linear(x: Tensor, packed: Any) -> Tensor:
     """Only the weights are rounded to float16."""
-    with really():
+    with private.outside_the_capture():
         weight, bias = packed.unpack()
         weight = weight.half()
     return torch.nn.functional.linear(x, weight.float(), bias)
 
 
 def embedding(packed: Any, indices: Tensor, pruned_weights: bool = False) -> Tensor:
-    with really():
+    with private.outside_the_capture():
         weight = torch.ops.quantized.embedding_bag_unpack(packed)
         levels, scales = weight.int_repr(), weight.q_per_channel_scales().float()[:, None]
         offsets = -weight.q_per_channel_zero_points().float()[:, None] * scales

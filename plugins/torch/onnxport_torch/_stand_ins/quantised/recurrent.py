@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.known import really
 from onnxport_torch._stand_ins.quantised.layers import Weights, dynamic_product, unpacked
 from onnxport_torch._stand_ins.swapping import NoStandInError
 
@@ -30,7 +29,7 @@ def _gru_step(fed: Tensor, recurrent: Tensor, state: Sequence[Tensor]) -> list[T
 
 def _one_direction(step: Callable[..., list[Tensor]], x: Tensor, start: list[Tensor], cell: Any) -> list[Tensor]:
     """The last state, then the outputs."""
-    with really():
+    with private.outside_the_capture():
         kind, _, _, flags, products = private.packed_cell_parts(cell)
     if kind != "quantized_dynamic":
         raise NoStandInError(

@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.known import really
 from onnxport_torch._stand_ins.quantised import fake, layers, recurrent
 from onnxport_torch._stand_ins.quantised.tensors import Grid, Quantised
 from onnxport_torch._stand_ins.swapping import NoStandInError
@@ -45,7 +44,7 @@ BY_ELEMENT = _names(
 
 def by_table(function: Rule, x: Quantised, *args: Any, **kwargs: Any) -> Quantised:
     """Runs torch's own kernel on every level."""
-    with really():
+    with private.outside_the_capture():
         levels = torch.arange(256, dtype=torch.uint8)
         result = function(private.per_tensor_quantised(levels, x.grid.scale, x.grid.zero_point), *args, **kwargs)
         table, grid = result.int_repr(), Grid(result.q_scale(), result.q_zero_point())

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from onnxport_torch._stand_ins.scripts.values import DTYPES, LAYOUTS, Count, Rows
+from onnxport_torch._stand_ins.scripts.values import DTYPES, LAYOUTS, Count
 
 
 def _number(item: Any) -> Any:
@@ -60,12 +60,7 @@ def _range_length(start: Any, stop: Any, step: int) -> Any:
 
 
 def _length(items: Any) -> Any:
-    items = items.stacked if isinstance(items, Rows) else items
     return items.shape[0] if isinstance(items, torch.Tensor) else len(items)
-
-
-def _item(items: Any, index: Any) -> Any:
-    return items.stacked.select(0, index) if isinstance(items, Rows) else items[index]
 
 
 # By name, whatever they are given.
@@ -90,7 +85,7 @@ QUERIES: dict[str, Callable[..., Any]] = {
     "Bool": _as_bool,
     "__is__": operator.is_,
     "__isnot__": operator.is_not,
-    "__getitem__": _item,
+    "__getitem__": operator.getitem,
     "append": _returning_it(list.append),
     "extend": _returning_it(list.extend),
     "insert": list.insert,

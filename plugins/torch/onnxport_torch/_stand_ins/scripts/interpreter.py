@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import collections
+import functools
 import re
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.scripts import regions
 from onnxport_torch._stand_ins.scripts.ops import REMEDY, call_op
-from onnxport_torch._stand_ins.scripts.regions import Scope
+from onnxport_torch._stand_ins.scripts.regions import REGIONS, UNINITIALISED, Place, Regions
 from onnxport_torch._stand_ins.scripts.values import plain, uncounted
 from onnxport_torch._stand_ins.swapping import NoStandInError
 
-_MOST_UNROLLED = 10_000
+Scope = dict[int, Any]
+"""By the number of each value in the graph."""
+_MOST_UNROLLED, _NO_LIMIT = 10_000, 2**63 - 1
 _PLACES = (r'File "([^"]+)", line (\d+)', r"(\S+\.py)\((\d+)\)")
 
 
@@ -33,21 +35,25 @@ def _run_block(block: Any, scope: Scope, args: Sequence[Any]) -> list[Any]:
         try:
             results = _run_node(node, scope)
         except NoStandInError as error:
-            error.place = error.place or _place(node)
+            error.place = error.place or _line(node)
             raise
         except (RuntimeError, TypeError, AttributeError) as error:
             reason = next(iter(str(error).strip().splitlines()), "")
-            raise NoStandInError(f"{node.kind()} of its TorchScript fails: {reason}", REMEDY, _place(node)) from error
+            raise NoStandInError(f"{node.kind()} of its TorchScript fails: {reason}", REMEDY, _line(node)) from error
         scope.update(zip((each.unique() for each in node.outputs()), results, strict=True))
     return [scope[each.unique()] for each in block.outputs()]
 
 
-def _place(node: Any) -> str:
+def _place(node: Any) -> Place:
     """The line that the node was made from, which TorchScript keeps even where the file is gone."""
-    text = node.sourceRange()
-    found = next((match for pattern in _PLACES if (match := re.search(pattern, text))), None)
-    code = re.search(r"(.*)\n\s*~+ <--- HERE", text)
-    return f"{found[1]}:{found[2]}" + (f": {code[1].strip()}" if code else "") if found else ""
+    found = next((match for pattern in _PLACES if (match := re.search(pattern, node.sourceRange()))), None)
+    return (found[1], int(found[2])) if found else ("TorchScript", 0)
+
+
+def _line(node: Any) -> str:
+    file, number = _place(node)
+    code = re.search(r"(.*)\n\s*~+.* <--- HERE", node.sourceRange())
+    return f"{file}:{number}" + (f": {code[1].strip()}" if code else "") if number else ""
 
 
 def _run_node(node: Any, scope: Scope) -> Sequence[Any]:
@@ -55,11 +61,9 @@ def _run_node(node: Any, scope: Scope) -> Sequence[Any]:
     if kind == "prim::If":
         return _branch(node, scope, args[0])
     if kind == "prim::Loop":
-        return _loop(next(node.blocks()), scope, args[0], args[1:])
-    if kind == "prim::GetAttr" and node.output().unique() in scope:  # A region has fetched its weights in advance.
-        return [scope[node.output().unique()]]
+        return _loop(node, scope, args[0], args[1:])
     if kind in ("prim::TupleUnpack", "prim::ListUnpack"):
-        return list(args[0]) if isinstance(args[0], list | tuple) else list(plain(args[0]))
+        return list(args[0])
     if kind in _STRUCTURE:
         result = _STRUCTURE[kind](node, *args)
     else:
@@ -73,47 +77,44 @@ def _always_raises(block: Any) -> bool:
     return any(node.kind() == "prim::RaiseException" for node in block.nodes())
 
 
-def _only_checks(node: Any) -> bool:
-    """Whether a node changes nothing and returns nothing."""
-    inner = [each for block in node.blocks() for each in block.nodes()]
-    return node.kind() != "prim::SetAttr" and "!)" not in node.schema() and all(map(_only_checks, inner))
+def _regions() -> Regions:
+    if (regions := REGIONS.get()) is None:
+        raise NoStandInError("its TorchScript has a branch or a loop that is decided at run time", REMEDY)
+    return regions
+
+
+def _run_inner(block: Any, scope: Scope, args: Sequence[Any] = ()) -> list[Any]:
+    """Runs a block of a region, from which only its results may leave."""
+    return list(map(uncounted, _run_block(block, dict(scope), args)))
 
 
 def _branch(node: Any, scope: Scope, condition: Any) -> Sequence[Any]:
-    then, otherwise = node.blocks()
-    if isinstance(condition, torch.SymBool) and not _is_settled(condition):
+    blocks = then, otherwise = tuple(node.blocks())
+    if isinstance(condition, torch.SymBool) and condition.node.expr.free_symbols:
         if _always_raises(then) or _always_raises(otherwise):  # An assertion, which the file leaves out.
             condition = _always_raises(otherwise)
-        elif not node.outputsSize() and _only_checks(node):
-            return []
-        elif free_unbacked_symbols(condition) or all(str(each.type()) == "Tensor" for each in node.outputs()):
-            return regions.branch(_run_block, node, scope, condition)
+        # torch's own layers are read as in any capture: they follow the example's sizes.
+        elif has_free_unbacked_symbols(condition) or "/torch/nn/" not in _place(node)[0]:
+            sides = [functools.partial(_run_inner, block, scope) for block in blocks]
+            return _regions().branch(condition, sides, scope, _place(node))
     return _run_block(then if condition else otherwise, scope, ())
 
 
-def _is_settled(condition: Any) -> bool:
-    """torch takes a dynamic size for 2 or more, which settles nothing here."""
-    return bool(condition.node.expr.is_Boolean and not condition.node.expr.free_symbols) or (
-        bool(free_unbacked_symbols(condition))
-        and (statically_known_true(condition) or statically_known_true(torch.sym_not(condition)))
-    )
-
-
-def _loop(block: Any, scope: Scope, count: Any, state: list[Any]) -> Sequence[Any]:
-    """`state` starts with the condition."""
-    if isinstance(count, torch.SymInt):
-        if state[0] is True and next(block.outputs()).toIValue() is True:
-            return regions.counted_loop(_run_block, block, scope, count, state[1:])
-        return regions.open_loop(_run_block, block, scope, (0, count), state)
-    for index in range(count):
-        if isinstance(state[0], torch.SymBool):
-            return regions.open_loop(_run_block, block, scope, (index, count), state)
-        if not state[0]:
-            break
-        if index == _MOST_UNROLLED:
+def _loop(node: Any, scope: Scope, count: Any, state: list[Any]) -> Sequence[Any]:
+    """`state` starts with the condition. Passes that are certain are unrolled, and the rest are one loop."""
+    (block,), done = node.blocks(), 0
+    while state[0] is True and isinstance(count, int) and done < count:
+        if done == _MOST_UNROLLED:
             raise NoStandInError(f"a loop of its TorchScript has more than {_MOST_UNROLLED} passes", REMEDY)
-        state = _run_block(block, scope, [index, *state[1:]])
-    return state[1:]
+        state, done = _run_block(block, scope, [done, *state[1:]]), done + 1
+    if state[0] is False or (isinstance(count, int) and done >= count):
+        return state[1:]
+
+    def body(index: Any, values: list[Any]) -> list[Any]:
+        return _run_inner(block, scope, [index + done, *values])
+
+    left = None if isinstance(count, int) and count == _NO_LIMIT else count - done
+    return _regions().loop(left, list(map(uncounted, state)), body, scope, _place(node))
 
 
 def _tuple(node: Any, *items: Any) -> tuple[Any, ...]:
@@ -137,6 +138,8 @@ def _set(node: Any, owner: Any, value: Any) -> None:
 
 
 def _raise(_node: Any, message: str, *_: Any) -> None:
+    if regions := REGIONS.get():
+        regions.leave()
     raise NoStandInError(f"its TorchScript raises '{message}'", REMEDY)
 
 
@@ -155,7 +158,7 @@ def _is_instance(node: Any, item: Any) -> bool:
 
 _STRUCTURE: dict[str, Callable[..., Any]] = {
     "prim::Constant": lambda node: None if node.output().type().kind() == "FunctionType" else node.output().toIValue(),
-    "prim::Uninitialized": lambda node: {"bool": False, "int": 0, "float": 0.0}.get(str(node.output().type())),
+    "prim::Uninitialized": lambda _: UNINITIALISED,
     "prim::TupleConstruct": _tuple,
     "prim::ListConstruct": lambda _, *items: list(items),
     "prim::DictConstruct": lambda _, *items: dict(zip(items[::2], items[1::2], strict=True)),
@@ -164,6 +167,7 @@ _STRUCTURE: dict[str, Callable[..., Any]] = {
     "prim::unchecked_cast": lambda _, item: item,
     "prim::isinstance": _is_instance,
     "prim::CreateObject": lambda _: types.SimpleNamespace(),
+    "prim::CallMethod": lambda node, owner, *args: private.script_method(owner, node.s("name"))(*args),
     "prim::GetAttr": _get,
     "prim::SetAttr": _set,
     "prim::RaiseException": _raise,

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.known import really
 from onnxport_torch._stand_ins.scripts.builtins import ON_COUNTS, ON_PLAIN_VALUES, QUERIES
-from onnxport_torch._stand_ins.scripts.values import DTYPES, LAYOUTS, MEMORY_FORMATS, Count, Rows, plain, uncounted
+from onnxport_torch._stand_ins.scripts.regions import REGIONS
+from onnxport_torch._stand_ins.scripts.values import DTYPES, LAYOUTS, MEMORY_FORMATS, Count, plain, uncounted
 from onnxport_torch._stand_ins.swapping import NoStandInError
 
 REMEDY = "export the nn.Module that the TorchScript was made from"
@@ -21,6 +21,8 @@ _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 def call_op(node: Any, args: list[Any]) -> Any:
     namespace, _, name = node.kind().partition("::")
     if namespace in ("aten", "prim"):
+        if (regions := REGIONS.get()) and (result := regions.on_lists(name, args)) is not NotImplemented:
+            return result
         if name in QUERIES:
             return QUERIES[name](*(args if name.startswith(("Int", "Scalar", "_")) else map(uncounted, args)))
         if name in ON_PLAIN_VALUES and not any(isinstance(each, torch.Tensor | Count) for each in args):
@@ -47,7 +49,7 @@ def _counted(args: Sequence[Any]) -> list[Any] | None:
     """The arguments as whole numbers, if one is a size and the rest are constants."""
     if not any(isinstance(each, Count) for each in args):
         return None
-    with really():
+    with private.outside_the_capture():
         numbers = [each.item() if _is_constant_scalar(each) else getattr(each, "number", each) for each in args]
     return numbers if all(type(each) in (int, torch.SymInt) for each in numbers) else None
 
@@ -68,13 +70,6 @@ def _special(name: str, node: Any, args: list[Any]) -> Any:
             return plain(x).to(*settings, copy=copy)
         case "tolist", [x, *_]:
             return x.tolist()
-        case "unbind", [torch.Tensor() as x, axis] if isinstance(x.shape[axis], torch.SymInt):
-            return Rows(x.movedim(axis, 0))
-        case "stack", [Rows(stacked), axis]:
-            return stacked.movedim(0, axis).clone()
-        case "cat", [Rows(stacked), axis]:
-            axis %= stacked.dim() - 1
-            return stacked.movedim(0, axis).flatten(axis, axis + 1).clone()
         case "is_grad_enabled", [] if "torch/nn/modules/" in node.sourceRange():
             return True  # Keeps torch's attention layers off their fused kernels.
     return NotImplemented

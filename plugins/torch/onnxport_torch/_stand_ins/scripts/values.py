@@ -15,7 +15,6 @@ DTYPES = (
 )
 LAYOUTS = (torch.strided, torch.sparse_coo, torch.sparse_csr)
 MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @dataclass(frozen=True)
@@ -25,27 +24,12 @@ class Count:
     number: Any
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A list of tensors whose length is dynamic, as the rows of one."""
-
-    stacked: torch.Tensor
-
-
-def as_tensor(number: Any) -> torch.Tensor:
-    if isinstance(number, bool | torch.SymBool):
-        return torch.scalar_tensor(number, dtype=torch.bool)
-    return torch.scalar_tensor(number, dtype=torch.int64 if isinstance(number, int | torch.SymInt) else torch.float64)
-
-
 def uncounted(item: Any) -> Any:
-    return as_tensor(item.number) if isinstance(item, Count) else item
+    return torch.scalar_tensor(item.number, dtype=torch.int64) if isinstance(item, Count) else item
 
 
 def plain(item: Any) -> Any:
     """`item` as torch's ops take it."""
-    if isinstance(item, Rows):
-        return list(item.stacked.unbind())
     if isinstance(item, dict):
         return {key: plain(each) for key, each in item.items()}
     if isinstance(item, list):
