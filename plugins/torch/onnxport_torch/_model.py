@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import onnx_ir as ir
 import torch
 from torch.export import ExportedProgram
 
@@ -61,7 +63,10 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_assignments(flat, inputs)]
     notes += assumptions.notes() if source.program is None else ()
     dynamic = dimensions_of(inputs, sizes)
+    for name in assumptions.tied_to_data() & dynamic.keys():
+        dynamic[name] = dataclasses.replace(dynamic[name], optional=True)
     sizes = {name: sizes[name] for name in dynamic}
+    notes += _declare_multiples(values, inputs, assumptions.multiples(sizes))
     changed = [data for name, (_, data) in weights_of(program).items() if name in written]
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
     fallback = Fallback()
@@ -89,6 +94,15 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
         doubtful_sizes=doubtful_sizes,
         training=training,
     )
+
+
+def _declare_multiples(values: Sequence[ir.Value], inputs: Sequence[Input], multiples: dict[str, int]) -> list[str]:
+    """Says in each input's description what its sizes must be multiples of, and gives the same lines for the report."""
+    lines = {name: f"'{name}' must be a multiple of {step}" for name, step in multiples.items()}
+    for value, each in zip(values, inputs, strict=True):
+        names = dict.fromkeys(axis.plain.name for axis in each.axes.values() if axis.plain)
+        value.doc_string = "; ".join(lines[name] for name in names if name in lines) or None
+    return list(lines.values())
 
 
 def _examples(program: ExportedProgram) -> list[torch.Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -48,6 +49,8 @@ class Assumptions:
         meta = program.graph_module.meta
         self._conditions = list(filter(self._is_ours, dict.fromkeys([*meta.get(ASSUMED, ()), *guards_of(examples)])))
         self._notes = meta.get(NOTES, ())
+        checks = symbolic[0][0].shape_env.deferred_runtime_asserts.values() if symbolic else ()
+        self._checks = [check.expr for each in checks for check in each]
 
     def _is_ours(self, condition: Any) -> bool:
         return bool(condition.free_symbols) and condition.free_symbols <= self._axes.keys()
@@ -76,6 +79,29 @@ class Assumptions:
             limits += [f"at most {found.upper}"] * bool(found.upper < (dimension.maximum or 2**31 - 1))
             if limits:
                 yield f"the capture follows the model's path for when '{dimension.name}' is {' and '.join(limits)}"
+
+    def multiples(self, start: Mapping[str, int]) -> dict[str, int]:
+        """The dimensions that the capture holds for only in multiples of some number, with that number."""
+        found = {}
+        equations = [each for each in self._conditions if isinstance(each, sympy.Eq) and len(each.free_symbols) == 1]
+        for symbol, axis in self._axes.items():
+            own = [each for each in equations if symbol in each.free_symbols]
+            if not own or axis.plain is None or not (size := start[name := axis.plain.name]):
+                continue
+            fitting = (step for step in itertools.count(1) if step > size or self._all_hold(own, {name: size + step}))
+            step = next(fitting)
+            others = [size + 2 * step, size + 3 * step, size + step + 1]
+            if size % step == 0 and [self._all_hold(own, {name: each}) for each in others] == [True, True, False]:
+                found[name] = step
+        return found
+
+    def _all_hold(self, conditions: Iterable[Any], sizes: Mapping[str, int]) -> bool:
+        return all(self._holds(each, sizes) for each in conditions)
+
+    def tied_to_data(self) -> set[str]:
+        """The dimensions that must agree with an input's values, and so cannot be varied alone."""
+        symbols = {symbol for each in self._checks if isinstance(each, sympy.Eq) for symbol in each.free_symbols}
+        return {term.name for symbol in symbols & self._axes.keys() for term, _ in self._axes[symbol].terms}
 
     def counterexamples(self, start: Mapping[str, int]) -> list[dict[str, int]]:
         """Sizes that break an assumption: there the model may take another path than the file."""

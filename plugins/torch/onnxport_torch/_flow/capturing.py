@@ -114,13 +114,13 @@ def _graph_modules(program: ExportedProgram) -> list[torch.fx.GraphModule]:
 
 def _state_ranges(facts: Facts, fakes: Sequence[torch.Tensor], inputs: Sequence[Input]) -> None:
     """What the user has said of the sizes spares the branches that they rule out."""
-    named: dict[object, Any] = {}
-    for fake, each in zip(fakes, inputs, strict=True):
-        for index, axis in each.axes.items():
-            size, dimension = fake.shape[index], axis.plain
-            facts.limit(size, *((dimension.minimum, dimension.maximum) if dimension else (1, None)))
-            if (equal := named.setdefault(axis.size, size) == size) is not True:
-                facts.take(equal)
+    sizes = [(fake.shape[index], axis) for fake, each in zip(fakes, inputs, strict=True) for index, axis in each.axes.items()]
+    named = {axis.plain.name: size for size, axis in reversed(sizes) if axis.plain}
+    for size, axis in sizes:
+        if dimension := axis.plain:
+            facts.limit(size, 0 if dimension.may_be_empty else dimension.minimum, dimension.maximum)
+        if all(term.name in named for term, _ in axis.terms):
+            facts.take(size == sum((named[term.name] * scale for term, scale in axis.terms), axis.offset))
 
 
 def _improve(plan: Plan, recorder: Recorder, error: Exception) -> bool:

@@ -7,17 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import nn
 
+from onnxport_torch._flow.python.choosing import COLLECTIONS, VALUE, Items, NumberedName, by_number, numbered, store
 from onnxport_torch._flow.recording.joining import Variables
-from onnxport_torch._flow.recording.lists import SYMBOLIC, Run, dtype_of_number, has_run, refuse_list, series_of, truth
+from onnxport_torch._flow.recording.lists import SYMBOLIC, Run, has_run, refuse_list, series_of, truth
 from onnxport_torch._flow.recording.regions import Recorder, both, either, negated
 from onnxport_torch._flow.refusal import Site
 
 Place = tuple[int, int]
 Later = Callable[[], Any]
-_LISTS = (list, tuple, nn.ModuleList, nn.Sequential, nn.ParameterList)
-_VALUE = "<value>"
 
 
 class Expressions:
@@ -61,7 +59,9 @@ class Expressions:
             refuse_list("searching")
         if isinstance(collection, torch.Tensor):
             return truth((collection == value).any())
-        if isinstance(value, SYMBOLIC) and isinstance(collection, list | tuple | set | frozenset | range):
+        if isinstance(value, NumberedName):
+            value, collection = value.number, value.numbers_in(collection)
+        if isinstance(value, SYMBOLIC) and isinstance(collection, list | tuple | set | frozenset | range | dict):
             return functools.reduce(either, (truth(value == item) for item in collection), False)
         return value in collection
 
@@ -71,9 +71,9 @@ class Expressions:
         if isinstance(condition, bool):
             return then() if condition else otherwise()
         result = Variables({})
-        sides = [functools.partial(_store, result, side) for side in (then, otherwise)]
+        sides = [functools.partial(store, result, side) for side in (then, otherwise)]
         self._recorder.branch(condition, sides, [result, then, otherwise, *self._roots], site)
-        return result[_VALUE]
+        return result[VALUE]
 
     def logic(self, place: Place, is_and: bool, first: Any, second: Later) -> Any:
         def short() -> Any:
@@ -81,11 +81,22 @@ class Expressions:
 
         return self.choice(place, truth(first), *((second, short) if is_and else (short, second)))
 
-    def callee(self, _: Place, function: Any) -> Any:
-        return self._adapt(function)
+    def text(self, _: Place, before: str, value: Any, after: str) -> str:
+        return numbered(before, value, after) or f"{before}{value}{after}"
+
+    def callee(self, place: Place, function: Any) -> Any:
+        if function is getattr:
+            return functools.partial(self._attribute, Site(self._file, *place))
+        return _text_of if function is str else self._adapt(function)
+
+    def _attribute(self, site: Site, owner: Any, name: str, *default: Any) -> Any:
+        if not isinstance(name, NumberedName) or default:
+            return getattr(owner, name, *default)
+        options = {number: getattr(owner, key) for number, key in name.numbers_in(dir(owner)).items()}
+        return by_number(options, name.number, self._recorder, site)
 
     def readable(self, place: Place, container: Any) -> Any:
-        return _Items(container, self._recorder, Site(self._file, *place)) if isinstance(container, _LISTS) else container
+        return Items(container, self._recorder, Site(self._file, *place)) if isinstance(container, COLLECTIONS) else container
 
     def writable(self, _: Place, container: Any) -> Any:
         if has_run(container):
@@ -105,58 +116,5 @@ class Expressions:
         return found
 
 
-def _store(variables: Variables, compute: Later) -> None:
-    variables[_VALUE] = compute()
-
-
-class _Items:
-    """A list or its like, for an index or a length that may only be known at run time."""
-
-    def __init__(self, items: Any, recorder: Recorder, site: Site) -> None:
-        self._items, self._recorder, self._site = items, recorder, site
-
-    def __getitem__(self, index: Any) -> Any:
-        items = self._items
-        if torch.is_tensor(index) and not isinstance(index, slice) and index.numel() == 1:
-            index = index.item()
-        if (series := series_of(items)) is not None:
-            is_plain = isinstance(index, int) and -len(items) <= index < len(items)
-            if is_plain and not has_run(items[index:] if index < 0 else items[: index + 1]):
-                return items[index]
-            found = series[index]
-            return type(items)([Run(found.stacked(), of_numbers=found.of_numbers)]) if isinstance(index, slice) else found
-        if not isinstance(index, torch.SymInt):
-            return items[index]
-        return _chosen(list(items), index % len(items), self._recorder, self._site)
-
-
-def _chosen(options: list[Any], index: Any, recorder: Recorder, site: Site) -> Any:
-    if all(option is options[0] for option in options):
-        return options[0]
-    if all(isinstance(option, torch.Tensor) for option in options):
-        return torch.stack(options)[index]
-    if len(dtypes := set(map(dtype_of_number, options))) == 1 and None not in dtypes:
-        return torch.tensor(options, dtype=dtypes.pop())[index].item()
-    return Choice(options, index, recorder, site)
-
-
-class Choice:
-    """One of several layers. Calling it records a branch for each, of which only the chosen one runs."""
-
-    __slots__ = ("_index", "_options", "_recorder", "_site")
-
-    def __init__(self, options: list[Any], index: Any, recorder: Recorder, site: Site) -> None:
-        self._options, self._index, self._recorder, self._site = options, index, recorder, site
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return _chosen([getattr(each, name) for each in self._options], self._index, self._recorder, self._site)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        result = Variables({})
-        for position, option in enumerate(self._options):
-            call = functools.partial(_store, result, functools.partial(option, *args, **kwargs))
-            roots = [result, option, args, kwargs]
-            self._recorder.branch(self._index == position, [call, lambda: None], roots, self._site)
-        return result[_VALUE]
+def _text_of(*args: Any, **kwargs: Any) -> str:
+    return (len(args) == 1 and isinstance(args[0], torch.SymInt) and numbered("", args[0], "")) or str(*args, **kwargs)

@@ -208,6 +208,13 @@ def _equal(first: torch.Tensor, second: torch.Tensor) -> Any:
     return truth((first == second).all()) if first.shape == second.shape else False
 
 
+def _moved(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """torch cannot move a module that it is tracing, even to where it already is."""
+    weights = [each for each in (*module.parameters(), *module.buffers()) if each.is_floating_point()]
+    moved = ((each, each.to(*args, **kwargs)) for each in weights)
+    return module if all((old.dtype, old.device) == (new.dtype, new.device) for old, new in moved) else NotImplemented
+
+
 _TABLE: dict[Any, Callable[..., Any]] = {
     bool: lambda value=False: truth(value),
     int: _rounding(math.trunc),
@@ -252,6 +259,8 @@ def _find(function: Any) -> Callable[..., Any] | None:
         return _EXTREMES.get(function.keywords.get("real_callable"))  # type: ignore[arg-type]
     if isinstance(owner, torch.Tensor):
         return functools.partial(_METHODS[name], owner) if name in _METHODS else None
+    if isinstance(owner, torch.nn.Module) and name == "to":
+        return functools.partial(_moved, owner)
     if isinstance(owner, torch.Size) and name == "numel":
         return functools.partial(_product, owner)
     if has_run(owner) and name not in _HARMLESS_LIST_METHODS:

@@ -122,6 +122,15 @@ class _Rewriter(ast.NodeTransformer):
         node.func = _helper("callee", node.func, node.func)
         return node
 
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        """A name with one number in it, such as `f"expert_{index}"`."""
+        fields = [each for each in node.values if isinstance(each, ast.FormattedValue)]
+        if len(fields) != 1 or fields[0].conversion != -1 or fields[0].format_spec:
+            return node
+        position = node.values.index(fields[0])
+        before, after = (ast.JoinedStr(part) for part in (node.values[:position], node.values[position + 1 :]))
+        return _helper("text", node, before, self.visit(fields[0].value), after)
+
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         method = "readable" if isinstance(node.ctx, ast.Load) else "writable"
