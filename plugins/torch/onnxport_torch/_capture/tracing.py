@@ -25,7 +25,7 @@ _LONGEST_REASON = 300
 _ADVICE = {
     r"DataDependent|data-dependent": (
         "Python needs a value here that depends on a tensor's data",
-        "keep the value in a tensor, or decide with an if statement in a plain function whose source can be read",
+        "keep the value in a tensor, or move this step to a plain function (no generator or property) with a source file",
     ),
     r"\.numpy\(\)|data pointer|data_ptr": (
         "the code reads a tensor's data outside torch",

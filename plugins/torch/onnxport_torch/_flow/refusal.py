@@ -8,7 +8,7 @@ from pathlib import Path
 
 IN_PLAIN_SOURCE = (
     "decide with an if statement, in a function whose source file can be read; "
-    "generators, properties and functions with global, nonlocal or match are run as they are"
+    "generators, properties and functions with global or nonlocal are run as they are"
 )
 
 

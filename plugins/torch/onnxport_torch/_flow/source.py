@@ -16,8 +16,9 @@ import numpy as np
 from onnxport_torch._capture.locations import is_users
 
 Definition = ast.FunctionDef | ast.Lambda
+JUMPS = (ast.Return, ast.Break, ast.Continue)
 _STANDARD, _NUMPY = sysconfig.get_path("stdlib"), str(Path(np.__file__).parent)
-_LEFT_TO_PYTHON = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal, ast.ClassDef, ast.TryStar, ast.Match)
+_LEFT_TO_PYTHON = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal, ast.ClassDef, ast.TryStar)
 
 
 def is_installed(file: str) -> bool:
@@ -72,7 +73,8 @@ def _needs_python(node: ast.AST) -> bool:
     name = getattr(node, "attr", None) or getattr(node, "id", "")
     is_mangled = name.startswith("__") and not name.endswith("__")
     reads_frame = isinstance(node, ast.Call) and ast.unparse(node) in ("locals()", "vars()", "globals()")
-    return isinstance(node, _LEFT_TO_PYTHON) or is_mangled or reads_frame
+    jumps = isinstance(node, ast.Match) and any(isinstance(each, JUMPS) for each in ast.walk(node))
+    return isinstance(node, _LEFT_TO_PYTHON) or is_mangled or reads_frame or jumps
 
 
 def definition_of(code: CodeType, *, is_from_source: bool = False) -> Definition | None:

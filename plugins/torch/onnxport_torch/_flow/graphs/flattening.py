@@ -151,6 +151,9 @@ class Flattener:
             other.spoilt_by = cause
 
     def _mark(self, node: fx.Node, values: Any, event: str, number: int, part: int) -> None:
+        if event == markers.HOLDS:
+            self._may_be(memory_of(values[0]), values[1:])
+            return
         if event in (markers.BRANCH, markers.LOOP):
             controls = list(map(self._read, values))
             self._regions[number] = Region(self._scope, event == markers.LOOP, controls, node.meta)
@@ -209,9 +212,12 @@ class Flattener:
         else:
             contents = [self._read_in(region.outer, sources[0], enters=False)]
         memory = Memory(self._crossing(region, role, contents, node.meta), self._scope)
-        memory.may_be = {each for source in map(memory_of, sources) for each in (source, *source.may_be)}
-        self._crossed.append(memory)
+        self._may_be(memory, sources)
         return memory
+
+    def _may_be(self, memory: Memory, others: Sequence[Memory | View]) -> None:
+        memory.may_be |= {each for other in map(memory_of, others) for each in (other, *other.may_be)}
+        self._crossed.append(memory)
 
     def _read_in(self, scope: Scope, tensor: Memory | View, *, enters: bool = True) -> fx.Node:
         """`tensor` as `scope` leaves it. If it cannot be read, only a result that is used is an error."""

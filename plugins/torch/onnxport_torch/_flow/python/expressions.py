@@ -10,7 +10,7 @@ import torch
 
 from onnxport_torch._flow.python.choosing import COLLECTIONS, VALUE, Items, NumberedName, by_number, numbered, store
 from onnxport_torch._flow.recording.joining import Variables
-from onnxport_torch._flow.recording.lists import SYMBOLIC, Run, has_run, refuse_list, series_of, truth
+from onnxport_torch._flow.recording.lists import SYMBOLIC, Run, as_tensor, dtype_of_number, has_run, refuse_list, series_of, truth
 from onnxport_torch._flow.recording.regions import Recorder, both, either, negated
 from onnxport_torch._flow.refusal import Site
 
@@ -19,16 +19,29 @@ Later = Callable[[], Any]
 
 
 class Expressions:
-    __slots__ = ("_adapt", "_file", "_recorder", "_roots")
+    __slots__ = ("_adapt", "_file", "_recorder", "_roots", "_variables")
 
-    def __init__(self, recorder: Recorder, adapt: Callable[[Any], Any], file: str, roots: Sequence[Any]) -> None:
+    def __init__(self, recorder: Recorder, adapt: Callable[[Any], Any], file: str, variables: Variables, roots: Sequence[Any]) -> None:
         self._recorder, self._adapt, self._file, self._roots = recorder, adapt, file, roots
+        self._variables = variables
 
     def truth(self, _: Place, value: Any) -> Any:
         return truth(value)
 
     def negation(self, _: Place, condition: Any) -> Any:
         return negated(condition)
+
+    def assignment(self, _: Place, name: str, value: Any) -> Any:
+        self._variables[name] = value
+        return value
+
+    def repetition(self, _: Place, items: Any, count: Any) -> Any:
+        if not isinstance(count, torch.SymInt) or len(items) != 1 or has_run(items):
+            return items * count
+        if not torch.is_tensor(items[0]) and not dtype_of_number(items[0]):
+            return items * count
+        row = as_tensor(items[0])
+        return type(items)([Run(row.expand(torch.sym_max(count, 0), *row.shape), of_numbers=row is not items[0])])
 
     def identity(self, _: Place, value: Any, constant: Any) -> Any:
         if isinstance(value, torch.SymBool) and isinstance(constant, bool):

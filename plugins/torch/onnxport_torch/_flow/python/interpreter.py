@@ -29,6 +29,7 @@ class Interpreter:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._handlers: list[Handler] = []
+        self._prepared: set[int] = set()
         self._bodies: dict[tuple[str, CodeType], list[ast.stmt] | None] = {}
 
     @contextlib.contextmanager
@@ -37,6 +38,10 @@ class Interpreter:
         with contextlib.ExitStack() as stack:
             for module in model.modules():
                 attributes, original = vars(module), module.forward
+                if id(attributes) in self._prepared:
+                    continue
+                self._prepared.add(id(attributes))
+                stack.callback(self._prepared.remove, id(attributes))
                 if (forward := self.adapted(original)) is not original:
                     if "forward" in attributes:
                         stack.callback(attributes.__setitem__, "forward", original)
@@ -48,7 +53,9 @@ class Interpreter:
     def adapted(self, function: Any) -> Any:
         """What to call in place of `function`."""
         if isinstance(function, nn.Module):
-            return function
+            return function if id(vars(function)) in self._prepared else functools.partial(self._call_stray, function)
+        if function is next:
+            return lambda iterator, *default: next(self._recorder.own(iterator), *default)
         if (stand_in := standing_in(function)) is not None:
             return stand_in
         if isinstance(function, FunctionType):
@@ -61,6 +68,11 @@ class Interpreter:
         if isinstance(call := inspect.getattr_static(type(function), "__call__", None), FunctionType):
             return function if (inner := self._function(call)) is call else MethodType(inner, function)
         return function
+
+    def _call_stray(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a module that is not among the model's own."""
+        with self.in_place_of_forward(module):
+            return module(*args, **kwargs)
 
     def _function(self, function: FunctionType) -> Callable[..., Any]:
         if (body := self._body(function)) is None:
@@ -107,7 +119,7 @@ class Interpreter:
         variables.update(given.arguments)
         used = [outer] if isinstance(outer, Variables) else [outer[name] for name in code.co_names if name in outer]
         roots = [variables, args, kwargs, *used]
-        variables[HELPER] = Expressions(self._recorder, self.adapted, code.co_filename, roots)
+        variables[HELPER] = Expressions(self._recorder, self.adapted, code.co_filename, variables, roots)
         return Call(self._recorder, self._handlers, code.co_filename, variables, roots).run(body)
 
 

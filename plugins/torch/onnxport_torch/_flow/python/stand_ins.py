@@ -76,8 +76,8 @@ def _range(*limits: Any) -> Any:
         return NotImplemented
     numbers = list(map(_number, limits))
     start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
-    span, stride = (start - stop, -step) if isinstance(step, int) and step < 0 else (stop - start, step)
-    return Series(torch.sym_max((span + stride - 1) // stride, 0), lambda index: start + index * step)
+    count = (stop - start + step - 1) // step if isinstance(step, int) and step > 0 else -((start - stop) // step)
+    return Series(torch.sym_max(count, 0), lambda index: start + index * step)
 
 
 def _enumerate(iterable: Any, start: int = 0) -> Any:
@@ -142,11 +142,11 @@ def _items(tensors: Any) -> Any:
 
 
 def _stack(tensors: Any, dim: int = 0, *, axis: int = 0) -> Any:
-    return stacked(items).movedim(0, dim or axis) if has_run(items := _items(tensors)) else NotImplemented
+    return stacked(items).movedim(0, dim or axis).clone() if has_run(items := _items(tensors)) else NotImplemented
 
 
 def _cat(tensors: Any, dim: int = 0, *, axis: int = 0) -> Any:
-    return concatenated(items, dim or axis) if has_run(items := _items(tensors)) else NotImplemented
+    return concatenated(items, dim or axis).clone() if has_run(items := _items(tensors)) else NotImplemented
 
 
 def _tensor(data: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
@@ -165,7 +165,7 @@ def _tensor(data: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
 def _typed_tensor(dtype: torch.dtype) -> Callable[..., Any]:
     def make(*data: Any) -> Any:
         is_dynamic = len(data) == 1 and type(data[0]) is list and any(isinstance(each, (*SYMBOLIC, Run)) for each in data[0])
-        return stacked(data[0]).to(dtype) if is_dynamic else NotImplemented
+        return stacked(data[0]).to(dtype, copy=True) if is_dynamic else NotImplemented
 
     return make
 

@@ -16,13 +16,13 @@ from typing import Any
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from onnxport_torch._flow.recording.joining import Variables
-from onnxport_torch._flow.recording.lists import Series, series_of
+from onnxport_torch._flow.recording.lists import series_of
 from onnxport_torch._flow.recording.regions import Action, RaisedError, Recorder, both, either, negated
 from onnxport_torch._flow.refusal import RefusalError, Site
+from onnxport_torch._flow.source import JUMPS
 
 # A jump is a variable like any other, so that it can be taken on some paths only.
 CONTINUED, BROKE, RETURNED, RESULT, _GOING, _ITEM = "<continued>", "<broke>", "<returned>", "<result>", "<going>", "<item>"
-_JUMPS = (ast.Return, ast.Break, ast.Continue)
 _MOST_GUARDED_PASSES = 512
 
 
@@ -93,7 +93,7 @@ class Call:
         if isinstance(condition, bool):
             return [*(node.body if condition else node.orelse), *rest]
         is_split = site in self._recorder.plan.split
-        takes_rest = is_split or any(side and isinstance(side[-1], _JUMPS) for side in (node.body, node.orelse))
+        takes_rest = is_split or any(side and isinstance(side[-1], JUMPS) for side in (node.body, node.orelse))
         sides = [functools.partial(self._block, [*side, *rest * takes_rest]) for side in (node.body, node.orelse)]
         self._recorder.splittable.add(site)
         self._recorder.branch(condition, sides, self._roots, site, widens_zero=is_split)
@@ -147,7 +147,7 @@ class Call:
             self._loop(node, None, going, lambda _: None)
 
     def _for(self, node: ast.For) -> None:
-        items = self._evaluate(node.iter)
+        items = self._recorder.own(self._evaluate(node.iter))
         if (series := series_of(items)) is not None:
             self._loop(node, series.count, True, series.at)
             return

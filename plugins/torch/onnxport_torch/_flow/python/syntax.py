@@ -23,18 +23,13 @@ def _later(body: ast.expr, *names: str) -> ast.expr:
     return ast.copy_location(ast.Lambda(parameters, body), body)
 
 
-def _assigns(node: ast.AST) -> bool:
-    """An assignment expression cannot move into a lambda."""
-    return any(isinstance(each, ast.NamedExpr) for each in ast.walk(node))
-
-
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, first_parameter: str | None) -> None:
         self._first_parameter = first_parameter
 
     def condition(self, node: ast.expr) -> ast.expr:
         """`node` where only its truth matters."""
-        if isinstance(node, ast.BoolOp) and not _assigns(node):
+        if isinstance(node, ast.BoolOp):
             return self._logic(node, list(map(self.condition, node.values)))
         return _helper("truth", node, self.visit(node))
 
@@ -46,6 +41,22 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         return node  # It gets its turn when it is called.
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        return node
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        has_variables = any(isinstance(each, ast.NamedExpr) for each in ast.walk(node))
+        return node if has_variables else self.generic_visit(node)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
+        """It may end up in one of our lambdas, where Python would assign a variable of that lambda."""
+        return _helper("assignment", node, ast.Constant(node.target.id), self.visit(node.value))
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        is_repetition = isinstance(node.op, ast.Mult) and isinstance(node.left, ast.List | ast.Tuple)
+        return _helper("repetition", node, node.left, node.right) if is_repetition else node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
@@ -78,13 +89,11 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if _assigns(node.body) or _assigns(node.orelse):
-            return self.generic_visit(node)
         sides = (_later(self.visit(side)) for side in (node.body, node.orelse))
         return _helper("choice", node, self.condition(node.test), *sides)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        return self.generic_visit(node) if _assigns(node) else self._logic(node, list(map(self.visit, node.values)))
+        return self._logic(node, list(map(self.visit, node.values)))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
@@ -93,7 +102,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         if len(node.ops) > 1:
-            return self.generic_visit(node) if _assigns(node) else self._chain(node)
+            return self._chain(node)
         self.generic_visit(node)
         (operator,), (right,) = node.ops, node.comparators
         if isinstance(operator, ast.In | ast.NotIn):
@@ -138,8 +147,6 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> ast.AST:
-        if _assigns(node):
-            return self.generic_visit(node)
         is_filtered = isinstance(node, ast.ListComp) and bool(tests := node.generators[-1].ifs)
         if is_filtered:
             node.generators[-1].ifs = []

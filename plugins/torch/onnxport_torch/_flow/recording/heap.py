@@ -6,7 +6,7 @@ import collections
 import enum
 import logging
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -56,6 +56,7 @@ class Heap:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.containers: list[Any] = []
         self.tensors: list[torch.Tensor] = []
+        self.iterators: list[Any] = []
         self._references: collections.Counter[int] = collections.Counter()
         self._kept: list[Any] = []
         waiting = list(roots)
@@ -76,9 +77,12 @@ class Heap:
             return [value.__self__]
         if isinstance(value, types.FunctionType):
             return [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
+        if isinstance(value, Iterator):
+            self.iterators.append(value)
         attributes = attributes_of(value)
         if isinstance(value, nn.Module):
-            self.containers.append(attributes)
+            # A recurrent layer refreshes its own list of weights.
+            self.containers += [] if isinstance(value, nn.RNNBase) else [attributes]
             own = [item for name, item in vars(value).items() if name not in private.MODULE_INTERNALS]
             return [*own, private.buffer_table(value), *value.children()]
         if isinstance(value, CONTAINERS):
@@ -86,8 +90,9 @@ class Heap:
         items = dict.values(value) if isinstance(value, dict) else value if isinstance(value, (tuple, *CONTAINERS)) else ()
         return [*items, attributes]
 
-    def is_shared(self, value: Any) -> bool:
-        return self._references[id(value)] > 1
+    def references_to(self, value: Any) -> int:
+        """0 for what was made after the start."""
+        return self._references[id(value)]
 
     def read(self) -> list[Any]:
         return list(map(contents_of, self.containers))

@@ -108,11 +108,19 @@ class Join:
         """The variables that were set before, and cannot be joined."""
         self._outline: list[Any] = []
         self._changes: list[tuple[Any, Build]] = []
-        for position, (container, *contents) in enumerate(zip(heap.containers, *states, strict=True)):
-            if not all(is_same(heap.start[position], each) for each in contents):
-                self._outline.append(position)
-                build = self._variables(contents) if isinstance(container, Variables) else self._stored(contents)
-                self._changes.append((container, build))
+        rows = enumerate(zip(heap.containers, heap.start, *states, strict=True))
+        changed = [(position, *row) for position, row in rows if not all(is_same(row[1], each) for each in row[2:])]
+        self._taken = {id(container) for _, container, *_ in changed}
+        """The objects that a joined value must not be a copy of, since something else stands for them."""
+        self._replaced: Any = None
+        """What the variable that is being joined held at the start."""
+        for position, container, start, *contents in changed:
+            self._outline.append(position)
+            if isinstance(container, Variables):
+                build = self._variables(start, contents)
+            else:
+                build = self._value(contents, "an attribute or an item of a container")
+            self._changes.append((container, build))
 
     @property
     def outline(self) -> list[Any]:
@@ -124,10 +132,10 @@ class Join:
         for container, build in self._changes:
             refill(container, build())
 
-    def _variables(self, tables: Sequence[dict[str, Any]]) -> Build:
+    def _variables(self, start: dict[str, Any], tables: Sequence[dict[str, Any]]) -> Build:
         builds: dict[str, Build] = {}
-        for name in sorted({name for table in tables for name in table}):
-            values = [table.get(name, UNSET) for table in tables]
+        for name in sorted({name for table in tables for name in table}, key=lambda name: (name not in start, name)):
+            values, self._replaced = [table.get(name, UNSET) for table in tables], start.get(name)
             slots, outline = len(self.slots), len(self._outline)
             try:
                 self._outline.append(name)
@@ -136,27 +144,33 @@ class Join:
                 del self.slots[slots:], self._outline[outline:]
                 self.conflicts += [name] * (values[0] is not UNSET and not isinstance(values[0], ConflictError))
                 builds[name] = _constant(conflict)
+        self._replaced = None
         return lambda: {name: build() for name, build in builds.items()}
-
-    def _stored(self, contents: Sequence[Any]) -> Build:
-        return self._value(contents, "an attribute or an item of a container")
 
     def _value(self, values: Sequence[Any], name: str) -> Build:
         present = [value for value in values if value is not UNSET]
         first, complete = present[0], len(present) == len(values)
         if earlier := next((value for value in present if isinstance(value, ConflictError)), None):
             raise ConflictError(earlier.feature, tuple(dict.fromkeys((*earlier.sites, self._site))))
-        if all(self._is_equal(first, value) for value in present) and (complete or not _is_computed(first)):
+        is_everywhere = complete or self._heap.references_to(first) or not _is_computed(first)
+        if is_everywhere and all(self._is_equal(first, value) for value in present):
             return _constant(first)
         if all(torch.is_tensor(value) or dtype_of_number(value) for value in present):
             return self._slot(self._single(values, present, name))
         odd = next((value for value in present if type(value) is not type(first)), UNSET)
-        is_aliased = not isinstance(first, tuple) and any(map(self._heap.is_shared, present))
-        if odd is not UNSET or is_aliased or callable(first):
+        if odd is not UNSET or callable(first) or not (isinstance(first, tuple) or self._may_copy(present)):
             raise self._conflict(name, first, present[-1] if odd is UNSET else odd)
         if isinstance(first, list | tuple):
             return self._sequence(values, present, name)
         return self._record(values, present, name)
+
+    def _may_copy(self, objects: Sequence[Any]) -> bool:
+        """Whether a new object can take the place of these, with no other name left to see the old ones change."""
+        for each in objects:
+            if id(each) in self._taken or self._heap.references_to(each) > (each is self._replaced):
+                return False
+        self._taken.update(map(id, objects))
+        return True
 
     def _is_equal(self, first: Any, second: Any) -> bool:
         if first is second or type(first) is not type(second):

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.refusal import RefusalError, Site
 
 NUMBERS: dict[torch.dtype, tuple[type, ...]] = {
@@ -87,17 +88,24 @@ def sizes_along(items: Sequence[Any], axis: int) -> torch.Tensor:
     return torch.cat(list(map(sizes, items)))
 
 
+def _holding(copy: torch.Tensor, items: Sequence[Any]) -> torch.Tensor:
+    """In Python the list would hold the tensors themselves, so a later write to either must be noticed."""
+    tensors = [item.data if type(item) is Run else item for item in items]
+    markers.mark([copy, *filter(torch.is_tensor, tensors)], markers.HOLDS, 0, 0)
+    return copy
+
+
 def stacked(items: Sequence[Any]) -> torch.Tensor:
     if (axis := ragged_axis(items)) is not None:
         # torch.stack would refuse them unless their sizes turn out equal.
         sizes = sizes_along(items, axis)
         return concatenated(items, axis).unflatten(axis, (sizes.shape[0], sizes[0].item())).movedim(axis, 0)
     parts = [item.data if type(item) is Run else as_tensor(item).unsqueeze(0) for item in items]
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
+    return _holding(torch.cat(parts), items) if len(parts) > 1 else parts[0]
 
 
 def concatenated(items: Sequence[Any], axis: int) -> torch.Tensor:
-    return torch.cat([item.joined(axis) if type(item) is Run else item for item in items], axis)
+    return _holding(torch.cat([item.joined(axis) if type(item) is Run else item for item in items], axis), items)
 
 
 class Series:
@@ -150,7 +158,8 @@ def _pieces_of(tensor: torch.Tensor, axis: int, sizes: torch.Tensor) -> Series:
     starts = sizes.cumsum(0) - sizes
 
     def piece(index: Any) -> torch.Tensor:
-        return tensor.index_select(axis, torch.arange(sizes[index].item(), device=tensor.device) + starts[index])
+        positions = torch.arange(sizes[index].item(), device=tensor.device) + starts[index]
+        return _holding(tensor.index_select(axis, positions), [tensor])
 
     return Series(sizes.shape[0], piece)
 

@@ -17,6 +17,8 @@ FREE = -1
 BRANCH, LOOP, ENTER, LEAVE, END, DROP = "branch", "loop", "enter", "leave", "end", "drop"
 REPEAT = "repeat"
 """Gives the condition for a loop's next pass."""
+HOLDS = "holds"
+"""The first value is a copy that stands for the others, as the items of a list."""
 
 # Roles of a crossing value, and its sources.
 CHOSEN = "chosen"

@@ -58,7 +58,7 @@ def either(first: Any, second: Any) -> Any:
 class Recorder:
     def __init__(self, facts: Facts, plan: Plan) -> None:
         self.facts, self.plan = facts, plan
-        self.depth = 0
+        self._open: list[Heap] = []
         self.notes: list[str] = []
         self.sites: dict[Any, Site] = {}
         """For the symbol of each number that a region gives, that region."""
@@ -72,6 +72,16 @@ class Recorder:
         self.splittable: set[Site] = set()
         """The branches that are statements."""
         self._numbers = itertools.count()
+
+    @property
+    def depth(self) -> int:
+        return len(self._open)
+
+    def own(self, items: Any) -> Any:
+        """`items`, unless it is an iterator from before the present region, which could not be wound back."""
+        if self._open and any(items is each for each in self._open[-1].iterators):
+            raise RefusalError("an iterator that advances on some paths only", "index a list in place of it")
+        return items
 
     def settled(self, condition: Any, site: Site) -> Any:
         """`condition` as a bool, if only one side needs to be recorded."""
@@ -178,7 +188,7 @@ class Recorder:
             private.forget_constant(tensor)
         part = Part(next(self._numbers), values, self.facts)
         markers.mark(values, kind, part.region, 0)
-        self.depth += 1
+        self._open.append(heap)
         try:
             yield part
         except Exception as error:
@@ -188,7 +198,8 @@ class Recorder:
                 raise RefusalError("a loop whose every pass raises", "check with assert", place=site) from None
             raise
         finally:
-            self.depth, self.last_site = self.depth - 1, site
+            self._open.pop()
+            self.last_site = site
             heap.restore()
             markers.mark(values, markers.END if part.is_kept else markers.DROP, part.region, 0)
 

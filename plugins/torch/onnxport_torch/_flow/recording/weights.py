@@ -28,17 +28,22 @@ class Derived:
         self.fake, self.compute, self.sources, self.name = fake, compute, sources, name
         self.depth: int = 1 + max((each.depth for each in sources), default=0)
         self._writes = private.writes_so_far(fake)
+        self._aliases: list[Derived] = []
+        """Those that share its memory. One from `.data` counts its writes apart."""
+        for earlier in self.lineage():
+            earlier._aliases += [self] * (earlier.fake.untyped_storage() is fake.untyped_storage())
 
     def lineage(self) -> list[Derived]:
         return [self, *dict.fromkeys(each for source in self.sources for each in source.lineage())]
 
     def is_unchanged(self) -> bool:
-        return all(private.writes_so_far(each.fake) == each._writes for each in self.lineage())
+        sharing = (alias for each in self.lineage() for alias in each._aliases)
+        return all(private.writes_so_far(each.fake) == each._writes for each in sharing)
 
 
 class Weights:
     def __init__(self, real: dict[str, torch.Tensor], fake: dict[str, torch.Tensor]) -> None:
-        self._known = {id(fake[name]): Derived(fake[name], real[name].detach, [], name) for name in real.keys() & fake}
+        self._known = {id(fake[name]): Derived(fake[name], real[name].detach, [], name) for name in real.keys() & fake if real[name].layout == torch.strided}
         self._read: list[Derived] = []
 
     def follow(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -47,7 +52,7 @@ class Weights:
         given, layout = private.tree_flatten((args, kwargs))
         sources = [self._known.get(id(each)) for each in given if isinstance(each, (torch.Tensor, *SYMBOLIC))]
         known = [each for each in sources if each is not None and each.depth < _LONGEST_CHAIN]
-        if len(known) == len(sources):
+        if len(known) == len(sources) and result.layout == torch.strided:
             self._known[id(result)] = Derived(result, functools.partial(self._compute, function, given, layout), known)
 
     def _compute(self, function: Any, given: list[Any], layout: Any) -> Any:
