@@ -141,7 +141,9 @@ def test_a_module_is_verified_and_left_as_it_was():
 
 def test_a_file(tmp_path):
     torch.jit.script(Classifier().eval()).save(tmp_path / "model.pt")
-    program = onnxport.export(tmp_path / "model.pt", "x:batch,2,6,6")
+    with pytest.raises(onnxport.InputError, match="--allow-pickle"):
+        onnxport.export(tmp_path / "model.pt", "x:batch,2,6,6", framework="torch")
+    program = onnxport.export(tmp_path / "model.pt", "x:batch,2,6,6", framework="torch", allow_pickle=True)
     assert program.report.verified
 
 
