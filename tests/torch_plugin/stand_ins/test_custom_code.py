@@ -150,6 +150,10 @@ def test_a_gradient_in_forward_follows_a_custom_backward():
     on_batches(Using(saliency, net), 1, 8, 8)
 
 
+def running_maximum(x):
+    return torch.from_numpy(np.maximum.accumulate(x.numpy(), 1))
+
+
 def test_the_path_for_exporters_is_taken_only_where_the_ordinary_one_fails():
     elsewhere = []
 
@@ -158,8 +162,8 @@ def test_the_path_for_exporters_is_taken_only_where_the_ordinary_one_fails():
             thread = threading.Thread(target=lambda: elsewhere.append(is_in_onnx_export()))
             thread.start()
             thread.join()
-            return x.relu()
-        return torch.tensor([[max(each, 0.0) for each in row] for row in x.tolist()])
+            return x.cummax(1).values
+        return running_maximum(x)
 
     on_batches(Using(run), 2, verify=True)
     assert elsewhere and not any(elsewhere) and not is_in_onnx_export()
@@ -168,7 +172,7 @@ def test_the_path_for_exporters_is_taken_only_where_the_ordinary_one_fails():
 
 def test_the_reference_takes_the_ordinary_path():
     def run(x):
-        return x.abs() if is_in_onnx_export() else torch.tensor([[max(each, 0.0) for each in row] for row in x.tolist()])
+        return x.abs() if is_in_onnx_export() else running_maximum(x)
 
     with pytest.raises(onnxport.MismatchError):
         on_batches(Using(run), 2, verify=True)

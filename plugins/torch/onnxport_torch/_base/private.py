@@ -171,6 +171,7 @@ kernel_for = _late("torch.library.get_kernel")
 key_set = _late("torch._C.DispatchKeySet")
 new_script_graph = _late("torch._C.Graph")
 new_symbolic_context = _late("torch.onnx._internal.torchscript_exporter.jit_utils.GraphContext")
+inline_calls = _late("torch._C._jit_pass_inline")
 parse_schema = _late("torch._C.parse_schema")
 
 

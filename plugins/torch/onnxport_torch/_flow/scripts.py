@@ -27,8 +27,8 @@ class _Results:
         self.variables.update({str(index): each for index, each in enumerate(values) if each is not UNINITIALISED})
 
     def read(self) -> list[Any]:
-        names = map(str, range(self._count))
-        return [self.variables[name] if name in self.variables else UNINITIALISED for name in names]
+        present = {name: self.variables[name] for name in self.variables}  # Reading one that is at odds raises.
+        return [present.get(str(index), UNINITIALISED) for index in range(self._count)]
 
 
 class ScriptRegions:

@@ -20,7 +20,7 @@ from onnxport_torch._stand_ins.needs import Feature, Needs
 from onnxport_torch._stand_ins.packed import PackedSequences
 from onnxport_torch._stand_ins.quantised.converted import QuantisedTensors, hidden_packed_weights
 from onnxport_torch._stand_ins.quantised.fake import frozen_observers
-from onnxport_torch._stand_ins.scripts import interpreted_functions, interpreted_methods
+from onnxport_torch._stand_ins.scripts import interpreted_functions, interpreted_methods, with_parameters
 from onnxport_torch._stand_ins.sparse import SparseMatrices
 from onnxport_torch._stand_ins.swapping import swapped
 
@@ -40,7 +40,7 @@ def meeting(needs: Needs) -> Iterator[None]:
 @contextlib.contextmanager
 def stand_ins(model: FlatModel) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for each in (without_checks(), frozen_observers(model), interpreted_methods()):
+        for each in (without_checks(), frozen_observers(model), interpreted_methods(), with_parameters(model)):
             stack.enter_context(each)
         if needs := _NEEDS.get():
             stack.enter_context(swapped(model, "call", functools.partial(_call, needs, Known(model))))

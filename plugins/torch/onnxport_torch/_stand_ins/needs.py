@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import nn
 
 from onnxport_torch._base import private
-from onnxport_torch._base.running import run_eagerly
+from onnxport_torch._base.call import FlatModel
+from onnxport_torch._base.running import on_trial
 from onnxport_torch._stand_ins import export_flag, symbolic
 from onnxport_torch._stand_ins.intercepting import Interceptor, tensors_in
 from onnxport_torch._stand_ins.library import writing_body
@@ -72,18 +72,7 @@ class _Watcher(Interceptor[None]):
         return result
 
 
-class _Watched(nn.Module):
-    def __init__(self, model: nn.Module, needs: Needs) -> None:
-        super().__init__()
-        self.model, self.watcher = model, _Watcher(needs.features)
-
-    def forward(self, *inputs: torch.Tensor) -> tuple[()]:
-        with self.watcher:
-            self.model(*inputs)
-        return ()
-
-
-def survey(model: nn.Module, examples: Sequence[torch.Tensor], *, for_onnx: bool = False) -> Needs:
+def survey(model: FlatModel, examples: Sequence[torch.Tensor], *, for_onnx: bool = False) -> Needs:
     """With `for_onnx`, the model is told that it is being exported."""
     needs = Needs()
 
@@ -96,11 +85,13 @@ def survey(model: nn.Module, examples: Sequence[torch.Tensor], *, for_onnx: bool
         return needs.symbolics[function]
 
     with (
-        contextlib.suppress(Exception),  # A path for exporters need not run eagerly; what came before still counts.
+        on_trial(model),
         export_flag.answering(ask_flag),
         symbolic.applying(apply),
         interpreted_methods(),
         interpreted_functions(lambda: needs.features.add(Feature.SCRIPT_FUNCTION)),
+        _Watcher(needs.features),
+        contextlib.suppress(Exception),  # A path for exporters need not run eagerly; what came before still counts.
     ):
-        run_eagerly(_Watched(model, needs), examples, torch.clone)
+        model(*(each.clone() for each in examples))
     return needs

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from torch import nn
+from torch import jit, nn
 
 from onnxport_torch._flow.python.expressions import Expressions
 from onnxport_torch._flow.source import definition_of, is_models
@@ -36,7 +36,7 @@ class Interpreter:
     def in_place_of_forward(self, model: nn.Module) -> Iterator[None]:
         """torch calls a module's `forward` itself, so each module gets one of its own for the time. No class changes."""
         with contextlib.ExitStack() as stack:
-            for module in model.modules():
+            for module in (each for each in model.modules() if not isinstance(each, jit.ScriptModule)):
                 attributes, original = vars(module), module.forward
                 if id(attributes) in self._prepared:
                     continue
