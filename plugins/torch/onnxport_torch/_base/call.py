@@ -91,6 +91,8 @@ class Findings:
     changed: Sequence[str] = ()
     """What it changed in the model's memory, if it was being captured."""
     caller: Callable[..., Any] | None = None
+    needs_autograd: bool = False
+    """Whether it takes a gradient, and relies on its caller to leave autograd on."""
 
 
 class FlatModel(nn.Module):
@@ -107,7 +109,8 @@ class FlatModel(nn.Module):
         def call(tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
             given = arguments.holding(tensors)
             run = functools.partial(findings.caller, model, tensors) if findings.caller else model
-            results = leaves(run(*given.args, **given.kwargs), (torch.Tensor, *NUMBERS))
+            with torch.enable_grad() if findings.needs_autograd else contextlib.nullcontext():
+                results = leaves(run(*given.args, **given.kwargs), (torch.Tensor, *NUMBERS))
             findings.output_paths = [path for path, _ in results]
             return tuple(result for _, result in results)
 

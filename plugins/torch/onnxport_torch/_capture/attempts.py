@@ -27,6 +27,7 @@ def with_stand_ins(
         return _translatable(capture())
     except OnnxportError as error:
         failure = error
+    model.findings().needs_autograd = "does not require grad" in str(failure)
     for needs in _attempts(model, examples):
         try:
             with meeting(needs):

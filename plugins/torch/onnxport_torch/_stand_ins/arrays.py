@@ -111,10 +111,12 @@ class Arrays(Interceptor[None]):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        with self, swapped(torch, "from_numpy", _from_numpy):
+        with self, swapped(torch, "from_numpy", _from_numpy), _converting("array"), _converting("asarray"):
             yield
 
     def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if name == "data":  # The trace would lose track of it.
+            return args[0].detach()
         if name in ("numpy", "__array__"):
             if (data := self._known.value(args[0])) is not None:
                 with private.outside_the_capture():
@@ -127,6 +129,16 @@ class Arrays(Interceptor[None]):
         if name in ("tensor", "as_tensor", "asarray") and args and type(args[0]) is TracedArray:
             return function(args[0].array.tensor, *args[1:], **kwargs)
         return function(*args, **kwargs)
+
+
+def _converting(name: str) -> contextlib.AbstractContextManager[None]:
+    """numpy does not hand these functions over."""
+
+    def convert(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        is_traced = any(type(each) is TracedArray for each in private.tree_leaves(args[:1]))
+        return _call(private.torch_numpy(), name, *args, **kwargs) if is_traced else original(*args, **kwargs)
+
+    return swapped(np, name, convert)
 
 
 def _from_numpy(original: Callable[..., Any], array: Any) -> Any:

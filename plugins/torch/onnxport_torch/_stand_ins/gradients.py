@@ -7,14 +7,44 @@ tracer listens below autograd, where the forward and the backward pass are both 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, disable_proxy_modes_tracing, get_proxy_mode
 
+from onnxport_torch._stand_ins.intercepting import Interceptor
 
-@contextlib.contextmanager
-def below_autograd() -> Iterator[None]:
-    above: Any = get_proxy_mode()
-    with disable_proxy_modes_tracing(), ProxyTorchDispatchMode(above.tracer, above.tracing_mode):
-        yield
+
+class Gradients(Interceptor[None]):
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        above: Any = get_proxy_mode()
+        with disable_proxy_modes_tracing(), ProxyTorchDispatchMode(above.tracer, above.tracing_mode), self:
+            yield
+
+    def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if name == "data":  # The trace would lose track of it.
+            return args[0].detach()
+        return (_backward if function is torch.Tensor.backward else function)(*args, **kwargs)
+
+
+def _backward(
+    result: torch.Tensor, gradient: Any = None, retain_graph: Any = None, create_graph: bool = False, inputs: Any = None
+) -> None:
+    """Fills in `.grad` with tensors that the trace knows. A weight's would be state, so it is left alone."""
+    leaves = [inputs] if isinstance(inputs, torch.Tensor) else inputs or _leaves_of(result)
+    leaves = [each for each in leaves if not isinstance(each, torch.nn.Parameter)]
+    gradients = torch.autograd.grad(result, leaves, gradient, retain_graph, create_graph) if leaves else ()
+    for leaf, each in zip(leaves, gradients, strict=True):
+        leaf.grad = each.clone() if leaf.grad is None else leaf.grad + each
+
+
+def _leaves_of(result: torch.Tensor) -> list[torch.Tensor]:
+    pending: list[Any] = [result.grad_fn]
+    seen: dict[Any, None] = {}
+    while pending:
+        if (step := pending.pop()) is not None and step not in seen:
+            seen[step] = None
+            pending += [each for each, _ in step.next_functions]
+    return [step.variable for step in seen if hasattr(step, "variable")]

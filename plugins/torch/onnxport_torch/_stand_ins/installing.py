@@ -12,7 +12,7 @@ from onnxport_torch._base.call import FlatModel
 from onnxport_torch._stand_ins import export_flag, symbolic
 from onnxport_torch._stand_ins.arrays import Arrays
 from onnxport_torch._stand_ins.checks import without_checks
-from onnxport_torch._stand_ins.gradients import below_autograd
+from onnxport_torch._stand_ins.gradients import Gradients
 from onnxport_torch._stand_ins.intercepting import Interceptor
 from onnxport_torch._stand_ins.known import Known
 from onnxport_torch._stand_ins.library import WritingOps
@@ -52,11 +52,11 @@ def stand_ins(model: FlatModel) -> Iterator[None]:
 def _call(needs: Needs, known: Known, call: Callable[..., Sequence[Any]], *args: Any) -> Sequence[Any]:
     known.begin()
     contexts: dict[Feature, Callable[[], contextlib.AbstractContextManager[None]]] = {
-        Feature.GRADIENT: below_autograd,
         Feature.SCRIPT_FUNCTION: interpreted_functions,
         Feature.EXPORT_FLAG: lambda: export_flag.answering(lambda: True),
     }
     every_interceptor: dict[Feature, Interceptor[Any]] = {
+        Feature.GRADIENT: Gradients(),
         Feature.NUMPY: Arrays(known),
         Feature.WRITING_OP: WritingOps(),
         Feature.PACKED: PackedSequences(),

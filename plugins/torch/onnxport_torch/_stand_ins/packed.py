@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,14 @@ from onnxport_torch._base import private
 from onnxport_torch._stand_ins.intercepting import Interceptor
 from onnxport_torch._stand_ins.operators import define
 from onnxport_torch._stand_ins.swapping import NoStandInError, swapped
+
+
+_LONGEST = -1
+"""The length that unpacking is told, so that its check of `total_length` asks nothing about the data."""
+
+
+def _called_by(function: Any) -> bool:
+    return any(frame.f_code is function.__code__ for frame, _ in traceback.walk_stack(None))
 
 
 def _run(kind: str, x: Tensor, lengths: Tensor, states: list[Tensor], *settings: Any) -> list[Tensor]:
@@ -61,6 +70,12 @@ class PackedSequences(Interceptor[_Layout]):
             yield
 
     def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if name == "size" and self.note_on(args[0]) and _called_by(rnn.pad_packed_sequence):
+            return _LONGEST
+        if name == "as_tensor" and hasattr(type(args[0]), "stacked"):  # The `tolist()` of a batch of any size.
+            return function(args[0].stacked(), *args[1:], **kwargs)
+        if name == "as_tensor" and isinstance(args[0], list):  # Unlike `torch.tensor`, it would fix sizes in the list.
+            function = torch.tensor
         return {private.PACK: self._pack, private.UNPACK: self._unpack}.get(name, function)(*args, **kwargs)
 
     def _pack(self, x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
@@ -92,8 +107,8 @@ class PackedSequences(Interceptor[_Layout]):
     ) -> tuple[Tensor, Tensor]:
         padded, layout = self._padded(data, batch_sizes)
         padded = padded.masked_fill(~layout.is_real[(..., *[None] * (data.dim() - 1))], padding)
-        if statically_known_true(length == batch_sizes.shape[0]):
-            padded = padded.index_select(0, torch.arange(length))
+        if length is _LONGEST:
+            padded = padded.index_select(0, torch.arange(batch_sizes.shape[0]))
         elif not statically_known_true(length == padded.shape[0]):
             beyond = padded.new_full((1, *padded.shape[1:]), padding)
             padded = torch.cat([padded, beyond]).index_select(0, torch.arange(length).clamp(max=padded.shape[0]))

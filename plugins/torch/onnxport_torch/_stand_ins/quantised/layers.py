@@ -47,10 +47,17 @@ def unpacked(packed: Any) -> Weights:
         return Weights(levels, zero_points, scales.float(), None if bias is None else bias.detach().clone())
 
 
+def _is_qnnpack() -> bool:
+    """That engine keeps a bias as an integer, and never narrows the range of activations."""
+    return torch.backends.quantized.engine == "qnnpack"
+
+
 def _requantised(sums: Tensor, x: Quantised, weights: Weights, result: Grid, axes_after: int = 0) -> Quantised:
     with private.outside_the_capture():
         unit = (weights.scales * x.grid.scale).view(-1, *[1] * axes_after)
         bias = None if weights.bias is None else weights.bias.view(-1, *[1] * axes_after) / unit
+        if bias is not None and _is_qnnpack():
+            bias = bias.round()
         factor = unit / torch.tensor(result.scale)
     return result.at_steps((sums.float() if bias is None else sums.float() + bias) * factor)
 
@@ -124,7 +131,7 @@ def dynamic_linear(x: Tensor, packed: Any, reduce_range: bool = False) -> Tensor
 
 
 def dynamic_product(x: Tensor, weights: Weights, reduce_range: bool) -> Tensor:
-    scale, zero_point = _grid_for(x, 127 if reduce_range else 255)
+    scale, zero_point = _grid_for(x, 127 if reduce_range and not _is_qnnpack() else 255)
     # One rounding, as in the kernel's fused multiply-add.
     steps = (x.double() * scale.reciprocal().double() + zero_point.double()).float()
     levels = quantise(steps, torch.tensor(0, dtype=torch.uint8))
