@@ -18,7 +18,7 @@ _INPUTS_HELP = "The fixed shape of an input that has dynamic dimensions, such as
 
 def import_command(framework: Framework, importer: Importer) -> Callable[..., None]:
     @flags.with_flags_of(framework.options, only=importer.options)
-    @flags.with_flags_of(flags.Verification, only=("data", "rtol", "atol", "seed", "runtimes"))
+    @flags.with_flags_of(flags.Verification, only=("data", "rtol", "atol", "seed", "runtimes", "strict"))
     def command(
         model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="The ONNX file, from any exporter.")],
         out: Annotated[Path, typer.Option("--out", "-o", help=importer.out_help)],

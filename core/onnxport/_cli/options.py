@@ -54,6 +54,20 @@ Reproducer = Annotated[
     Path | None,
     typer.Option(help="On a mismatch, write the first bad layer to this folder.", rich_help_panel=_VERIFYING),
 ]
+Strict = Annotated[
+    bool | None, typer.Option("--strict", help="Treat a weak check as not verified.", rich_help_panel=_VERIFYING)
+]
+Budget = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="MEASURE=LIMIT",
+        help="What a lossy model may cost: cosine=0.99, top1=0.98 or kl=0.1. May repeat.",
+        rich_help_panel=_VERIFYING,
+    ),
+]
+Target = Annotated[
+    str | None, typer.Option(metavar="NAME[@VERSION][:DEVICE]", help="Where the file will run. It is verified there.")
+]
 Reports = Annotated[
     list[Path] | None,
     typer.Option(
@@ -74,6 +88,9 @@ class Verification:
     seed: Any = dataclasses.field(default=0, metadata={"cli": Seed})
     runtimes: Any = dataclasses.field(default=None, metadata={"cli": Runtimes})
     reproducer: Any = dataclasses.field(default=None, metadata={"cli": Reproducer})
+    strict: Any = dataclasses.field(default=None, metadata={"cli": Strict})
+    budget: Any = dataclasses.field(default=None, metadata={"cli": Budget})
+    target: Any = dataclasses.field(default=None, metadata={"cli": Target})
 
 
 def _flag_of(field: dataclasses.Field[Any]) -> Any:

@@ -12,9 +12,9 @@ from onnx_ir import DataType
 
 from onnxport._model.arrays import Array
 from onnxport._model.errors import InputError
+from onnxport._model.graphs import bodies
 from onnxport._optimise.editing import (
     SMALL_BYTES,
-    bodies,
     forward,
     is_used,
     new_constant,

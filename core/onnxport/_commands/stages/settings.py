@@ -1,0 +1,112 @@
+"""Reads and checks the options that the commands share."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnxport._io.files import StrPath, check_target
+from onnxport._io.recordings import load_recording
+from onnxport._model.arrays import Inputs
+from onnxport._model.contracts import Framework, Runtime, Target
+from onnxport._model.errors import InputError
+from onnxport._model.options import as_list, check_types, several
+from onnxport._model.recording import Recording
+from onnxport._plugins.manager import Plugins
+from onnxport._targets.choice import chosen_runtimes, chosen_target
+from onnxport._verify.diagnosis.reproducer import check_reproducer
+from onnxport._verify.judging.budget import parse_budget
+from onnxport._verify.probes.data import read_data
+
+# These came after the first release, so a framework's own option of such a name goes first.
+_YIELDING = ("budget", "gradient", "lossy", "strict", "target", "wrt")
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    data: Any = None
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int = 0
+    runtimes: Sequence[str] | None = None
+    expected: StrPath | None = None
+    reproducer: StrPath | None = None
+    per_layer: bool = False
+    strict: bool = False
+    target: str | None = None
+    budget: Any = None
+
+    def __post_init__(self) -> None:
+        check_types(VerifyOptions, vars(self))
+        for name, number in (("rtol", self.rtol), ("atol", self.atol), ("seed", self.seed)):
+            if number is not None and not 0 <= number < math.inf:
+                raise InputError(f"{name} is {number}; give a finite number that is not negative")
+        if self.data is not None and self.expected is not None:
+            raise InputError("a recording brings its own inputs; give --data or --expected, not both")
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """Those that only an export takes."""
+
+    gradient: bool = False
+    wrt: Collection[str] | None = None
+    lossy: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        check_types(ExportOptions, vars(self))
+
+
+def split_options(
+    options: Mapping[str, Any], kind: type[Any], framework: Framework | None = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options that are fields of the dataclass `kind`, and the rest."""
+    names = {field.name for field in dataclasses.fields(kind)}
+    if framework is not None:
+        names -= {field.name for field in dataclasses.fields(framework.options)}.intersection(_YIELDING)
+    return {name: options[name] for name in options if name in names}, {
+        name: options[name] for name in options if name not in names
+    }
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of verification, with their files read and their names looked up."""
+
+    options: VerifyOptions
+    data: Sequence[Inputs]
+    recording: Recording | None
+    target: Target
+    runtimes: Sequence[Runtime]
+    budget: Mapping[str, float] | None
+
+    @classmethod
+    def of(cls, plugins: Plugins, options: VerifyOptions) -> Settings:
+        target = chosen_target(plugins, options.target)
+        named = chosen_runtimes(plugins, ["onnxruntime"] if options.runtimes is None else several(options.runtimes))
+        runtimes = named if options.target is None else [target.runtime, *named * (options.runtimes is not None)]
+        recording = None if options.expected is None else load_recording(Path(options.expected))
+        if recording:
+            recording = dataclasses.replace(recording, reference=f"a recording of {recording.reference}")
+        budget = parse_budget(options.budget) if options.budget else None
+        return cls(options, read_data(options.data), recording, target, runtimes, budget)
+
+    def files_read(self, *others: Iterable[StrPath]) -> list[StrPath]:
+        given = (*as_list(self.options.data), self.options.expected)
+        return [
+            *(each for each in given if isinstance(each, str | os.PathLike)),
+            *(each for files in others for each in files),
+        ]
+
+    def check_outputs(self, target: StrPath | None, *read: Iterable[StrPath]) -> None:
+        """Raises if `target` or the reproducer would replace a file that is read, or each other."""
+        files = self.files_read(*read)
+        if target is not None:
+            check_target(Path(target), files)
+        if self.options.reproducer is not None:
+            check_reproducer(Path(self.options.reproducer), [*files, *as_list(target)])

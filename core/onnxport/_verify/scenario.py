@@ -1,0 +1,107 @@
+"""Runs a bundle's scenario on the originals and on the files, as one model that has no inputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnxport._model.arrays import Array, Inputs
+from onnxport._model.bundle import Bundle
+from onnxport._model.capture import output_names
+from onnxport._model.contracts import Reference, Runtime
+from onnxport._model.errors import OnnxportError, PluginError
+from onnxport._model.findings import Findings
+from onnxport._model.recording import Observation, Recording
+from onnxport._verify.probes.data import fit_data
+from onnxport._verify.sides.candidate import Candidate
+from onnxport._verify.sides.nudging import nudge
+from onnxport._verify.sides.original import Original
+from onnxport._verify.verification import Criteria, judge_all
+
+_Run = Callable[[str, Inputs], Sequence[Array]]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """It is also the `Reference` of the whole."""
+
+    bundle: Bundle
+    references: Mapping[str, Reference]
+
+    @property
+    def description(self) -> str:
+        return " and ".join(dict.fromkeys(each.description for each in self.references.values()))
+
+    def _play(self, run: _Run) -> dict[str, Array]:
+        def call(name: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
+            capture = self.bundle.graphs[name]
+            fitted = fit_data({key: np.asarray(each) for key, each in inputs.items()}, capture.graph.inputs)
+            return dict(zip(output_names(capture), run(name, fitted), strict=True))
+
+        results = self.bundle.scenario(call) if self.bundle.scenario else {}
+        return {name: np.asarray(each) for name, each in results.items()}
+
+    @functools.cached_property
+    def _on_originals(self) -> tuple[dict[str, list[Inputs]], dict[str, Array]]:
+        calls: dict[str, list[Inputs]] = {name: [] for name in self.references}
+
+        def run(name: str, inputs: Inputs) -> list[Array]:
+            calls[name].append(inputs)
+            return self.references[name].run(inputs)
+
+        try:
+            results = self._play(run)
+            expected = self.bundle.expected() if self.bundle.expected else results
+        except (OnnxportError, MemoryError):
+            raise
+        except Exception as error:
+            raise PluginError(f"the bundle's scenario fails on the original models: {error!r}") from error
+        if expected.keys() != results.keys():
+            raise PluginError(f"the scenario gives {', '.join(results)}, but expected are: {', '.join(expected)}")
+        return calls, {name: np.asarray(expected[name]) for name in results}
+
+    def calls(self) -> Mapping[str, Sequence[Inputs]]:
+        """What the scenario feeds each graph when the originals run it."""
+        return self._on_originals[0]
+
+    def run(self, inputs: Mapping[str, Array]) -> list[Array]:
+        return list(self._on_originals[1].values())
+
+    def run_nudged(self, inputs: Mapping[str, Array], seed: int) -> list[Array]:
+        """The expected results, moved as rounding moves the scenario's. A faulty link must not pass for noise."""
+        plain = self._play(lambda name, feeds: self.references[name].run(feeds))
+        moved = self._play(
+            lambda name, feeds: Original(self.references[name]).near(feeds, nudge(feeds, 2 * seed), seed)
+        )
+        return [_shifted(expected, plain[name], moved[name]) for name, expected in self._on_originals[1].items()]
+
+    def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        return {}
+
+    def close(self) -> None:
+        pass
+
+    def judge(self, folder: Path, runtime: Runtime, criteria: Criteria) -> Findings:
+        if not (expected := self._on_originals[1]):
+            return Findings(
+                unseen=["the graphs working together, since there is no scenario"] * (len(self.references) > 1)
+            )
+        sessions = {name: runtime.load(folder / name) for name in self.references}
+        candidate = Candidate(runtime, lambda _: list(self._play(lambda name, feeds: sessions[name](feeds)).values()))
+        observation = Observation("the scenario", {}, {}, list(expected.values()))
+        return judge_all(
+            candidate, Recording("", self.description, list(expected), [observation]), Original(self), criteria
+        )
+
+
+def _shifted(expected: Array, plain: Array, moved: Array) -> Array:
+    if not expected.shape == plain.shape == moved.shape:
+        return expected
+    if expected.dtype.kind != "f":
+        return np.where(plain == expected, moved, expected)
+    with np.errstate(invalid="ignore"):
+        return np.where(moved == plain, expected, expected + (moved - plain)).astype(expected.dtype)
