@@ -97,7 +97,7 @@ def test_a_library_op_may_write_to_its_argument():
 def test_numpy_on_weights_runs_as_it_is():
     def run(layer, x):
         basis = np.linalg.svd((layer.weight * 2).detach().cpu().numpy())[0]
-        return x @ torch.from_numpy(basis) + float(np.median(np.asarray(layer.bias.detach())))
+        return x @ torch.from_numpy(basis) + float(np.median(np.asarray(layer.bias.data)))
 
     on_batches(Using(run, nn.Linear(3, 3)), 3, verify=True)
 
@@ -148,6 +148,22 @@ def test_a_gradient_in_forward_follows_a_custom_backward():
 
     net = nn.Sequential(nn.Conv2d(1, 2, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 2))
     on_batches(Using(saliency, net), 1, 8, 8)
+
+
+def by_backward(net, x):
+    x = x.detach().requires_grad_()
+    net(x).square().sum().backward()
+    return x.grad
+
+
+def by_transforms(net, x):
+    return torch.func.vmap(torch.func.grad(lambda row: net(row).sum()))(x)
+
+
+@pytest.mark.parametrize("take", [by_backward, by_transforms])
+def test_other_ways_to_take_a_gradient(take):
+    net = nn.Sequential(nn.Linear(2, 3), nn.GELU()).requires_grad_(False)
+    on_batches(Using(take, net), 2, verify=True)
 
 
 def running_maximum(x):

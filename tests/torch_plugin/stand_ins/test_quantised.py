@@ -69,6 +69,12 @@ def test_a_transposed_convolution_matches_or_is_refused(channels):
         assert "miscalculates" in str(error) and channels[0] != channels[1]
 
 
+def test_the_qnnpack_engine_rounds_its_biases(monkeypatch):
+    monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
+    layers = [nn.Conv2d(2, 8, 3), nn.Flatten(), nn.Linear(72, 16)]
+    on_batches(whole(quantization.convert(calibrated(layers, (2, 5, 5), quantization.get_default_qconfig("qnnpack")))), 2, 5, 5)
+
+
 def test_a_model_converted_in_graph_mode_and_then_traced():
     x, model = torch.randn(8, 2, 5, 5), nn.Sequential(nn.Conv2d(2, 3, 3), nn.ReLU(), nn.Flatten(), nn.Linear(27, 2))
     prepared = quantize_fx.prepare_fx(model.eval(), quantization.get_default_qconfig_mapping("x86"), (x,))

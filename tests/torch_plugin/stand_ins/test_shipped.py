@@ -55,6 +55,14 @@ def test_a_packed_sequence_becomes_the_lengths_of_the_layer(kind):
     assert "NonZero" not in op_types(program)
 
 
+def test_lengths_may_be_a_list_and_the_total_length_a_constant():
+    def encode(layer, x, lengths):
+        packed = rnn.pack_padded_sequence(x, lengths.tolist(), batch_first=True, enforce_sorted=False)
+        return rnn.pad_packed_sequence(layer(packed)[0], total_length=8)[0]
+
+    exported(Using(encode, nn.GRU(2, 2)), *RAGGED, free=[[0, 1], [0]])
+
+
 def test_the_data_of_a_packed_sequence_can_be_worked_on():
     def encode(project, layer, x, lengths):
         packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)

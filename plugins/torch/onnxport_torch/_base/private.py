@@ -175,6 +175,20 @@ inline_calls = _late("torch._C._jit_pass_inline")
 parse_schema = _late("torch._C.parse_schema")
 
 
+@contextlib.contextmanager
+def without_tracing_of_functions() -> Iterator[None]:
+    """Takes away the mode that records `torch.func`'s transforms and autograd's switches as nodes."""
+    overrides, tracing = _find("torch.overrides"), _find("torch.fx.experimental.proxy_tensor.PreDispatchTorchFunctionMode")
+    modes = _attribute("overrides._get_current_function_mode_stack")(overrides)()
+    with contextlib.ExitStack() as stack:
+        for _ in modes:
+            stack.enter_context(_attribute("overrides._pop_mode_temporarily")(overrides)())
+        for mode in modes:
+            if not isinstance(mode, tracing):
+                stack.enter_context(mode)
+        yield
+
+
 def torch_numpy() -> Any:
     """numpy's interface, written with torch's ops."""
     return _find("torch._numpy")

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, disable_proxy_modes_tracing, get_proxy_mode
 
+from onnxport_torch._base import private
 from onnxport_torch._stand_ins.intercepting import Interceptor
 
 
@@ -20,7 +21,8 @@ class Gradients(Interceptor[None]):
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         above: Any = get_proxy_mode()
-        with disable_proxy_modes_tracing(), ProxyTorchDispatchMode(above.tracer, above.tracing_mode), self:
+        below = ProxyTorchDispatchMode(above.tracer, above.tracing_mode)
+        with disable_proxy_modes_tracing(), private.without_tracing_of_functions(), below, self:
             yield
 
     def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
