@@ -32,6 +32,9 @@ def framework_app(framework: Framework) -> typer.Typer:
         opset: flags.Opset = None,
         optimize: Annotated[bool, typer.Option(help="Simplify the graph.")] = True,
         fp16: Annotated[bool, typer.Option("--fp16", help="Convert to float16, but for sensitive ops.")] = False,
+        lossy: Annotated[
+            list[str] | None, typer.Option(metavar="PASS", help="Run this lossy pass. May repeat.")
+        ] = None,
         external_data: Annotated[
             bool | None, typer.Option(help="Put the weights in OUT.data.", show_default="above 2 GB")
         ] = None,
@@ -49,7 +52,7 @@ def framework_app(framework: Framework) -> typer.Typer:
         """Export a model to ONNX, and write the file only if it computes what the model does."""
         options = given(opset=opset, optimize=optimize, fp16=fp16, external_data=external_data, verify=verify)
         options |= given(framework=framework.name, allow_domains=allow_domain, gradient=gradient, wrt=wrt)
-        options |= given(plugins=plugin, **others)
+        options |= given(lossy=lossy, plugins=plugin, **others)
 
         def run(**more: Any) -> "onnxport.Report":
             return onnxport.export(source, inputs, out, **options, **more).report

@@ -1,10 +1,10 @@
-"""Captures a module, a function or an `ExportedProgram`."""
+"""Captures a module, a function or an `ExportedProgram`, or outlines one that cannot be captured."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -12,30 +12,32 @@ import torch
 from torch.export import ExportedProgram
 
 from onnxport import InputError, OnnxportError
-from onnxport.plugin import Capture, Training
+from onnxport.plugin import Array, Capture, Training
 from onnxport_torch._base.call import FlatModel, by_parameter, flatten_inputs
 from onnxport_torch._base.options import TorchOptions
+from onnxport_torch._base.process import LOCK, quiet
 from onnxport_torch._base.running import run_eagerly
-from onnxport_torch._base.tensors import to_array
+from onnxport_torch._base.tensors import onnx_dtype, to_array
 from onnxport_torch._base.trees import Path, leaves, name_of
-from onnxport_torch._capture.assumptions import Assumptions, shape_at
-from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes
+from onnxport_torch._capture.assumptions import ASSUMED, Assumptions
+from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes, shape_at
 from onnxport_torch._capture.dimensions import adopt_program_axes, declare_inputs, dimensions_of, refuse_fixed_axes
 from onnxport_torch._capture.graph import Converter, Names
 from onnxport_torch._capture.mutation import without_hidden_writes
 from onnxport_torch._capture.programs import tensor_inputs, weights_of
 from onnxport_torch._capture.sizes import Sizes
-from onnxport_torch._capture.state import notes_on_assignments, notes_on_writes
-from onnxport_torch._capture.tracing import not_captured, quiet, rejected
-from onnxport_torch._capture.training import refuse_training
+from onnxport_torch._capture.state import notes_on_changes, notes_on_writes, try_calls
+from onnxport_torch._capture.tracing import not_captured, rejected, trace
+from onnxport_torch._capture.training import refuse_eager_training, refuse_training
 from onnxport_torch._fallback import Fallback
 from onnxport_torch._flow.capturing import Tracer, with_flow_if_needed
-from onnxport_torch._reference.eager import Original
+from onnxport_torch._reference.original import Original
 from onnxport_torch._sources import Source, load
 
 
 def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     source = load(model, given, options)
+    _refuse_torchscript(source.model)
     flat, inputs = FlatModel(source.model, source.arguments), _inputs(source, options)
     if source.program is not None:
         adopt_program_axes(source.program, _examples(source.program), inputs)
@@ -60,7 +62,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
             value.name = name
 
     assumptions = Assumptions(program, _examples(program), inputs)
-    notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_assignments(flat, inputs)]
+    notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_changes(flat, inputs)]
     notes += assumptions.notes() if source.program is None else ()
     dynamic = dimensions_of(inputs, sizes)
     for name in assumptions.tied_to_data() & dynamic.keys():
@@ -71,9 +73,22 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
     fallback = Fallback()
 
+    # Where Python's branches were recorded, no assumption hides another.
+    is_plain = source.program is None and ASSUMED not in program.graph_module.meta
+
+    def retrace(at: Mapping[str, int]) -> Assumptions | None:
+        try:
+            with quiet():
+                other = trace(flat, _zeros(inputs, at), [each.axes for each in inputs])
+        except Exception:  # The model need not take these sizes.
+            return None
+        return Assumptions(other, _examples(other), inputs)
+
     def doubtful_sizes() -> list[dict[str, int]]:
-        assumptions.adopt(fallback.conditions, converter.sizes.known)
-        return [*({**sizes, **each} for each in source.probes), *assumptions.counterexamples(sizes)]
+        with LOCK:
+            assumptions.adopt(fallback.conditions, converter.sizes.known)
+            broken = assumptions.counterexamples(sizes, retrace if is_plain else lambda _: None)
+        return [*({**sizes, **each} for each in source.probes), *broken]
 
     def training() -> Training:
         from onnxport_torch import _gradient
@@ -86,7 +101,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
         Original(flat, inputs, program, origins, changed, converter.tensors),
         output_names,
         dynamic=dynamic,
-        example={each.name: to_array(each.example).copy() for each in inputs if each.name not in source.made_up},
+        example=_example(source, inputs),
         files=source.files,
         fallback=fallback,
         flatten_inputs=flatten_inputs(source.model, source.arguments),
@@ -103,6 +118,49 @@ def _declare_multiples(values: Sequence[ir.Value], inputs: Sequence[Input], mult
         names = dict.fromkeys(axis.plain.name for axis in each.axes.values() if axis.plain)
         value.doc_string = "; ".join(lines[name] for name in names if name in lines) or None
     return list(lines.values())
+
+
+def outline(model: Any, given: Any, options: TorchOptions) -> Capture:
+    """The inputs and the outputs' names, from eager calls alone."""
+    source = load(model, given, options)
+    flat, inputs = FlatModel(source.model, source.arguments), _inputs(source, options)
+    if source.program is not None:
+        adopt_program_axes(source.program, _examples(source.program), inputs)
+    dynamic = dimensions_of(inputs, example_sizes(inputs))
+    with quiet():
+        in_training_mode = source.program is None and flat.is_training()
+        refuse_eager_training(flat, [each.example for each in inputs], in_training_mode=in_training_mode)
+        output_names = _output_names(flat.findings().output_paths, options.output_names or (), inputs)
+        notes = [*source.notes, *try_calls(flat, inputs)]
+    outputs = [ir.Value(name=name) for name in output_names]
+    return Capture(
+        "torch",
+        ir.Graph(list(map(_declared, inputs)), outputs, nodes=[], name="main"),
+        Original(flat, inputs),
+        output_names,
+        dynamic=dynamic,
+        example=_example(source, inputs),
+        files=source.files,
+        flatten_inputs=flatten_inputs(source.model, source.arguments),
+        notes=notes,
+        doubtful_sizes=lambda: [each for each in source.probes if each.keys() <= dynamic.keys()],
+    )
+
+
+def _declared(given: Input) -> ir.Value:
+    example = given.example
+    dims = [given.axes[index].size if index in given.axes else size for index, size in enumerate(example.shape)]
+    return ir.val(given.name, onnx_dtype(example.dtype.to_real()), ir.Shape([*dims, *[2] * example.is_complex()]))
+
+
+def _example(source: Source, inputs: Sequence[Input]) -> dict[str, Array]:
+    return {each.name: to_array(each.example).copy() for each in inputs if each.name not in source.made_up}
+
+
+def _refuse_torchscript(model: Any) -> None:
+    parts = model.modules() if isinstance(model, torch.nn.Module) else [model]
+    if any(isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) for part in parts):
+        raise InputError("torch.export cannot capture TorchScript; export the nn.Module that it was made from")
 
 
 def _examples(program: ExportedProgram) -> list[torch.Tensor]:
@@ -153,15 +211,15 @@ def _output_names(paths: Sequence[Path], given: Sequence[str], inputs: Sequence[
 
 
 def _trace_whole(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> ExportedProgram:
-    def attempt(trace: Tracer) -> ExportedProgram:
-        program = _trace(flat, inputs, sizes, trace)
+    def attempt(tracer: Tracer) -> ExportedProgram:
+        program = _trace(flat, inputs, sizes, tracer)
         refuse_fixed_axes(_examples(program), inputs)
         return program
 
     return with_flow_if_needed(flat, inputs, attempt)
 
 
-def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], trace: Tracer) -> ExportedProgram:
+def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], tracer: Tracer) -> ExportedProgram:
     examples, free = [each.example for each in inputs], [each.axes for each in inputs]
     # torch takes a size of 1 for a broadcast, so a larger example leaves more free. Only its shape matters.
     small = {
@@ -170,18 +228,22 @@ def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], trac
     if small:
         larger = sizes | {name: max(sizes[name] + 1, 2) for name in small}
         try:
-            program = trace(flat, [each.example.new_zeros(shape_at(each, larger)) for each in inputs], free)
+            program = tracer(flat, _zeros(inputs, larger), free)
             refuse_fixed_axes(_examples(program), inputs)
         except Exception:  # Sizes may be tied in ways that the user did not state.
             pass
         else:
             return program
     try:
-        return trace(flat, examples, free)
+        return tracer(flat, examples, free)
     except (OnnxportError, MemoryError):
         raise
     except Exception as error:
-        raise _explained(error, lambda: run_eagerly(flat, examples, torch.clone)) from error
+        raise _explained(error, lambda: run_eagerly(flat, examples)) from error
+
+
+def _zeros(inputs: Sequence[Input], sizes: Mapping[str, int]) -> list[torch.Tensor]:
+    return [each.example.new_zeros(shape_at(each, sizes)) for each in inputs]
 
 
 def _explained(error: Exception, run: Callable[[], object]) -> OnnxportError:

@@ -10,10 +10,12 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from onnxport._commands.job import Job
-from onnxport._commands.stages.build import BuildOptions, build, chosen_passes
+from onnxport._commands.stages.building import BuildOptions, build
+from onnxport._commands.stages.capturing import capture_model
+from onnxport._commands.stages.settings import VerifyOptions, split_options
 from onnxport._io.onnx_file import is_onnx_file, load_sound_model
 from onnxport._model.capture import Capture
+from onnxport._plugins.manager import Plugins
 from onnxport._translate.building.schemas import DEFAULT_OPSET
 from onnxport._translate.driver import Translation, translate
 
@@ -38,10 +40,12 @@ def load_subject(
     """Translates layer by layer, or builds a whole export if there are `settings`."""
     if is_onnx_file(source):
         return Subject(ShapeInferencePass(strict_mode=False, check_type=False)(load_sound_model(Path(source))).model)
-    job = Job(plugins, {name: value for name, value in options.items() if name != "framework"})
-    capture = job.capture(source, inputs, options.get("framework"), implied, structure_only=True)
+    hooks = Plugins(plugins)
+    framework = hooks.framework_for(source, inputs, options.get("framework"))
+    own = split_options({name: options[name] for name in options if name != "framework"}, VerifyOptions, framework)[1]
+    capture = capture_model(hooks, framework, source, inputs, own, implied, structure_only=True)
     if settings:
-        translation = build(capture, job.plugins, settings, chosen_passes(job.plugins, settings))
+        translation = build(capture, hooks, settings).translation
     else:
-        translation = translate(capture, job.plugins.registry(capture.framework), DEFAULT_OPSET, partial=partial)
+        translation = translate(capture, hooks.registry(capture.framework), DEFAULT_OPSET, partial=partial)
     return Subject(translation.model, capture, translation)

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 import linecache
-import logging
 import re
 import traceback
-import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch.export import ExportedProgram
@@ -36,19 +32,6 @@ _ADVICE = {
 }
 
 
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """Holds back what torch logs and prints, which for one failure can be the whole graph."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(disabled)
-
-
 def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]], *, oblivious: bool = False) -> ExportedProgram:
     """Captures `module(*tensors)` with these axes of each tensor free, as far as the module lets them be."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free)
@@ -68,7 +51,8 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
 
 
 def first_line(error: BaseException) -> str:
-    line = next(iter(str(error).strip().splitlines()), "")
+    lines = str(error).strip().splitlines() or [""]
+    line = lines[-1] if "TorchScript" in lines[0] else lines[0]  # Its interpreter puts a traceback first.
     return f"{type(error).__name__}: {line[:_LONGEST_REASON]}"
 
 

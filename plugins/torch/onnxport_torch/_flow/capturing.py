@@ -62,7 +62,7 @@ def _trace_with_flow(
     """Like `trace`. An attempt that fails may show how the next can do better."""
     plan, attempts = Plan(), 0
     while True:
-        recorder = Recorder(Facts(), plan)
+        recorder = Recorder(Facts(), plan, [place for place in model.memory().places if place.is_shared])
         try:
             return _attempt(model, tensors, free, inputs, recorder)
         except MemoryError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import CellType
 from typing import Any
 
 import torch
@@ -24,14 +25,17 @@ Build = Callable[[], Any]
 class Variables(dict[str, Any]):
     """The variables of one call. One that the paths before have left at odds is an error only when it is read."""
 
-    def __init__(self, outer: dict[str, Any]) -> None:
-        super().__init__()
-        self._outer = outer
+    __slots__ = ("_cells", "_outer")
 
-    __slots__ = ("_outer",)
+    def __init__(self, outer: dict[str, Any], cells: dict[str, CellType] | None = None) -> None:
+        super().__init__()
+        self._outer, self._cells = outer, cells or {}
 
     def __getitem__(self, name: str) -> Any:
-        value = super().__getitem__(name) if name in self else self._outer[name]
+        if name in self:
+            value = super().__getitem__(name)
+        else:
+            value = self._cells[name].cell_contents if name in self._cells else self._outer[name]
         if isinstance(value, ConflictError):
             raise value
         return value

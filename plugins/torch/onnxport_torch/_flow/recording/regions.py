@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from onnxport_torch._base import private
+from onnxport_torch._base.memory import Place
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.recording.facts import Facts, formula_of
-from onnxport_torch._flow.recording.heap import Heap
+from onnxport_torch._flow.recording.heap import Heap, is_same
 from onnxport_torch._flow.recording.joining import ConflictError, Join, Slot, is_free
 from onnxport_torch._flow.recording.lists import as_tensor, dtype_of_number
 from onnxport_torch._flow.refusal import RefusalError, Site
@@ -56,8 +57,9 @@ def either(first: Any, second: Any) -> Any:
 
 
 class Recorder:
-    def __init__(self, facts: Facts, plan: Plan) -> None:
-        self.facts, self.plan = facts, plan
+    def __init__(self, facts: Facts, plan: Plan, shared: Sequence[Place]) -> None:
+        """`shared` are the globals, closures and class attributes that the model's code names."""
+        self.facts, self.plan, self._shared = facts, plan, shared
         self._open: list[Heap] = []
         self.notes: list[str] = []
         self.sites: dict[Any, Site] = {}
@@ -189,6 +191,7 @@ class Recorder:
         part = Part(next(self._numbers), values, self.facts)
         markers.mark(values, kind, part.region, 0)
         self._open.append(heap)
+        shared = [place.read() for place in self._shared]
         try:
             yield part
         except Exception as error:
@@ -202,6 +205,10 @@ class Recorder:
             self.last_site = site
             heap.restore()
             markers.mark(values, markers.END if part.is_kept else markers.DROP, part.region, 0)
+        for place, before in zip(self._shared, shared, strict=True):
+            if not is_same(before, place.read()):
+                feature = "a change to a global, a closure or a class on some paths only"
+                raise RefusalError(feature, "keep that value in a variable or in an attribute of a layer", place=site)
 
 
 @dataclass

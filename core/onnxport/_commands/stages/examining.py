@@ -1,0 +1,131 @@
+"""From a staged file and the evidence to findings, with the cause of a mismatch."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxport._commands.stages.building import Built
+from onnxport._commands.stages.recording import Evidence
+from onnxport._commands.stages.settings import Settings
+from onnxport._io.files import StrPath
+from onnxport._io.publishing import saving
+from onnxport._model.errors import OnnxportError
+from onnxport._model.findings import Findings
+from onnxport._model.graphs import real_inputs
+from onnxport._plugins.manager import Plugins
+from onnxport._report.report import Diagnosis, LayerError
+from onnxport._verify.diagnosis.detective import Detective, Origin, layer_errors
+from onnxport._verify.judging.tolerance import Standard
+from onnxport._verify.recorded import unvaried
+from onnxport._verify.second_opinion import second_opinion
+from onnxport._verify.sides.candidate import Candidate, Staged
+from onnxport._verify.verification import Criteria, judge_for, verify
+
+
+@dataclass(frozen=True)
+class Examination:
+    findings: Findings
+    evidence: Evidence
+    """What the findings rest on, which a second opinion may have replaced."""
+    diagnosis: Diagnosis | None = None
+    layers: Sequence[LayerError] = ()
+
+
+def criteria_of(plugins: Plugins, settings: Settings, precision: str | None = None) -> Criteria:
+    return Criteria(
+        Standard(settings.options.rtol, settings.options.atol, precision),
+        lambda inputs, expected, actual: plugins.all("onnxport_judge", inputs=inputs, expected=expected, actual=actual),
+        settings.budget,
+    )
+
+
+@contextlib.contextmanager
+def staged_file(
+    model: ir.Model, path: StrPath | None = None, external_data: bool | None = None, read: Sequence[StrPath] = ()
+) -> Iterator[Path]:
+    """The model as a file. It moves to `path`, if there is one, when the block ends well."""
+    with contextlib.ExitStack() as stack:
+        target = path or Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+        yield stack.enter_context(saving(model, Path(target), external_data, inputs=read))
+
+
+def examine_export(built: Built, path: Path, evidence: Evidence, plugins: Plugins, settings: Settings) -> Examination:
+    """A lossy model is examined in two steps, so that no fault of the translation can hide in what it loses."""
+    strictly = replace(criteria_of(plugins, settings, built.precision), budget=None)
+    if built.lossy is None:
+        return examine(Staged(path, built.exact), evidence, strictly, plugins, settings, built.origin)
+    with staged_file(built.exact) as exact_path:
+        first = examine(Staged(exact_path, built.exact), evidence, strictly, plugins, settings, built.origin)
+    if first.findings.differ:
+        return first
+    # Unless the user says what it may cost, a lossy pass may cost what rounding to float16 does.
+    leniently = criteria_of(plugins, settings, "float16")
+    second = examine(
+        Staged(path, built.lossy), first.evidence.ordinary(), leniently, plugins, settings, built.lossy_origin
+    )
+    probes = len(first.evidence.recording.observations)
+    note = f"before its lossy passes, the model agreed at full strictness on {probes} probes"
+    return replace(second, findings=Findings(general=first.findings.general, notes=[note]) + second.findings)
+
+
+def examine(
+    file: Staged,
+    evidence: Evidence,
+    criteria: Criteria,
+    plugins: Plugins,
+    settings: Settings,
+    origin: Origin | None = None,
+) -> Examination:
+    checks = plugins.all("onnxport_checks")
+    examination = heard(
+        evidence,
+        criteria,
+        lambda each: verify(file, each.recording, each.original, settings.runtimes, checks, criteria),
+    )
+    if settings.recording and not examination.findings.differ:
+        inputs = real_inputs(file.model.graph)
+        gaps = unvaried(settings.recording, evidence.recording, inputs)
+        examination = replace(examination, findings=examination.findings + gaps)
+    if examination.findings.failure or (settings.options.per_layer and examination.findings.trials):
+        return explained(examination, lambda: _diagnosed(examination, file, criteria, settings, origin))
+    return examination
+
+
+def heard(evidence: Evidence, criteria: Criteria, judged: Callable[[Evidence], Findings]) -> Examination:
+    """Judges against the original, and again from the start if its framework's other kernels disagree with it."""
+    findings = judged(evidence)
+    failure, first = findings.failure, evidence.original
+    if failure and first and (second := second_opinion(failure, first, evidence.recording, criteria.standard)):
+        evidence = Evidence(*second)
+        findings = judged(evidence)
+    return Examination(findings, evidence)
+
+
+def explained(examination: Examination, explain: Callable[[], Examination]) -> Examination:
+    """The verdict stands, whatever happens to its explanation."""
+    try:
+        return explain()
+    except Exception as error:
+        note = f"the layers could not be compared: {error if isinstance(error, OnnxportError) else repr(error)}"
+        return replace(examination, findings=examination.findings + Findings(notes=[note]))
+
+
+def _diagnosed(
+    examination: Examination, file: Staged, criteria: Criteria, settings: Settings, origin: Origin | None
+) -> Examination:
+    evidence, failure = examination.evidence, examination.findings.failure
+    runtime = next(
+        (each for each in settings.runtimes if failure and each.description == failure.runtime), settings.runtimes[0]
+    )
+    judge = judge_for(Candidate.loading_late(file.model, runtime), evidence.recording, evidence.original, criteria)
+    if failure is None:
+        return replace(examination, layers=layer_errors(judge.case(evidence.recording.observations[0])))
+    reproducer = None if settings.options.reproducer is None else Path(settings.options.reproducer)
+    detective = Detective(judge, failure.observation, evidence.recording, origin, reproducer)
+    return replace(examination, diagnosis=detective.diagnose(), layers=detective.layers)
