@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from onnxport import InputError, OnnxportError, UnsupportedError
 from onnxport_torch._base import private
 from onnxport_torch._base.call import left_as_it_was
+from onnxport_torch._capture.grad_mode import record_grad_mode
 from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
 
@@ -32,7 +33,13 @@ _ADVICE = {
 }
 
 
-def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]], *, oblivious: bool = False) -> ExportedProgram:
+def trace(
+    module: torch.nn.Module,
+    tensors: Sequence[torch.Tensor],
+    free: Sequence[Collection[int]],
+    *,
+    oblivious: bool = False,
+) -> ExportedProgram:
     """Captures `module(*tensors)` with these axes of each tensor free, as far as the module lets them be."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free)
     # torch fixes an axis of size 0 or 1 unless it is told to be oblivious.
@@ -42,6 +49,7 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
     with (
         left_as_it_was(module),
         module.register_forward_pre_hook(record_lines),
+        module.register_forward_pre_hook(record_grad_mode),
         free_sequence_lengths(),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),

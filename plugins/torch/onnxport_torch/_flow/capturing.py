@@ -52,7 +52,9 @@ def with_flow_if_needed(
         return capture(interpreting)
     except OnnxportError as error:
         reason = first_line(error).partition(": ")[2]
-        plain.graph_module.meta[NOTES] = [f"the file holds only for sizes that act like the example's ({frozen[0].brief}): {reason}"]
+        plain.graph_module.meta[NOTES] = [
+            f"the file holds only for sizes that act like the example's ({frozen[0].brief}): {reason}"
+        ]
         return plain
 
 
@@ -62,7 +64,7 @@ def _trace_with_flow(
     """Like `trace`. An attempt that fails may show how the next can do better."""
     plan, attempts = Plan(), 0
     while True:
-        recorder = Recorder(Facts(), plan, [place for place in model.memory().places if place.is_shared])
+        recorder = Recorder(Facts(), plan, model.memory())
         try:
             return _attempt(model, tensors, free, inputs, recorder)
         except MemoryError:
@@ -114,7 +116,9 @@ def _graph_modules(program: ExportedProgram) -> list[torch.fx.GraphModule]:
 
 def _state_ranges(facts: Facts, fakes: Sequence[torch.Tensor], inputs: Sequence[Input]) -> None:
     """What the user has said of the sizes spares the branches that they rule out."""
-    sizes = [(fake.shape[index], axis) for fake, each in zip(fakes, inputs, strict=True) for index, axis in each.axes.items()]
+    sizes = [
+        (fake.shape[index], axis) for fake, each in zip(fakes, inputs, strict=True) for index, axis in each.axes.items()
+    ]
     named = {axis.plain.name: size for size, axis in reversed(sizes) if axis.plain}
     for size, axis in sizes:
         if dimension := axis.plain:

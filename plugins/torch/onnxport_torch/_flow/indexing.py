@@ -41,7 +41,9 @@ def _in_two_steps(tensor: torch.Tensor, given: Any) -> tuple[torch.Tensor, tuple
         if index is None:
             tensor = tensor.unsqueeze(axis)
         elif isinstance(index, slice) and (_is_dynamic(index) or index != _WHOLE):
-            tensor = torch.ops.aten.slice(tensor, axis, index.start, index.stop, 1 if index.step is None else index.step)
+            tensor = torch.ops.aten.slice(
+                tensor, axis, index.start, index.stop, 1 if index.step is None else index.step
+            )
         is_basic = index is None or index is Ellipsis or isinstance(index, slice)
         axes = skipped if index is Ellipsis else 1 if is_basic else _axes_taken(index)
         remaining += [_WHOLE] * axes if is_basic else [index]

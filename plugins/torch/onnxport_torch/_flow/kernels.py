@@ -78,7 +78,11 @@ def _whole_pool(reduce: Callable[..., torch.Tensor], rank: int) -> Callable[...,
     def pool(input: torch.Tensor, kernel_size: Any, stride: Any = None, *others: Any, **options: Any) -> Any:
         window = list(kernel_size) if isinstance(kernel_size, Sequence) else [kernel_size] * rank
         is_plain = not any(others) and not any(value for name, value in options.items() if name not in _IDLE_OPTIONS)
-        if not is_plain or options.get("dilation", 1) != 1 or list(map(str, window)) != list(map(str, input.shape[-rank:])):
+        if (
+            not is_plain
+            or options.get("dilation", 1) != 1
+            or list(map(str, window)) != list(map(str, input.shape[-rank:]))
+        ):
             return NotImplemented
         return reduce(input, tuple(range(-rank, 0)), keepdim=True)
 
@@ -136,6 +140,8 @@ class Kernels(TorchFunctionMode):
         finally:
             self._facts.inside_op = was_inside
         if func in _READS:
-            self._facts.read_from_data.update(each.node.expr for each in private.tree_leaves(result) if _is_dynamic(each))
+            self._facts.read_from_data.update(
+                each.node.expr for each in private.tree_leaves(result) if _is_dynamic(each)
+            )
         self._weights.follow(func, args, kwargs, result)
         return result

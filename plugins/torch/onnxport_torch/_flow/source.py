@@ -98,5 +98,7 @@ def is_check(file: str, line: int) -> bool:
     """Whether the condition on this line only decides whether to raise."""
     for node in _in_file(file)[0]:
         if isinstance(node, ast.Assert | ast.If) and node.lineno <= line <= (node.test.end_lineno or 0):
-            return isinstance(node, ast.Assert) or any(isinstance(each, ast.Raise) for each in (*node.body, *node.orelse))
+            return isinstance(node, ast.Assert) or any(
+                isinstance(each, ast.Raise) for each in (*node.body, *node.orelse)
+            )
     return False

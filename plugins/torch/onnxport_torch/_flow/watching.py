@@ -12,9 +12,9 @@ import torch
 
 from onnxport_torch._base import private
 from onnxport_torch._capture.axes import Axis, Input, example_sizes
-from onnxport_torch._flow.source import is_check, is_installed, is_models
 from onnxport_torch._flow.recording.facts import asker, holds_from_two, is_condition, users_frame
 from onnxport_torch._flow.refusal import Site
+from onnxport_torch._flow.source import is_check, is_installed, is_models
 
 
 @contextlib.contextmanager
@@ -65,7 +65,9 @@ def _varies(formula: Any, axes: dict[Any, Axis], example: dict[str, int]) -> boo
     candidates = {number + step for number in numbers for step in range(-1, 9)} | {2**power for power in range(21)}
     values = set()
     for size, dimension in itertools.product(sorted(candidates), dimensions):
-        sizes = example | {dimension.name: min(max(size, dimension.minimum), dimension.maximum or max(size, dimension.minimum))}
+        sizes = example | {
+            dimension.name: min(max(size, dimension.minimum), dimension.maximum or max(size, dimension.minimum))
+        }
         with contextlib.suppress(ArithmeticError):
             values.add(formula.xreplace({each: sympy.Integer(axes[each].at(sizes)) for each in formula.free_symbols}))
         if len(values) > 1:

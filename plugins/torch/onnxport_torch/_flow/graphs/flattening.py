@@ -107,7 +107,11 @@ class Flattener:
             return tensor.content
         base, view = self._read(tensor.base), tensor.node
         # A view from before a loop must be taken again inside it, where the base may be one that the loop changes.
-        if view.args[0] is not base or not self._scope.sees(scope_of(view)) or scope_of(view).loop is not self._scope.loop:
+        if (
+            view.args[0] is not base
+            or not self._scope.sees(scope_of(view))
+            or scope_of(view).loop is not self._scope.loop
+        ):
             tensor.node = self._add(view.op, view.target, (base, *view.args[1:]), view.meta, view.kwargs)
         return tensor.node
 
@@ -136,7 +140,10 @@ class Flattener:
         base = self._read(tensor.base)
         if tensor.node.target is operator.getitem and isinstance(tensor.base, View) and (join := rejoining(base)):
             # One of the pieces of a split.
-            pieces = [self._add("call_function", operator.getitem, [base, index], {"val": piece}) for index, piece in enumerate(base.meta["val"])]
+            pieces = [
+                self._add("call_function", operator.getitem, [base, index], {"val": piece})
+                for index, piece in enumerate(base.meta["val"])
+            ]
             pieces[tensor.node.args[1]] = content  # type: ignore[index]
             whole = self._read(tensor.base.base)
             self._write(tensor.base.base, self._derived(join[0], [pieces, join[1]], whole, cause), cause)

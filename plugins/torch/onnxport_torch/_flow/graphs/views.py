@@ -47,7 +47,9 @@ def is_view(node: fx.Node) -> bool:
         return False
     if node.target in HARMLESS or is_idle_dropout(node):
         return True
-    return (is_op(node.target) or node.target is operator.getitem) and bool(storages_of(node) & storages_of(node.args[0]))
+    return (is_op(node.target) or node.target is operator.getitem) and bool(
+        storages_of(node) & storages_of(node.args[0])
+    )
 
 
 def rejoining(split: fx.Node) -> tuple[Any, Any] | None:

@@ -10,7 +10,16 @@ import torch
 
 from onnxport_torch._flow.python.choosing import COLLECTIONS, VALUE, Items, NumberedName, by_number, numbered, store
 from onnxport_torch._flow.recording.joining import Variables
-from onnxport_torch._flow.recording.lists import SYMBOLIC, Run, as_tensor, dtype_of_number, has_run, refuse_list, series_of, truth
+from onnxport_torch._flow.recording.lists import (
+    SYMBOLIC,
+    Run,
+    as_tensor,
+    dtype_of_number,
+    has_run,
+    refuse_list,
+    series_of,
+    truth,
+)
 from onnxport_torch._flow.recording.regions import Recorder, both, either, negated
 from onnxport_torch._flow.refusal import Site
 
@@ -21,7 +30,9 @@ Later = Callable[[], Any]
 class Expressions:
     __slots__ = ("_adapt", "_file", "_recorder", "_roots", "_variables")
 
-    def __init__(self, recorder: Recorder, adapt: Callable[[Any], Any], file: str, variables: Variables, roots: Sequence[Any]) -> None:
+    def __init__(
+        self, recorder: Recorder, adapt: Callable[[Any], Any], file: str, variables: Variables, roots: Sequence[Any]
+    ) -> None:
         self._recorder, self._adapt, self._file, self._roots = recorder, adapt, file, roots
         self._variables = variables
 
@@ -109,7 +120,11 @@ class Expressions:
         return by_number(options, name.number, self._recorder, site)
 
     def readable(self, place: Place, container: Any) -> Any:
-        return Items(container, self._recorder, Site(self._file, *place)) if isinstance(container, COLLECTIONS) else container
+        return (
+            Items(container, self._recorder, Site(self._file, *place))
+            if isinstance(container, COLLECTIONS)
+            else container
+        )
 
     def writable(self, _: Place, container: Any) -> Any:
         if has_run(container):

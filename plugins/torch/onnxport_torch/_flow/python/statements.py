@@ -1,7 +1,6 @@
 """Runs the statements of one call. Those without control flow are left to Python."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -22,7 +21,14 @@ from onnxport_torch._flow.refusal import RefusalError, Site
 from onnxport_torch._flow.source import JUMPS
 
 # A jump is a variable like any other, so that it can be taken on some paths only.
-CONTINUED, BROKE, RETURNED, RESULT, _GOING, _ITEM = "<continued>", "<broke>", "<returned>", "<result>", "<going>", "<item>"
+CONTINUED, BROKE, RETURNED, RESULT, _GOING, _ITEM = (
+    "<continued>",
+    "<broke>",
+    "<returned>",
+    "<result>",
+    "<going>",
+    "<item>",
+)
 _MOST_GUARDED_PASSES = 512
 
 
@@ -208,7 +214,9 @@ class Call:
             finally:
                 self._handlers.pop()
         except Exception as error:
-            clause = next((each for each, kind in zip(node.handlers, kinds, strict=True) if isinstance(error, kind)), None)
+            clause = next(
+                (each for each, kind in zip(node.handlers, kinds, strict=True) if isinstance(error, kind)), None
+            )
             # Running the model would not raise these, or not on every path.
             is_ours = isinstance(error, RefusalError | RaisedError | GuardOnDataDependentSymNode)
             if clause is None or is_ours or error is self._recorder.escaped:

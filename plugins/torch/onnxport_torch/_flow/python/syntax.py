@@ -70,7 +70,7 @@ class _Rewriter(ast.NodeTransformer):
         then.value, otherwise.value = choice.body, choice.orelse
         return self.visit(ast.copy_location(ast.If(choice.test, [then], [otherwise]), choice))
 
-    visit_Return = visit_Assign  # noqa: N815
+    visit_Return = visit_Assign
 
     def visit_If(self, node: ast.If | ast.While) -> ast.AST:
         test, node.test = self.condition(node.test), ast.Constant(None)
@@ -78,7 +78,7 @@ class _Rewriter(ast.NodeTransformer):
         node.test = test
         return node
 
-    visit_While = visit_If  # noqa: N815
+    visit_While = visit_If
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         error = ast.Call(ast.Name("AssertionError", ast.Load()), [node.msg] if node.msg else [], [])
@@ -159,7 +159,7 @@ class _Rewriter(ast.NodeTransformer):
             result = _helper("selection", node, ast.copy_location(candidates, node))
         return _helper("comprehension", node, items, _later(result, "<items>"))
 
-    visit_GeneratorExp = visit_ListComp  # noqa: N815
+    visit_GeneratorExp = visit_ListComp
 
 
 def statements_of(definition: Definition) -> list[ast.stmt]:

@@ -12,7 +12,16 @@ import torch
 
 from onnxport_torch._flow.recording.facts import formula_of
 from onnxport_torch._flow.recording.heap import Heap, attributes_of, contents_of, is_same, refill
-from onnxport_torch._flow.recording.lists import SYMBOLIC, Run, as_tensor, concatenated, dtype_of_number, has_run, sizes_along, stacked
+from onnxport_torch._flow.recording.lists import (
+    SYMBOLIC,
+    Run,
+    as_tensor,
+    concatenated,
+    dtype_of_number,
+    has_run,
+    sizes_along,
+    stacked,
+)
 from onnxport_torch._flow.recording.markers import FREE
 from onnxport_torch._flow.refusal import RefusalError, Site
 

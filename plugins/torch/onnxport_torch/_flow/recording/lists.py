@@ -50,7 +50,9 @@ class Run:
 
     __slots__ = ("axis", "data", "of_numbers", "sizes")
 
-    def __init__(self, data: torch.Tensor, axis: int | None = None, sizes: Any = None, *, of_numbers: bool = False) -> None:
+    def __init__(
+        self, data: torch.Tensor, axis: int | None = None, sizes: Any = None, *, of_numbers: bool = False
+    ) -> None:
         self.data, self.of_numbers = data, of_numbers
         self.sizes = sizes
         """Those of the items along `axis`, as a tensor."""

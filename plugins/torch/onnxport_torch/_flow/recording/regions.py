@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +12,10 @@ from typing import Any
 import torch
 
 from onnxport_torch._base import private
-from onnxport_torch._base.memory import Place
+from onnxport_torch._base.memory import Memory
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.recording.facts import Facts, formula_of
-from onnxport_torch._flow.recording.heap import Heap, is_same
+from onnxport_torch._flow.recording.heap import Heap
 from onnxport_torch._flow.recording.joining import ConflictError, Join, Slot, is_free
 from onnxport_torch._flow.recording.lists import as_tensor, dtype_of_number
 from onnxport_torch._flow.refusal import RefusalError, Site
@@ -57,9 +58,12 @@ def either(first: Any, second: Any) -> Any:
 
 
 class Recorder:
-    def __init__(self, facts: Facts, plan: Plan, shared: Sequence[Place]) -> None:
-        """`shared` are the globals, closures and class attributes that the model's code names."""
-        self.facts, self.plan, self._shared = facts, plan, shared
+    def __init__(self, facts: Facts, plan: Plan, memory: Memory) -> None:
+        self.facts, self.plan = facts, plan
+        # The globals, closures and class attributes that the model's code names. A heap does not reach them all.
+        self._shared = copy.copy(memory)
+        self._shared.places = [place for place in memory.places if place.is_shared]
+        self._incomparable = set(self._shared.changes(self._shared.read()))
         self._open: list[Heap] = []
         self.notes: list[str] = []
         self.sites: dict[Any, Site] = {}
@@ -97,7 +101,9 @@ class Recorder:
             self.notes += [f"the file has no special case for a size of 1 ({site.brief})"] * (site in self.plan.ignored)
         return condition if known is None else known
 
-    def branch(self, condition: Any, sides: Sequence[Action], roots: Sequence[Any], site: Site, *, widens_zero: bool = False) -> None:
+    def branch(
+        self, condition: Any, sides: Sequence[Action], roots: Sequence[Any], site: Site, *, widens_zero: bool = False
+    ) -> None:
         """Runs `sides[0]` if `condition`, else `sides[1]`. They may change whatever can be reached from `roots`."""
         condition = self.settled(condition, site)
         if isinstance(condition, bool):
@@ -166,7 +172,9 @@ class Recorder:
                     states.append(heap.read())
                     after = Join(heap, states, known, site)
                     if after.conflicts:
-                        raise ConflictError(f"a loop that changes what kind of value '{after.conflicts[0]}' is", (site,))
+                        raise ConflictError(
+                            f"a loop that changes what kind of value '{after.conflicts[0]}' is", (site,)
+                        )
                     if after.outline == before.outline:
                         results = [slot.packed(-1) for slot in after.slots]
                         markers.mark([as_tensor(again)], markers.REPEAT, part.region, 0)
@@ -191,7 +199,7 @@ class Recorder:
         part = Part(next(self._numbers), values, self.facts)
         markers.mark(values, kind, part.region, 0)
         self._open.append(heap)
-        shared = [place.read() for place in self._shared]
+        shared = self._shared.read()
         try:
             yield part
         except Exception as error:
@@ -205,10 +213,9 @@ class Recorder:
             self.last_site = site
             heap.restore()
             markers.mark(values, markers.END if part.is_kept else markers.DROP, part.region, 0)
-        for place, before in zip(self._shared, shared, strict=True):
-            if not is_same(before, place.read()):
-                feature = "a change to a global, a closure or a class on some paths only"
-                raise RefusalError(feature, "keep that value in a variable or in an attribute of a layer", place=site)
+        if names := set(self._shared.changes(shared)) - self._incomparable:
+            advice = "keep that value in a variable, or in an attribute of a layer"
+            raise RefusalError(f"a change to '{min(names)}' on some paths only", advice, place=site)
 
 
 @dataclass

@@ -43,11 +43,20 @@ class Derived:
 
 class Weights:
     def __init__(self, real: dict[str, torch.Tensor], fake: dict[str, torch.Tensor]) -> None:
-        self._known = {id(fake[name]): Derived(fake[name], real[name].detach, [], name) for name in real.keys() & fake if real[name].layout == torch.strided}
+        self._known = {
+            id(fake[name]): Derived(fake[name], real[name].detach, [], name)
+            for name in real.keys() & fake
+            if real[name].layout == torch.strided
+        }
         self._read: list[Derived] = []
 
     def follow(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
-        if not isinstance(result, torch.Tensor) or id(result) in self._known or not args or id(args[0]) not in self._known:
+        if (
+            not isinstance(result, torch.Tensor)
+            or id(result) in self._known
+            or not args
+            or id(args[0]) not in self._known
+        ):
             return
         given, layout = private.tree_flatten((args, kwargs))
         sources = [self._known.get(id(each)) for each in given if isinstance(each, (torch.Tensor, *SYMBOLIC))]
