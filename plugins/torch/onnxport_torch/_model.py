@@ -19,8 +19,8 @@ from onnxport_torch._base.process import LOCK, quiet
 from onnxport_torch._base.running import run_eagerly
 from onnxport_torch._base.tensors import onnx_dtype, to_array
 from onnxport_torch._base.trees import Path, leaves, name_of
+from onnxport_torch._capture.assumptions import ASSUMED, Assumptions
 from onnxport_torch._capture.attempts import with_stand_ins
-from onnxport_torch._capture.assumptions import Assumptions
 from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes, shape_at
 from onnxport_torch._capture.dimensions import adopt_program_axes, declare_inputs, dimensions_of, refuse_fixed_axes
 from onnxport_torch._capture.graph import Converter, Names
@@ -31,8 +31,8 @@ from onnxport_torch._capture.state import notes_on_changes, notes_on_writes, try
 from onnxport_torch._capture.tracing import not_captured, rejected, trace
 from onnxport_torch._capture.training import refuse_eager_training, refuse_training
 from onnxport_torch._fallback import Fallback
-from onnxport_torch._reference.original import Original
 from onnxport_torch._flow.capturing import Tracer, with_flow_if_needed
+from onnxport_torch._reference.original import Original
 from onnxport_torch._sources import Source, load
 
 
@@ -44,6 +44,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     sizes = example_sizes(inputs)
     with quiet():
         program = source.program or _trace_whole(flat, inputs, sizes)
+        as_traced = program
         refuse_fixed_axes(_examples(program), inputs)
         if flat.is_training() or source.program is not None:
             refuse_training(program, in_training_mode=source.program is None)
@@ -62,16 +63,21 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
             value.name = name
 
     assumptions = Assumptions(program, _examples(program), inputs)
-    notes = [*source.notes, *notes_on_writes(program, written, graph, inputs), *notes_on_changes(flat, inputs)]
+    changed = [data for name, (_, data) in weights_of(program).items() if name in written]
+    with quiet():
+        notes = [*source.notes, *notes_on_changes(flat, inputs, writes_weights=bool(changed))]
+    notes += notes_on_writes(program, written, graph, inputs)
     notes += assumptions.notes() if source.program is None else ()
     dynamic = dimensions_of(inputs, sizes)
     for name in assumptions.tied_to_data() & dynamic.keys():
         dynamic[name] = dataclasses.replace(dynamic[name], optional=True)
     sizes = {name: sizes[name] for name in dynamic}
     notes += _declare_multiples(values, inputs, assumptions.multiples(sizes))
-    changed = [data for name, (_, data) in weights_of(program).items() if name in written]
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
     fallback = Fallback(program)
+
+    # Where Python's branches were recorded, no assumption hides another.
+    is_plain = source.program is None and ASSUMED not in program.graph_module.meta
 
     def retrace(at: Mapping[str, int]) -> Assumptions | None:
         try:
@@ -84,12 +90,13 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     def doubtful_sizes() -> list[dict[str, int]]:
         with LOCK:
             assumptions.adopt(fallback.conditions, converter.sizes.known)
-            broken = assumptions.counterexamples(sizes, retrace if source.program is None else lambda _: None)
+            broken = assumptions.counterexamples(sizes, retrace if is_plain else lambda _: None)
         return [*({**sizes, **each} for each in source.probes), *broken]
 
     def training() -> Training:
         from onnxport_torch import _gradient
 
+        _gradient.refuse_unseen_changes(as_traced)
         fallback.folds = False  # The gradient must reach the weights.
         return _gradient.training(program, converter.tensors)
 
@@ -203,15 +210,15 @@ def _output_names(paths: Sequence[Path], given: Sequence[str], inputs: Sequence[
 
 
 def _trace_whole(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> ExportedProgram:
-    def attempt(trace: Tracer) -> ExportedProgram:
-        program = _trace(flat, inputs, sizes, trace)
+    def attempt(tracer: Tracer) -> ExportedProgram:
+        program = _trace(flat, inputs, sizes, tracer)
         refuse_fixed_axes(_examples(program), inputs)
         return program
 
     return with_stand_ins(flat, [each.example for each in inputs], lambda: with_flow_if_needed(flat, inputs, attempt))
 
 
-def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], trace: Tracer) -> ExportedProgram:
+def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], tracer: Tracer) -> ExportedProgram:
     examples, free = [each.example for each in inputs], [each.axes for each in inputs]
     # torch takes a size of 1 for a broadcast, so a larger example leaves more free. Only its shape matters.
     small = {
@@ -220,14 +227,14 @@ def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], trac
     if small:
         larger = sizes | {name: max(sizes[name] + 1, 2) for name in small}
         try:
-            program = trace(flat, _zeros(inputs, larger), free)
+            program = tracer(flat, _zeros(inputs, larger), free)
             refuse_fixed_axes(_examples(program), inputs)
         except Exception:  # Sizes may be tied in ways that the user did not state.
             pass
         else:
             return program
     try:
-        return trace(flat, examples, free)
+        return tracer(flat, examples, free)
     except (OnnxportError, MemoryError):
         raise
     except Exception as error:

@@ -1,5 +1,6 @@
 """Code of the user's that leaves torch's ops."""
 
+import queue
 import threading
 
 import numpy as np
@@ -157,7 +158,7 @@ def by_backward(net, x):
 
 
 def by_transforms(net, x):
-    return torch.func.vmap(torch.func.grad(lambda row: net(row).sum()))(x)
+    return torch.func.grad(lambda rows: net(rows).sum())(x)
 
 
 @pytest.mark.parametrize("take", [by_backward, by_transforms])
@@ -171,18 +172,18 @@ def running_maximum(x):
 
 
 def test_the_path_for_exporters_is_taken_only_where_the_ordinary_one_fails():
-    elsewhere = []
+    elsewhere = queue.SimpleQueue()
 
     def run(x):
         if is_in_onnx_export():
-            thread = threading.Thread(target=lambda: elsewhere.append(is_in_onnx_export()))
+            thread = threading.Thread(target=lambda: elsewhere.put(is_in_onnx_export()))
             thread.start()
             thread.join()
             return x.cummax(1).values
         return running_maximum(x)
 
     on_batches(Using(run), 2, verify=True)
-    assert elsewhere and not any(elsewhere) and not is_in_onnx_export()
+    assert elsewhere.get_nowait() is False and not is_in_onnx_export()
     on_batches(Using(lambda x: x + is_in_onnx_export()), 2)
 
 

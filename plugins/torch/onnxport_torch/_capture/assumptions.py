@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,11 +18,13 @@ from onnxport_torch._capture.counterexamples import Search
 from onnxport_torch._capture.locations import is_users, source_line
 
 ASSUMED, NOTES = "onnxport.assumed", "onnxport.notes"
-"""In the `meta` of a graph module: conditions that torch has not noted as guards, and lines for the report."""
+"""In the `meta` of a graph module: the `Guards` that torch has not noted itself, and lines for the report."""
+INSIDE_AN_OP = "inside an op"
+"""The place of such a guard, where the model's own code has not asked."""
 # The inputs' elements from which torch's checks for overflow set in, and from which a probe is no longer small.
 _OVERFLOW, _MANY_ELEMENTS = 2**28, 2**22
 # Where torch chooses a memory layout or a kernel.
-_KERNEL_CHOICE = re.compile(r"_prims_common| in conv\b")
+_KERNEL_CHOICE = re.compile(r"_prims_common| in conv\b|" + INSIDE_AN_OP)
 _MOST_RETRACES = 3
 Guards = dict[Any, str]
 """Conditions on sizes in the order in which a capture met them, each with its place if that is in torch."""
@@ -42,6 +43,17 @@ def guards_of(examples: Iterable[torch.Tensor]) -> Guards:
     """What torch noted in the capture that these stand-ins belong to."""
     sizes: Iterator[Any] = (size for example in examples for size in example.shape if isinstance(size, torch.SymInt))
     return next(({guard.expr: _place_in_torch(guard) for guard in size.node.shape_env.guards} for size in sizes), {})
+
+
+def _period(equations: Sequence[Any], symbol: Any, size: int) -> int:
+    """The divisor of `size` whose multiples the equations hold for, and no size between them; or 1."""
+
+    def hold(at: int) -> bool:
+        return all(each.xreplace({symbol: sympy.Integer(at)}) for each in equations)
+
+    step = next((each for each in sympy.divisors(size) if hold(size + each)), 1)
+    repeats = hold(size + 2 * step) and hold(size + 3 * step)
+    return int(step) if repeats and not any(map(hold, range(size + 1, size + step))) else 1
 
 
 class Assumptions:
@@ -65,7 +77,8 @@ class Assumptions:
         self._notes = meta.get(NOTES, ())
         checks = symbolic[0][0].shape_env.deferred_runtime_asserts.values() if symbolic else ()
         self._checks = [check.expr for each in checks for check in each]
-        self._conditions = {guard: place for guard, place in (dict.fromkeys(meta.get(ASSUMED, ()), "") | guards_of(examples)).items() if self._is_ours(guard)}
+        guards = meta.get(ASSUMED, {}) | guards_of(examples)
+        self._conditions = {guard: place for guard, place in guards.items() if self._is_ours(guard)}
         self._limits: list[Any] = []
         for symbol in self._axes:  # An assertion narrows a range, and may leave no guard.
             if (found := self._ranges.get(symbol)) is not None:
@@ -106,17 +119,9 @@ class Assumptions:
         equations = [each for each in self._conditions if isinstance(each, sympy.Eq) and len(each.free_symbols) == 1]
         for symbol, axis in self._axes.items():
             own = [each for each in equations if symbol in each.free_symbols]
-            if not own or axis.plain is None or not (size := start[name := axis.plain.name]):
-                continue
-            fitting = (step for step in itertools.count(1) if step > size or self._all_hold(own, {name: size + step}))
-            step = next(fitting)
-            others = [size + 2 * step, size + 3 * step, size + step + 1]
-            if size % step == 0 and [self._all_hold(own, {name: each}) for each in others] == [True, True, False]:
-                found[name] = step
+            if own and axis.plain and (step := _period(own, symbol, start[axis.plain.name])) > 1:
+                found[axis.plain.name] = step
         return found
-
-    def _all_hold(self, conditions: Iterable[Any], sizes: Mapping[str, int]) -> bool:
-        return all(self._holds(each, sizes) for each in conditions)
 
     def tied_to_data(self) -> set[str]:
         """The dimensions that must agree with an input's values, and so cannot be varied alone."""
@@ -148,7 +153,8 @@ class Assumptions:
         """Counterexamples, each with whether it breaks a limit that may hide others."""
         conditions = dict(self._conditions)
         search = Search([*conditions, *self._limits], self._axes, self._inputs, start)
-        usual, found = search.elements(start), []
+        usual = search.elements(start)
+        found: list[dict[str, int]] = []
         for condition in dict.fromkeys([*conditions, *self._limits]):
             if condition not in conditions and any(search.breaks(sizes, condition) for sizes in found):
                 continue

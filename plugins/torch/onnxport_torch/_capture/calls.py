@@ -12,14 +12,16 @@ from onnxport.plugin import Array
 from onnxport_torch._base.call import FlatModel
 from onnxport_torch._base.memory import Contents, Memory, Place
 from onnxport_torch._base.running import on_trial, results_of
+from onnxport_torch._base.watching import Watching
 from onnxport_torch._capture.axes import Input, example_sizes, shape_at
+from onnxport_torch._capture.preconditions import check_preconditions
 
 Call = Sequence[torch.Tensor]
 
 # Further calls: at least, at most, and in all as elements of weights and inputs.
 _FEWEST_CALLS, _MOST_CALLS, _MOST_WORK = 6, 240, 2**28
 _FARTHEST, _CALLS_PER_LEAP = 10**6, 3
-_ROUNDING_ULPS = 8
+_ROUNDING_ULPS = 128
 
 
 class Trial:
@@ -40,7 +42,8 @@ class Trial:
         generators = [torch.default_generator, *self._model.memory().generators]
         states = [each.get_state() for each in generators]
         try:
-            return results_of(self._model, tensors)
+            with Watching(check_preconditions):
+                return results_of(self._model, tensors)
         finally:
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)

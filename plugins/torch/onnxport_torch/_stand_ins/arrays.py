@@ -115,8 +115,6 @@ class Arrays(Interceptor[None]):
             yield
 
     def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if name == "data":  # The trace would lose track of it.
-            return args[0].detach()
         if name in ("numpy", "__array__"):
             if (data := self._known.value(args[0])) is not None:
                 with private.outside_the_capture():

@@ -26,8 +26,6 @@ class Gradients(Interceptor[None]):
             yield
 
     def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if name == "data":  # The trace would lose track of it.
-            return args[0].detach()
         return (_backward if function is torch.Tensor.backward else function)(*args, **kwargs)
 
 

@@ -18,7 +18,6 @@ from onnxport_torch._stand_ins.intercepting import Interceptor
 from onnxport_torch._stand_ins.operators import define
 from onnxport_torch._stand_ins.swapping import NoStandInError, swapped
 
-
 _LONGEST = -1
 """The length that unpacking is told, so that its check of `total_length` asks nothing about the data."""
 

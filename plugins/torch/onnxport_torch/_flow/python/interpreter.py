@@ -14,12 +14,12 @@ from typing import Any
 from torch import jit, nn
 
 from onnxport_torch._flow.python.expressions import Expressions
-from onnxport_torch._flow.source import definition_of, is_models
 from onnxport_torch._flow.python.stand_ins import standing_in
 from onnxport_torch._flow.python.statements import Call, Handler
 from onnxport_torch._flow.python.syntax import HELPER, statements_of
 from onnxport_torch._flow.recording.joining import Variables
 from onnxport_torch._flow.recording.regions import Recorder
+from onnxport_torch._flow.source import definition_of, is_models
 
 # Python reads these from the very table that it is given.
 _MODULE_NAMES = ("__name__", "__package__", "__spec__")
@@ -112,13 +112,11 @@ class Interpreter:
         code, outer = function.__code__, function.__globals__
         given = _parameters(function).bind(*args, **kwargs)
         given.apply_defaults()
-        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        variables = Variables(outer)
-        variables.update({name: cell.cell_contents for name, cell in cells if cell != CellType()})
+        variables = Variables(outer, dict(zip(code.co_freevars, function.__closure__ or (), strict=True)))
         variables.update({name: outer[name] for name in _MODULE_NAMES if name in outer}, __builtins__=builtins)
         variables.update(given.arguments)
         used = [outer] if isinstance(outer, Variables) else [outer[name] for name in code.co_names if name in outer]
-        roots = [variables, args, kwargs, *used]
+        roots = [variables, function, args, kwargs, *used]
         variables[HELPER] = Expressions(self._recorder, self.adapted, code.co_filename, variables, roots)
         return Call(self._recorder, self._handlers, code.co_filename, variables, roots).run(body)
 

@@ -25,8 +25,8 @@ from onnxport_torch._flow.recording.lists import (
     has_run,
     refuse_list,
     rows_of,
-    sizes_along,
     series_of,
+    sizes_along,
     stacked,
     truth,
 )
@@ -157,20 +157,30 @@ def _tensor(data: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
     parts = [stacked([item]) for item in items]
     are_numbers = [item.of_numbers if type(item) is Run else not torch.is_tensor(item) for item in items]
     narrow = dtype or torch.get_default_dtype()
-    parts = [part.to(narrow) if plain and part.is_floating_point() else part for part, plain in zip(parts, are_numbers, strict=True)]
-    parts = [part if plain or type(item) is Run else part.reshape(1) for item, part, plain in zip(items, parts, are_numbers, strict=True)]
+    parts = [
+        part.to(narrow) if plain and part.is_floating_point() else part
+        for part, plain in zip(parts, are_numbers, strict=True)
+    ]
+    parts = [
+        part if plain or type(item) is Run else part.reshape(1)
+        for item, part, plain in zip(items, parts, are_numbers, strict=True)
+    ]
     return torch.cat(parts).to(dtype)
 
 
 def _typed_tensor(dtype: torch.dtype) -> Callable[..., Any]:
     def make(*data: Any) -> Any:
-        is_dynamic = len(data) == 1 and type(data[0]) is list and any(isinstance(each, (*SYMBOLIC, Run)) for each in data[0])
+        is_dynamic = (
+            len(data) == 1 and type(data[0]) is list and any(isinstance(each, (*SYMBOLIC, Run)) for each in data[0])
+        )
         return stacked(data[0]).to(dtype, copy=True) if is_dynamic else NotImplemented
 
     return make
 
 
-def _pad_sequence(sequences: Any, batch_first: bool = False, padding_value: float = 0, padding_side: str = "right") -> Any:
+def _pad_sequence(
+    sequences: Any, batch_first: bool = False, padding_value: float = 0, padding_side: str = "right"
+) -> Any:
     if not has_run(sequences) or padding_side != "right":
         return NotImplemented
     rows, sizes = concatenated(sequences, 0), sizes_along(sequences, 0).unsqueeze(1)
@@ -181,7 +191,9 @@ def _pad_sequence(sequences: Any, batch_first: bool = False, padding_value: floa
 
 
 def _of_numpy(stand_in: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda value, *rest, **options: torch.sym_float(stand_in(value)) if isinstance(value, SYMBOLIC) and not rest and not options else NotImplemented
+    return lambda value, *rest, **options: (
+        torch.sym_float(stand_in(value)) if isinstance(value, SYMBOLIC) and not rest and not options else NotImplemented
+    )
 
 
 def _product(sizes: Any, *rest: Any, **options: Any) -> Any:
@@ -247,7 +259,9 @@ _TABLE: dict[Any, Callable[..., Any]] = {
     torch.equal: _equal,
     torch.allclose: lambda *args, **kwargs: truth(torch.isclose(*args, **kwargs).all()),
 }
-_TABLE |= {getattr(np, name): _of_numpy(_TABLE[getattr(math, name)]) for name in ("ceil", "floor", "sqrt", "log", "log2")}
+_TABLE |= {
+    getattr(np, name): _of_numpy(_TABLE[getattr(math, name)]) for name in ("ceil", "floor", "sqrt", "log", "log2")
+}
 # torch.export replaces these two built-ins, so they are known by what its replacements hold.
 _EXTREMES = {max: _extreme(torch.sym_max, "amax"), min: _extreme(torch.sym_min, "amin")}
 _METHODS = {"unbind": _unbind, "tolist": _tolist, "split": _split, "equal": _equal, "allclose": _TABLE[torch.allclose]}

@@ -18,6 +18,7 @@ import sympy
 import torch
 
 from onnxport_torch._base import private
+from onnxport_torch._capture.assumptions import INSIDE_AN_OP, Guards
 from onnxport_torch._flow.refusal import IN_PLAIN_SOURCE, RefusalError
 from onnxport_torch._flow.source import is_check, is_installed, is_models
 
@@ -70,7 +71,7 @@ class Facts:
         """Whether one of torch's ops is running, whose questions only concern the shape of its result."""
         self.read_from_data: set[Any] = set()
         """Numbers that stay what the data says, though torch takes two sizes that broadcast for equal."""
-        self.assumed: list[Any] = []
+        self.assumed: Guards = {}
         """Conditions that hold in the example, and whose other side verification should try."""
 
     @contextlib.contextmanager
@@ -161,7 +162,8 @@ class Facts:
                 private.learn(self._env, part)
 
     def _assume(self, formula: Any) -> None:
-        self.assumed.append(sympy.Or(*(~step for step in self._path), formula))
+        condition = sympy.Or(*(~step for step in self._path), formula)
+        self.assumed.setdefault(condition, INSIDE_AN_OP if self.inside_op else "")
 
     def _replace(self, original: Any, symbol: Any, *args: Any) -> None:
         """Tensors remember a replacement, so it cannot end with a region."""

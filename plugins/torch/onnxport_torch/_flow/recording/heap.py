@@ -87,7 +87,9 @@ class Heap:
             return [*own, private.buffer_table(value), *value.children()]
         if isinstance(value, CONTAINERS):
             self.containers.append(value)
-        items = dict.values(value) if isinstance(value, dict) else value if isinstance(value, (tuple, *CONTAINERS)) else ()
+        items = (
+            dict.values(value) if isinstance(value, dict) else value if isinstance(value, (tuple, *CONTAINERS)) else ()
+        )
         return [*items, attributes]
 
     def references_to(self, value: Any) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 from onnxport_torch._base import private
+from onnxport_torch._base.memory import Memory
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.recording.facts import Facts, formula_of
 from onnxport_torch._flow.recording.heap import Heap
@@ -56,8 +58,12 @@ def either(first: Any, second: Any) -> Any:
 
 
 class Recorder:
-    def __init__(self, facts: Facts, plan: Plan) -> None:
+    def __init__(self, facts: Facts, plan: Plan, memory: Memory) -> None:
         self.facts, self.plan = facts, plan
+        # The globals, closures and class attributes that the model's code names. A heap does not reach them all.
+        self._shared = copy.copy(memory)
+        self._shared.places = [place for place in memory.places if place.is_shared]
+        self._incomparable = set(self._shared.changes(self._shared.read()))
         self._open: list[Heap] = []
         self.notes: list[str] = []
         self.sites: dict[Any, Site] = {}
@@ -95,7 +101,9 @@ class Recorder:
             self.notes += [f"the file has no special case for a size of 1 ({site.brief})"] * (site in self.plan.ignored)
         return condition if known is None else known
 
-    def branch(self, condition: Any, sides: Sequence[Action], roots: Sequence[Any], site: Site, *, widens_zero: bool = False) -> None:
+    def branch(
+        self, condition: Any, sides: Sequence[Action], roots: Sequence[Any], site: Site, *, widens_zero: bool = False
+    ) -> None:
         """Runs `sides[0]` if `condition`, else `sides[1]`. They may change whatever can be reached from `roots`."""
         condition = self.settled(condition, site)
         if isinstance(condition, bool):
@@ -164,7 +172,9 @@ class Recorder:
                     states.append(heap.read())
                     after = Join(heap, states, known, site)
                     if after.conflicts:
-                        raise ConflictError(f"a loop that changes what kind of value '{after.conflicts[0]}' is", (site,))
+                        raise ConflictError(
+                            f"a loop that changes what kind of value '{after.conflicts[0]}' is", (site,)
+                        )
                     if after.outline == before.outline:
                         results = [slot.packed(-1) for slot in after.slots]
                         markers.mark([as_tensor(again)], markers.REPEAT, part.region, 0)
@@ -189,6 +199,7 @@ class Recorder:
         part = Part(next(self._numbers), values, self.facts)
         markers.mark(values, kind, part.region, 0)
         self._open.append(heap)
+        shared = self._shared.read()
         try:
             yield part
         except Exception as error:
@@ -202,6 +213,9 @@ class Recorder:
             self.last_site = site
             heap.restore()
             markers.mark(values, markers.END if part.is_kept else markers.DROP, part.region, 0)
+        if names := set(self._shared.changes(shared)) - self._incomparable:
+            advice = "keep that value in a variable, or in an attribute of a layer"
+            raise RefusalError(f"a change to '{min(names)}' on some paths only", advice, place=site)
 
 
 @dataclass
