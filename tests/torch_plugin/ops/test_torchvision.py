@@ -49,7 +49,9 @@ POOLS = {
 def test_regions(name, opset):
     torch.manual_seed(0)
     others = [(torch.randn(3, 12, 7, 14), regions(60, 3)), (torch.randn(1, 12, 5, 5), regions(0))]
-    check(POOLS[name], torch.randn(2, 12, 10, 9), regions(5), dynamic=[[0, 2, 3], [0]], others=others, opset_version=opset)
+    check(
+        POOLS[name], torch.randn(2, 12, 10, 9), regions(5), dynamic=[[0, 2, 3], [0]], others=others, opset_version=opset
+    )
 
 
 @pytest.mark.parametrize("opset", [17, 22])

@@ -118,7 +118,9 @@ def test_numpy_on_inputs_is_traced():
 
 
 def test_numpy_that_torch_lacks_is_named_with_its_line():
-    with pytest.raises(onnxport.UnsupportedError, match=r"numpy's unwrap on values that depend on an input\n  at .*np.unwrap"):
+    with pytest.raises(
+        onnxport.UnsupportedError, match=r"numpy's unwrap on values that depend on an input\n  at .*np.unwrap"
+    ):
         onnxport_torch.export(lambda x: torch.from_numpy(np.unwrap(x.numpy())), (torch.randn(4),))
 
 
@@ -147,7 +149,9 @@ def test_a_gradient_in_forward_follows_a_custom_backward():
         x = x.detach().requires_grad_()
         return torch.autograd.grad(net(Reversed.apply(x)).amax(1).sum(), x)[0]
 
-    net = nn.Sequential(nn.Conv2d(1, 2, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 2))
+    net = nn.Sequential(
+        nn.Conv2d(1, 2, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 2)
+    )
     on_batches(Using(saliency, net), 1, 8, 8)
 
 

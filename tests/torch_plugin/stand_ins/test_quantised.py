@@ -30,7 +30,9 @@ def whole(model):
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()
-        self.body = quantization.fuse_modules(nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, groups=2), nn.BatchNorm2d(4), nn.ReLU()).eval(), ["0", "1", "2"])
+        self.body = quantization.fuse_modules(
+            nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, groups=2), nn.BatchNorm2d(4), nn.ReLU()).eval(), ["0", "1", "2"]
+        )
         self.add, self.mul, self.cat = FloatFunctional(), FloatFunctional(), FloatFunctional()
 
     def forward(self, x):
@@ -62,7 +64,9 @@ def test_a_converted_model_runs_on_integers_and_is_verified():
 
 @pytest.mark.parametrize("channels", [(4, 4), (3, 2)])
 def test_a_transposed_convolution_matches_or_is_refused(channels):
-    model = quantization.convert(calibrated([nn.ConvTranspose2d(*channels, 2, 2)], (channels[0], 3, 3), quantization.default_qconfig))
+    model = quantization.convert(
+        calibrated([nn.ConvTranspose2d(*channels, 2, 2)], (channels[0], 3, 3), quantization.default_qconfig)
+    )
     try:
         on_batches(whole(model), channels[0], 3, 3)
     except onnxport.UnsupportedError as error:  # It depends on the processor which kernel torch runs.
@@ -72,7 +76,9 @@ def test_a_transposed_convolution_matches_or_is_refused(channels):
 def test_the_qnnpack_engine_rounds_its_biases(monkeypatch):
     monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
     layers = [nn.Conv2d(2, 8, 3), nn.Flatten(), nn.Linear(72, 16)]
-    on_batches(whole(quantization.convert(calibrated(layers, (2, 5, 5), quantization.get_default_qconfig("qnnpack")))), 2, 5, 5)
+    on_batches(
+        whole(quantization.convert(calibrated(layers, (2, 5, 5), quantization.get_default_qconfig("qnnpack")))), 2, 5, 5
+    )
 
 
 def test_a_model_converted_in_graph_mode_and_then_traced():
@@ -130,9 +136,20 @@ def test_decomposed_ops():
 
     def run(x):
         kernel = ops.dequantize_per_channel(weight, scales, None, 0, -127, 127, torch.int8)
-        y = rounded(nn.functional.conv2d(rounded(x, 0.05, 128, 0, 255, torch.uint8), kernel, bias), 0.07, 100, 0, 255, torch.uint8)
+        y = rounded(
+            nn.functional.conv2d(rounded(x, 0.05, 128, 0, 255, torch.uint8), kernel, bias),
+            0.07,
+            100,
+            0,
+            255,
+            torch.uint8,
+        )
         grid = *ops.choose_qparams_symmetric.tensor(x, -100, 101, 1e-6, torch.int8), -100, 101, torch.int8
-        return y, ops.quantize_per_tensor.tensor(x.relu() / 3, *grid), ops.choose_qparams.tensor(x, 0, 255, 1e-6, torch.uint8)
+        return (
+            y,
+            ops.quantize_per_tensor.tensor(x.relu() / 3, *grid),
+            ops.choose_qparams.tensor(x, 0, 255, 1e-6, torch.uint8),
+        )
 
     on_batches(Using(run), 4, 6, 6)
 
@@ -143,4 +160,6 @@ def test_decomposed_ops():
 )
 def test_what_has_no_rule_is_refused(use, message):
     with pytest.raises(onnxport.UnsupportedError, match=message):
-        onnxport_torch.export(lambda x: use(torch.quantize_per_tensor(x, 0.1, 5, torch.quint8)), (torch.randn(4),), verify=False)
+        onnxport_torch.export(
+            lambda x: use(torch.quantize_per_tensor(x, 0.1, 5, torch.quint8)), (torch.randn(4),), verify=False
+        )

@@ -10,7 +10,9 @@ import onnxport
 import onnxport_torch
 from tests.torch_plugin.stand_ins.models import Using, exported, on_batches, op_types
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
+)
 
 
 def part(module):

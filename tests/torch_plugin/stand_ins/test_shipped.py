@@ -117,14 +117,20 @@ def test_a_sparse_matrix_built_from_the_inputs():
         links = torch.sparse_coo_tensor(edges, weights, (x.shape[0], x.shape[0])).coalesce()
         return torch.sparse.mm(links * 2, x), links.to_dense()
 
-    calls = [(torch.randn(nodes, 2), torch.randint(nodes, (2, edges)), torch.randn(edges)) for nodes, edges in [(4, 6), (3, 20)]]
+    calls = [
+        (torch.randn(nodes, 2), torch.randint(nodes, (2, edges)), torch.randn(edges))
+        for nodes, edges in [(4, 6), (3, 20)]
+    ]
     exported(Using(spread), *calls, free=[[0], [1], [0]])
 
 
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda x: torch.sparse.softmax(x.to_sparse(), 1).to_dense(), r"softmax on a sparse tensor\n  at .*test_shipped"),
+        (
+            lambda x: torch.sparse.softmax(x.to_sparse(), 1).to_dense(),
+            r"softmax on a sparse tensor\n  at .*test_shipped",
+        ),
         (lambda x: x.to_sparse(), "returns a sparse tensor"),
     ],
 )

@@ -179,7 +179,10 @@ parse_schema = _late("torch._C.parse_schema")
 @contextlib.contextmanager
 def without_tracing_of_functions() -> Iterator[None]:
     """Takes away the mode that records `torch.func`'s transforms and autograd's switches as nodes."""
-    overrides, tracing = _find("torch.overrides"), _find("torch.fx.experimental.proxy_tensor.PreDispatchTorchFunctionMode")
+    overrides, tracing = (
+        _find("torch.overrides"),
+        _find("torch.fx.experimental.proxy_tensor.PreDispatchTorchFunctionMode"),
+    )
     modes = _attribute("overrides._get_current_function_mode_stack")(overrides)()
     with contextlib.ExitStack() as stack:
         for _ in modes:

@@ -41,7 +41,9 @@ class ScriptRegions:
         self._recorder.branch(condition, actions, [roots, results.variables], Site(*place))
         return results.read()
 
-    def loop(self, count: Any, state: list[Any], body: Callable[[Any, list[Any]], list[Any]], roots: Any, place: Place) -> list[Any]:
+    def loop(
+        self, count: Any, state: list[Any], body: Callable[[Any, list[Any]], list[Any]], roots: Any, place: Place
+    ) -> list[Any]:
         results = _Results()
         results.store(state[1:])
 

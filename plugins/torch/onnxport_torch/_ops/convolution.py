@@ -87,7 +87,9 @@ def conv_transpose(
 
 
 @translates("aten::convolution_backward")
-def input_gradient(op: Builder, gradient: Value, x: Value, weight: Value, _bias_sizes: object, *settings: Any) -> list[Value | None]:
+def input_gradient(
+    op: Builder, gradient: Value, x: Value, weight: Value, _bias_sizes: object, *settings: Any
+) -> list[Value | None]:
     """For a model that takes a gradient as it runs."""
     stride, padding, dilation, transposed, _, groups, wanted = settings
     if any(wanted[1:]):

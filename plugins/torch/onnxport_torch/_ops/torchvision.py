@@ -36,7 +36,9 @@ def _parts(op: Builder, regions: Value) -> tuple[Value, Value]:
 
 
 @translates("torchvision::roi_align")
-def align(op: Builder, x: Value, regions: Value, scale: float, height: int, width: int, ratio: int, aligned: bool) -> Value:
+def align(
+    op: Builder, x: Value, regions: Value, scale: float, height: int, width: int, ratio: int, aligned: bool
+) -> Value:
     images, boxes = _parts(op, regions)
     pooled = op.RoiAlign(
         x,
@@ -117,13 +119,20 @@ def pool(op: Builder, x: Value, regions: Value, scale: float, height: int, width
 
 
 @translates("torchvision::ps_roi_pool")
-def pool_by_position(op: Builder, x: Value, regions: Value, scale: float, height: int, width: int) -> list[Value | None]:
+def pool_by_position(
+    op: Builder, x: Value, regions: Value, scale: float, height: int, width: int
+) -> list[Value | None]:
     return _only_values(op, _own_channels(op, _pool(op, x, regions, scale, (height, width), 0, _mean)))
 
 
 @translates("torchvision::deform_conv2d")
 def deformable(op: Builder, x: Value, weight: Value, offset: Value, mask: Value, bias: Value, *settings: Any) -> Value:
-    strides, pads, dilations, (groups, offset_groups, use_mask) = settings[:2], settings[2:4], settings[4:6], settings[6:]
+    strides, pads, dilations, (groups, offset_groups, use_mask) = (
+        settings[:2],
+        settings[2:4],
+        settings[4:6],
+        settings[6:],
+    )
     return op.DeformConv(
         x,
         weight,

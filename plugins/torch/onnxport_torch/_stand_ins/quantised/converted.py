@@ -53,7 +53,9 @@ class QuantisedTensors(Interceptor[_Note]):
 
     def check_outputs(self, outputs: Sequence[Any]) -> None:
         if any(map(self.note_on, outputs)):
-            raise UnsupportedError("the model returns a quantised tensor, which ONNX cannot hold; end it with a DeQuantStub")
+            raise UnsupportedError(
+                "the model returns a quantised tensor, which ONNX cannot hold; end it with a DeQuantStub"
+            )
 
     def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         is_ours = any(map(self.note_on, tensors_in([*args, *kwargs.values()])))

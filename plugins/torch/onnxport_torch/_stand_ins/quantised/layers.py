@@ -106,7 +106,9 @@ def transposed_convolution(x: Quantised, packed: Any, scale: float, zero_point: 
         levels = torch.randint(64, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
         sample = private.per_tensor_quantised(levels, x.grid.scale, 32)
         kernel = weight.dequantize().squeeze(2) if count == 1 else weight.dequantize()
-        exact = torch.convolution(sample.dequantize(), kernel, bias, stride, padding, dilation, True, extra, packed.groups())
+        exact = torch.convolution(
+            sample.dequantize(), kernel, bias, stride, padding, dilation, True, extra, packed.groups()
+        )
         step = float(exact.abs().max()) / 100 or 1.0
         own = getattr(torch.ops.quantized, f"conv_transpose{count}d")(sample, packed, step, 128).dequantize()
         if not torch.allclose(own, exact, rtol=0, atol=step):

@@ -19,7 +19,9 @@ class Regions(Protocol):
     def branch(self, condition: Any, sides: Sequence[Callable[[], list[Any]]], roots: Any, place: Place) -> list[Any]:
         """The results of the first side if `condition`, else of the second."""
 
-    def loop(self, count: Any, state: list[Any], body: Callable[[Any, list[Any]], list[Any]], roots: Any, place: Place) -> list[Any]:
+    def loop(
+        self, count: Any, state: list[Any], body: Callable[[Any, list[Any]], list[Any]], roots: Any, place: Place
+    ) -> list[Any]:
         """The last `state`, which starts with the condition."""
 
     def leave(self) -> None:
