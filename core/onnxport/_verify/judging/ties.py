@@ -16,10 +16,10 @@ import onnx_ir as ir
 from onnxport._model.arrays import Array
 from onnxport._model.capture import arguments_of, is_source_node
 from onnxport._model.errors import RejectedInputError
-from onnxport._model.graphs import names_of
+from onnxport._model.graphs import layer_of, names_of
 from onnxport._verify.judging.case import Case, Open
 from onnxport._verify.judging.comparison import compare
-from onnxport._verify.judging.layers import in_dtype_of
+from onnxport._verify.judging.layers import Measurement, in_dtype_of, is_only_approximate
 from onnxport._verify.judging.tolerance import APPROXIMATION_SLACK, Noise
 from onnxport._verify.sides.layers import Layers
 from onnxport._verify.sides.surgery import Part, values_by_name
@@ -77,6 +77,9 @@ def _with_pinned_decisions(case: Case, layers: Layers, differing: Open) -> dict[
             pins[name] = values[name]
     ranked_scores = {node.outputs[0].name for node in deciders if node.op_type in ("TopK", "MaxPool")}
     if all(np.array_equal(pins[name], own[name]) for name in pins.keys() - ranked_scores):
+        # Only where the original's scores reach each decision directly is it sure that none of them flipped.
+        layers_between = {layer_of(node) for node in layers.upstream(deciders)[0]}
+        case.has_no_tie = layers_between <= {layer_of(node) for node in deciders}
         return {}
     result = Part(model, [*cuts, *outputs], pins).run(runtime, {**values, **pins}) | pins
     unsettled = differing_scores(case, layers, {name: result[name] for name in cuts}, values)
@@ -90,18 +93,20 @@ def _only_inherited(case: Case, names: Sequence[str]) -> bool:
 
 
 def steady_but_for_open_results(case: Case) -> bool:
-    """Whether each layer is right by itself, or differs only where its definition allows."""
+    """Whether each layer is right by itself, or differs only where its definition or its runtime's accuracy allows."""
     layers = case.layers
     assert layers is not None
-    unsteady = [each.name for each in case.measurements if not each.is_steady]
+    unsteady = [each for each in case.measurements if not each.is_steady]
     open_ended = open_ended_layers(layers) if unsteady else {}
-    if not case.measurements or not open_ended.keys() >= set(unsteady):
-        return False
-    for name in unsteady:
+
+    def is_allowed(measurement: Measurement) -> bool:
+        name = measurement.name
+        if name not in open_ended:
+            return is_only_approximate(layers, measurement)
         part, values = layers.isolate([name])
-        if not _is_left_open(layers, name, open_ended[name], part.run(case.runtime, values)[name], values):
-            return False
-    return True
+        return _is_left_open(layers, name, open_ended[name], part.run(case.runtime, values)[name], values)
+
+    return bool(case.measurements) and all(map(is_allowed, unsteady))
 
 
 def differing_scores(
