@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from onnxport.plugin import Capture
 
 _SOURCE_HELP = (
-    "A .pt2 or TorchScript file, FILE.py:FACTORY, PACKAGE.MODULE:FACTORY, or a transformers model's folder or hub name. "
-    "A factory runs your code, and a file can run its author's."
+    "A .pt2 or TorchScript file, FILE.py:FACTORY, PACKAGE.MODULE:FACTORY, or a transformers model's folder or hub "
+    "name. A factory runs your code, and a file can run its author's."
 )
 
 

@@ -159,6 +159,33 @@ class Counter(nn.Module):
         return x * self.calls
 
 
+class History(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.seen = [1.0]
+
+    def forward(self, x):
+        self.seen.append(2.0)
+        return x * len(self.seen)
+
+
+class Total(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = torch.zeros(2)
+
+    def forward(self, x):
+        return x + self.total.add_(x.sum(0))
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Counter, "calls"), (History, "seen"), (Total, "")])
+def test_state_in_a_script_is_refused(kind, name):
+    script = torch.jit.script(kind())
+    with pytest.raises(onnxport.UnsupportedError, match=f"state from call to call in '{name}"):
+        on_batches(part(script), 2)
+    torch.testing.assert_close(script(torch.ones(1, 2)), kind()(torch.ones(1, 2)))
+
+
 def collecting(x: Tensor):
     parts = [x]
     if x.sum() > 0:
@@ -166,10 +193,6 @@ def collecting(x: Tensor):
     return parts.pop()
 
 
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [(Counter, "state from call to call in 'calls'"), (lambda: collecting, r"pop on a list.*\n  at ")],
-)
-def test_a_refusal_names_the_line_of_the_script(make, message):
-    with pytest.raises(onnxport.UnsupportedError, match=message):
-        on_batches(Using(torch.jit.script(make())), 2)
+def test_a_refusal_names_the_line_of_the_script():
+    with pytest.raises(onnxport.UnsupportedError, match=r"(?s)pop on a list.*at .*parts.pop"):
+        on_batches(Using(torch.jit.script(collecting)), 2)

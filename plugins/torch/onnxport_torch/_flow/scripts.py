@@ -12,6 +12,7 @@ from onnxport_torch._flow.recording.joining import Variables
 from onnxport_torch._flow.recording.regions import RaisedError, Recorder
 from onnxport_torch._flow.refusal import Site
 from onnxport_torch._stand_ins.scripts.regions import UNINITIALISED, Place
+from onnxport_torch._stand_ins.swapping import NoStandInError
 
 _GROWING = ("append", "extend", "add_", "add")
 
@@ -72,5 +73,8 @@ class ScriptRegions:
         if name == "cat":
             return lists.concatenated(items, args[1])
         if name not in ("len", "__getitem__") or (series := lists.series_of(args[0])) is None:
-            lists.refuse_list(f"TorchScript's {name} on")
+            raise NoStandInError(
+                f"its TorchScript uses {name} on a list whose length is only known at run time",
+                "append to the list, and turn it into one tensor with torch.stack or torch.cat",
+            )
         return series.count if name == "len" else series[args[1]]

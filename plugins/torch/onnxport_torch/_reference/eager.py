@@ -159,6 +159,8 @@ class _Recorder(fx.Interpreter):
 
     def run_node(self, n: fx.Node) -> Any:
         result = super().run_node(n)
+        if isinstance(n.target, private.OpOverload) and n.target.name().startswith(("aten::empty", "aten::new_empty")):
+            result.zero_()  # As in the file. What the memory happened to hold is no fault of a translation.
         for name, position in self._wanted.get(n, ()):
             if (leaf := private.tree_leaves(result)[position]) is not None:
                 self.found[name] = as_array(leaf)

@@ -75,7 +75,8 @@ class PackedSequences(Interceptor[_Layout]):
             return function(args[0].stacked(), *args[1:], **kwargs)
         if name == "as_tensor" and isinstance(args[0], list):  # Unlike `torch.tensor`, it would fix sizes in the list.
             function = torch.tensor
-        return {private.PACK: self._pack, private.UNPACK: self._unpack}.get(name, function)(*args, **kwargs)
+        own: dict[str, Callable[..., Any]] = {private.PACK: self._pack, private.UNPACK: self._unpack}
+        return own.get(name, function)(*args, **kwargs)
 
     def _pack(self, x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
         x = (x.transpose(0, 1) if batch_first else x).clone()

@@ -78,7 +78,7 @@ class SparseMatrices(Interceptor[_Matrix]):
     def _matrix(self, item: Any) -> _Matrix | None:
         if not self._is_sparse(item) or self.note_on(item) is not None:
             return self.note_on(item)
-        data = self._known.value(item)
+        data: Any = self._known.value(item)
         with private.outside_the_capture():
             if data is None or data.dim() != 2 or data.dense_dim():
                 raise NoStandInError("it uses a sparse tensor that is no matrix", _DENSE)

@@ -39,10 +39,10 @@ def _grid(module: Any) -> tuple[Tensor, Tensor]:
     if isinstance(module, FusedMovingAvgObsFakeQuantize):
         observer: Any = module.activation_post_process
         low, high = observer.min_val.clone(), observer.max_val.clone()
-        settings = 0.0, observer.quant_min, observer.quant_max, 0, module.is_per_channel, module.is_symmetric_quant
-        switches = torch.tensor([0]), torch.tensor([1])
+        settings: Any = 0.0, observer.quant_min, observer.quant_max, 0, module.is_per_channel, module.is_symmetric_quant
+        off, on = torch.tensor([0]), torch.tensor([1])
         torch.fused_moving_avg_obs_fake_quant(
-            torch.zeros(low.numel(), 1), *switches, low, high, scale, zero_point, *settings
+            torch.zeros(low.numel(), 1), off, on, low, high, scale, zero_point, *settings
         )
     return scale, zero_point
 

@@ -38,7 +38,7 @@ def _one_direction(step: Callable[..., list[Tensor]], x: Tensor, start: list[Ten
     reduce_range = bool(flags and flags[0])
     fed = dynamic_product(x, unpacked(products[0]), reduce_range)
     weights = unpacked(products[1])
-    constants = [weights.levels, weights.zero_points, weights.scales, *[weights.bias] * (weights.bias is not None)]
+    constants = [weights.levels, weights.zero_points, weights.scales, *([] if weights.bias is None else [weights.bias])]
 
     def body(*args: Any) -> list[Tensor]:
         state, (item, levels, zero_points, scales, *bias) = args[: len(start)], args[len(start) :]
@@ -56,7 +56,7 @@ def _layers(
 ) -> tuple[Tensor, ...]:
     if len(settings) != 6 or torch.is_tensor(cells):
         raise NoStandInError("a quantised recurrent layer gets a packed sequence", "leave that layer unquantised")
-    *_, bidirectional, batch_first = settings
+    bidirectional, batch_first = settings[-2:]
     states, count = [initial] if isinstance(initial, Tensor) else initial, 1 + bidirectional
     x, finals = x.transpose(0, 1) if batch_first else x, []
     for first in range(0, len(cells), count):

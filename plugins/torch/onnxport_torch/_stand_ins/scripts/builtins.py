@@ -11,6 +11,9 @@ import torch
 
 from onnxport_torch._stand_ins.scripts.values import DTYPES, LAYOUTS, Count
 
+# torch's functions for dynamic numbers have no types.
+symbolic: Any = torch
+
 
 def _number(item: Any) -> Any:
     if isinstance(item, Count):
@@ -20,7 +23,7 @@ def _number(item: Any) -> Any:
 
 def _as_int(item: Any) -> Any:
     number = _number(item)
-    return torch.sym_ite(number, 1, 0) if isinstance(number, torch.SymBool) else torch.sym_int(number)
+    return symbolic.sym_ite(number, 1, 0) if isinstance(number, torch.SymBool) else symbolic.sym_int(number)
 
 
 def _as_bool(item: Any) -> Any:
@@ -56,7 +59,7 @@ def _extreme(pick: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 def _range_length(start: Any, stop: Any, step: int) -> Any:
-    return torch.sym_max((stop - start + step - (1 if step > 0 else -1)) // step, 0)
+    return symbolic.sym_max((stop - start + step - (1 if step > 0 else -1)) // step, 0)
 
 
 def _length(items: Any) -> Any:
@@ -80,8 +83,8 @@ QUERIES: dict[str, Callable[..., Any]] = {
     "ScalarImplicit": _number,
     "Int": _as_int,
     "IntImplicit": _as_int,
-    "Float": lambda item: torch.sym_float(_number(item)),
-    "FloatImplicit": lambda item: torch.sym_float(_number(item)),
+    "Float": lambda item: symbolic.sym_float(_number(item)),
+    "FloatImplicit": lambda item: symbolic.sym_float(_number(item)),
     "Bool": _as_bool,
     "__is__": operator.is_,
     "__isnot__": operator.is_not,
@@ -113,8 +116,8 @@ ON_PLAIN_VALUES: dict[str, Callable[..., Any]] = {
     "div": operator.truediv,
     "remainder": operator.mod,
     "eq": _equal,
-    "ne": lambda first, second: torch.sym_not(_equal(first, second)),
-    "__not__": torch.sym_not,
+    "ne": lambda first, second: symbolic.sym_not(_equal(first, second)),
+    "__not__": symbolic.sym_not,
     "__and__": operator.and_,
     "__or__": operator.or_,
     "__contains__": operator.contains,
@@ -122,10 +125,10 @@ ON_PLAIN_VALUES: dict[str, Callable[..., Any]] = {
     "__derive_index": lambda index, start, step: start + index * step,
     "floor": math.floor,
     "ceil": math.ceil,
-    "sqrt": lambda number: torch.sym_float(number) ** 0.5,
-    "pow": lambda base, power: torch.sym_float(base) ** power,
-    "min": _extreme(torch.sym_min),
-    "max": _extreme(torch.sym_max),
+    "sqrt": lambda number: symbolic.sym_float(number) ** 0.5,
+    "pow": lambda base, power: symbolic.sym_float(base) ** power,
+    "min": _extreme(symbolic.sym_min),
+    "max": _extreme(symbolic.sym_max),
     "slice": lambda items, start, stop, step: items[start:stop:step],
     "values": lambda table: list(table.values()),
     "copy": lambda items: items.copy(),

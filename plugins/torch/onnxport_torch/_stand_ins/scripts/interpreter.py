@@ -68,6 +68,8 @@ def _run_node(node: Any, scope: Scope) -> Sequence[Any]:
         result = _STRUCTURE[kind](node, *args)
     else:
         if "(a!) self" in node.schema():
+            if isinstance(args[0], list | dict) and (origin := node.inputsAt(0).node()).kind() == "prim::GetAttr":
+                raise _stateful(origin)  # Python has only a copy of the attribute.
             args[0] = scope[node.inputsAt(0).unique()] = uncounted(args[0])
         result = call_op(node, args)
     return [result][: node.outputsSize()] if node.outputsSize() < 2 else result
@@ -121,19 +123,23 @@ def _tuple(node: Any, *items: Any) -> tuple[Any, ...]:
     kind = node.output().type().str()
     names = re.findall(r"(\w+) :", kind)
     is_named = "NamedTuple" in kind and len(names) == len(items)
-    return collections.namedtuple("Result", names)(*items) if is_named else items  # type: ignore[misc]
+    return collections.namedtuple("Result", names)(*items) if is_named else items
 
 
 def _get(node: Any, owner: Any) -> Any:
     return owner.getattr(node.s("name")) if private.is_script_module(owner) else getattr(owner, node.s("name"))
 
 
+def _stateful(access: Any) -> NoStandInError:
+    return NoStandInError(
+        f"it keeps state from call to call in '{access.s('name')}', and an ONNX model keeps none",
+        "take the state as an input and return the new state as an output",
+    )
+
+
 def _set(node: Any, owner: Any, value: Any) -> None:
     if not isinstance(owner, types.SimpleNamespace):
-        raise NoStandInError(
-            f"it keeps state from call to call in '{node.s('name')}', and an ONNX model keeps none",
-            "take the state as an input and return the new state as an output",
-        )
+        raise _stateful(node)
     setattr(owner, node.s("name"), value)
 
 
@@ -153,7 +159,7 @@ def _is_instance(node: Any, item: Any) -> bool:
     wanted = re.findall(r"types=\[(.*)\]\]\(", str(node))[0].split(", ")
     if not set(wanted) <= kinds.keys() or isinstance(item, bool):
         raise NoStandInError(f"its TorchScript asks whether a value is {' or '.join(wanted)}", REMEDY)
-    return any(isinstance(uncounted(item), kinds[each]) for each in wanted)  # type: ignore[arg-type]
+    return any(isinstance(uncounted(item), kinds[each]) for each in wanted)
 
 
 _STRUCTURE: dict[str, Callable[..., Any]] = {
