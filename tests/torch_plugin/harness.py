@@ -30,6 +30,15 @@ class Call(torch.nn.Module):
         return self.function(*inputs)
 
 
+def frozen(model):
+    """Runs `model` inside a generator, where a capture cannot follow both sides of a branch."""
+
+    def results(x):
+        yield model(x)
+
+    return lambda x: next(results(x))
+
+
 def fresh(tree):
     return pytree.tree_map_only(torch.Tensor, lambda t: t.detach().clone(memory_format=torch.contiguous_format), tree)
 

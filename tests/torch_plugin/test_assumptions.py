@@ -11,6 +11,7 @@ import onnxport
 from onnxport_torch import export
 from onnxport_torch._base.options import TorchOptions
 from onnxport_torch._plugin import onnxport_capture
+from tests.torch_plugin.harness import frozen
 
 
 def captured(model, inputs, shapes):
@@ -18,7 +19,7 @@ def captured(model, inputs, shapes):
 
 
 def doubtful(model, b=None, n=None):
-    capture = captured(model, torch.ones(6, 10), ({0: Dim("b", max=b), 1: Dim("n", max=n)},))
+    capture = captured(frozen(model), torch.ones(6, 10), ({0: Dim("b", max=b), 1: Dim("n", max=n)},))
     return [(sizes["b"], sizes["n"]) for sizes in capture.doubtful_sizes()]
 
 
@@ -66,7 +67,7 @@ def test_only_the_users_own_checks_for_overflow_count():
 
 def test_a_long_branch_is_a_mismatch():
     with pytest.raises(onnxport.MismatchError):
-        export(branching(lambda b, n: n > 2048), torch.randn(2, 8), dynamic_shapes=({1: Dim("n", max=8192)},))
+        export(frozen(branching(lambda b, n: n > 2048)), torch.randn(2, 8), dynamic_shapes=({1: Dim("n", max=8192)},))
 
 
 @pytest.mark.parametrize("family", ["Bert", "Llama"])

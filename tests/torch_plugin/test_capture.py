@@ -14,7 +14,7 @@ from torch.export import Dim
 
 import onnxport
 from onnxport_torch import export
-from tests.torch_plugin.harness import check
+from tests.torch_plugin.harness import check, frozen
 
 
 def signature(program):
@@ -224,16 +224,16 @@ def test_a_failed_capture_names_the_line(capfd):
     def model(x):
         return x if x.sum() > 0 else -x
 
-    with pytest.raises(onnxport.UnsupportedError, match=r"test_capture.py:\d+: return x if .*\n.*torch.cond") as caught:
-        export(model, torch.randn(3))
+    with pytest.raises(onnxport.UnsupportedError, match=r"test_capture.py:\d+: return x if .*\n.*generator") as caught:
+        export(frozen(model), torch.randn(3))
     assert len(str(caught.value).splitlines()) == 3 and capfd.readouterr() == ("", "")
 
 
 def test_a_fixed_dimension_names_the_line():
     def model(x):
-        return x.reshape(int(x.shape[0]), 1)
+        return x.reshape(3, 1)
 
-    with pytest.raises(onnxport.InputError, match=r"fixes the dimension 'n' at 3\n.*int\(x.shape"):
+    with pytest.raises(onnxport.InputError, match=r"fixes the dimension 'n' at 3\n.*x.reshape\(3, 1\)"):
         export(model, torch.randn(3), dynamic_shapes=({0: "n"},))
 
 
@@ -248,13 +248,16 @@ def test_inputs_that_the_model_rejects():
 )
 def test_a_branch_on_a_size_is_noticed(branches):
     with pytest.raises(onnxport.MismatchError) as caught:
-        export(lambda x: x + 1 if branches(x.shape[0]) else x * 2, torch.randn(8), dynamic_shapes=({0: "n"},))
+        export(frozen(lambda x: x + 1 if branches(x.shape[0]) else x * 2), torch.randn(8), dynamic_shapes=({0: "n"},))
     assert caught.value.report.diagnosis.stage == "capture"
 
 
 def test_a_narrowed_range_is_noted_without_verification():
-    program = export(lambda x: -x if x.shape[0] > 99 else x, torch.randn(8), verify=False, dynamic_shapes=({0: "n"},))
+    program = export(
+        frozen(lambda x: -x if x.shape[0] > 99 else x), torch.randn(8), verify=False, dynamic_shapes=({0: "n"},)
+    )
     assert any("'n' is at most 99" in note for note in program.report.notes)
+    assert any("holds only for sizes" in note and "x.shape[0] > 99" in note for note in program.report.notes)
 
 
 def test_a_wrong_translation_is_traced_to_its_layer():

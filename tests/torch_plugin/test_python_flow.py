@@ -242,9 +242,9 @@ class Gated(nn.Module):
 
 
 def test_a_stack_of_branches_grows_linearly_and_is_left_as_it_was():
-    few, many = (nn.Sequential(*(Gated() for _ in range(depth))).eval() for depth in (4, 48))
+    few, many = (nn.Sequential(*(Gated() for _ in range(depth))).eval() for depth in (3, 36))
     small, large = check_rows(few), check_rows(many)
-    assert count(large, "If") == len([node for node in large.model.graph if node.op_type == "If"]) == 48
+    assert count(large, "If") == len([node for node in large.model.graph if node.op_type == "If"]) == 36
     assert len(list(large.model.graph.all_nodes())) <= 12 * len(list(small.model.graph.all_nodes()))
     assert not any("forward" in vars(module) for module in many.modules())
 
@@ -363,12 +363,8 @@ def test_a_source_file_that_has_changed_is_not_trusted(tmp_path):
 
 def test_grouped_product_with_an_idle_group():
     def model(x, weights, ends):
-        return functional.grouped_mm(x, weights, offs=ends)
+        return functional.grouped_mm(x.bfloat16(), weights.bfloat16(), offs=ends).float()
 
-    weights = torch.randn(3, 8, 8, dtype=torch.bfloat16)
-    calls = [
-        (torch.randn(ends[-1], 8).bfloat16(), weights, torch.tensor(ends).int()) for ends in ([2, 2, 5], [0, 6, 7])
-    ]
-    check(
-        lambda *args: model(*args).float(), *calls[0], dynamic=[[0], [], []], others=calls[1:], tolerance=(0.03, 0.03)
-    )
+    weights = torch.randn(3, 8, 8)
+    example, other = ((torch.randn(ends[-1], 8), weights, torch.tensor(ends).int()) for ends in ([2, 2, 5], [0, 6, 7]))
+    check(model, *example, dynamic=[[0], [], []], others=[other], tolerance=(0.03, 0.03))

@@ -22,7 +22,7 @@ _LONGEST_REASON = 300
 _ADVICE = {
     r"DataDependent|data-dependent": (
         "Python needs a value here that depends on a tensor's data",
-        "keep the value in a tensor, or move this step to a plain function (no generator or property) with a source file",
+        "keep the value in a tensor, or move this step to a function with a source file (no generator or property)",
     ),
     r"\.numpy\(\)|data pointer|data_ptr": (
         "the code reads a tensor's data outside torch",

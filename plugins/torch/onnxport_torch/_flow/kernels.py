@@ -89,6 +89,16 @@ def _whole_pool(reduce: Callable[..., torch.Tensor], rank: int) -> Callable[...,
     return pool
 
 
+def _max_pool1d(input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if (whole := _whole_pool(torch.amax, 1)(input, *args, **kwargs)) is not NotImplemented:
+        return whole
+    given = dict(zip(("kernel_size", "stride", "padding", "dilation", "ceil_mode"), args, strict=False)) | kwargs
+    for name, idle in (("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)):
+        if given.get(name) is not None:
+            given[name] = [idle, *private.tree_leaves(given[name])]
+    return functional.max_pool2d(input.unsqueeze(-2), **given).squeeze(-2)
+
+
 _IDLE_OPTIONS = ("dilation", "ceil_mode", "count_include_pad")
 _QUESTIONS = (torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero)
 _READS = (torch.Tensor.item, torch.Tensor.tolist)
@@ -101,7 +111,8 @@ _WITH_DYNAMIC_SIZES: dict[Any, Callable[..., Any]] = {
     functional.affine_grid: _affine_grid,
     torch.affine_grid_generator: _affine_grid,
     **{getattr(functional, f"avg_pool{rank}d"): _whole_pool(torch.mean, rank) for rank in (1, 2, 3)},
-    **{getattr(functional, f"max_pool{rank}d"): _whole_pool(torch.amax, rank) for rank in (1, 2, 3)},
+    **{getattr(functional, f"max_pool{rank}d"): _whole_pool(torch.amax, rank) for rank in (2, 3)},
+    functional.max_pool1d: _max_pool1d,
     torch.istft: _istft,
     torch.Tensor.istft: _istft,
 }

@@ -27,9 +27,9 @@ def frozen_branches(model: torch.nn.Module, inputs: Sequence[Input]) -> Iterator
         frame = asker() if is_condition(formula) else users_frame() if formula.free_symbols else None
         if frame is not None and is_models(frame.f_code.co_filename):
             site = Site(frame.f_code.co_filename, frame.f_lineno)
-            if site not in found and _matters(formula, site, original.__self__, axes):
-                if _varies(formula, axes, example_sizes(inputs)) and not is_check(site.file, site.line):
-                    found.append(site)
+            is_new = site not in found and _matters(formula, site, original.__self__, axes)
+            if is_new and _varies(formula, axes, example_sizes(inputs)) and not is_check(site.file, site.line):
+                found.append(site)
         return original(formula, *args, **kwargs)
 
     def watch(_: object, tensors: Sequence[Any]) -> None:
@@ -52,10 +52,8 @@ def _matters(formula: Any, site: Site, env: Any, axes: dict[Any, Axis]) -> bool:
         return False
     if not is_condition(formula):
         return not all(axes[each].optional for each in symbols)
-    # torch takes each size to be at least 2, and notes nothing.
-    if holds_from_two(formula) is not None:
-        return not is_installed(site.file)
-    return private.decided(env, formula) is None
+    # torch settles some conditions by what it has assumed, such as that no size is 1. In a library that will do.
+    return not is_installed(site.file) or (holds_from_two(formula) is None and private.decided(env, formula) is None)
 
 
 def _varies(formula: Any, axes: dict[Any, Axis], example: dict[str, int]) -> bool:

@@ -16,7 +16,7 @@ def branch(condition: torch.Tensor, then: Body, its_operands: Values, otherwise:
 
 
 def loop(count: torch.Tensor, going: Any, state: Values, gathered: Values, body: Body, operands: Values) -> Values:
-    """`body(index, *state, *operands)` gives whether to go on, the next state, and rows to add to each of `gathered`."""
+    """`body(index, *state, *operands)` gives whether to go on, the next state, and new rows for each of `gathered`."""
     for index in range(count):
         if not going:
             break

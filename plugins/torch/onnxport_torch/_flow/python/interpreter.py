@@ -34,7 +34,7 @@ class Interpreter:
 
     @contextlib.contextmanager
     def in_place_of_forward(self, model: nn.Module) -> Iterator[None]:
-        """torch calls a module's `forward` itself, so each module gets one of its own for the time. No class changes."""
+        """torch calls a module's `forward` itself, so each gets one of its own for the time. No class changes."""
         with contextlib.ExitStack() as stack:
             for module in model.modules():
                 attributes, original = vars(module), module.forward

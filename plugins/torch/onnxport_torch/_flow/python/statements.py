@@ -80,7 +80,8 @@ class Call:
         waiting = list(statements)
         while waiting:
             if (jumped := self._jumped()) is not False:
-                self._at(waiting[0], self._only_if, negated(jumped), lambda: self._block(waiting), waiting[0])
+                rest = functools.partial(self._block, waiting)
+                self._at(waiting[0], self._only_if, negated(jumped), rest, waiting[0])
                 return
             statement = waiting.pop(0)
             if isinstance(statement, ast.If):
