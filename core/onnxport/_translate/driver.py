@@ -67,8 +67,8 @@ class Driver:
         if not partial:
             self.raise_refusals()
         inputs = [op._parameter(*declaration_of(value), name=value.name) for value in source.inputs]
-        for value, declared in zip(inputs, source.inputs, strict=True):
-            value.doc_string = declared.doc_string
+        for parameter, declared in zip(inputs, source.inputs, strict=True):
+            parameter.doc_string = declared.doc_string
         env = self.environment(source, inputs)
         self.named.update(env.values())
         for node in source:

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor
+
 _WHOLE = slice(None)
 
 
@@ -59,7 +61,7 @@ def read(tensor: torch.Tensor, index: Any) -> Any:
 
 
 def write(tensor: torch.Tensor, index: Any, value: Any) -> Any:
-    if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-        value = torch.scalar_tensor(value, dtype=tensor.dtype, device=tensor.device)
+    if isinstance(value, SYMBOLIC):
+        value = as_tensor(value).to(tensor.device, tensor.dtype)
     view, remaining = _in_two_steps(tensor, index) or (tensor, index if index is not None else (None,))
     view[... if remaining is None else remaining] = value

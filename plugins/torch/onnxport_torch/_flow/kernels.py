@@ -12,23 +12,23 @@ from torch.overrides import TorchFunctionMode
 from onnxport_torch._base import private
 from onnxport_torch._flow import indexing
 from onnxport_torch._flow.recording.facts import Facts
-from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, truth
+from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, larger, truth
 from onnxport_torch._flow.recording.weights import Weights
 
 
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **placement: Any) -> torch.Tensor:
     start, end = as_tensor(start).double(), as_tensor(end).double()
-    share = torch.arange(steps, dtype=torch.float64, device=placement.get("device")) / torch.sym_max(steps - 1, 1)
-    exact = start + (end - start) * share
+    share = torch.arange(steps, dtype=torch.float64, device=placement.get("device")) / larger(steps - 1, 1)
+    exact: torch.Tensor = start + (end - start) * share
     if dtype is not None and not dtype.is_floating_point:
         raise NotImplementedError("linspace of integers over a dynamic size")
     return exact.to(dtype or torch.get_default_dtype())
 
 
 def _affine_grid(theta: torch.Tensor, size: Sequence[Any], align_corners: bool | None = None) -> torch.Tensor:
-    def positions(count: Any) -> torch.Tensor:
+    def positions(count: Any) -> Any:
         doubled = 2 * torch.arange(count, dtype=theta.dtype, device=theta.device) - (count - 1)
-        return doubled / (torch.sym_max(count - 1, 1) if align_corners else count)
+        return doubled / (larger(count - 1, 1) if align_corners else count)
 
     sides = size[2:]
     grid = theta[:, :, -1].reshape(theta.shape[0], *[1] * len(sides), len(sides))

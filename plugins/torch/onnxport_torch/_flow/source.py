@@ -51,7 +51,7 @@ def _in_file(file: str) -> tuple[list[ast.AST], list[CodeType]]:
     return _parsed("".join(linecache.getlines(file)))
 
 
-def _ingredients(code: CodeType) -> set[object]:
+def _ingredients(code: CodeType) -> set[str]:
     """Its names, constants and operators, which tools that instrument code only add to."""
     steps = (step for inner in _codes_in(code) for step in dis.get_instructions(inner))
     kinds = ("LOAD_CONST", "BINARY_OP", "COMPARE_OP")
@@ -66,7 +66,7 @@ def _first_line(node: Definition) -> int:
 def _encloses(node: ast.expr, code: CodeType) -> bool:
     start, end = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
     spans = [((line, column), (last, stop)) for line, last, column, stop in code.co_positions() if stop]
-    return all(start <= first and second <= end for first, second in spans)  # type: ignore[operator]
+    return all(start <= first and second <= end for first, second in spans)
 
 
 def _needs_python(node: ast.AST) -> bool:
@@ -84,13 +84,13 @@ def definition_of(code: CodeType, *, is_from_source: bool = False) -> Definition
     twins = (each for each in codes if (each.co_name, each.co_firstlineno) == place)
     if not is_from_source and not any(_ingredients(twin) <= _ingredients(code) for twin in twins):
         return None
-    found = [
+    found: list[Definition] = [
         node
         for node in nodes
         if isinstance(node, Definition) and (getattr(node, "name", "<lambda>"), _first_line(node)) == place
     ]
     if len(found) > 1:
-        found = [node for node in found if isinstance(node, ast.Lambda) and _encloses(node.body, code)][-1:]
+        found = [node for node in found if isinstance(node.body, ast.expr) and _encloses(node.body, code)][-1:]
     return found[0] if found and not any(map(_needs_python, ast.walk(found[0]))) else None
 
 

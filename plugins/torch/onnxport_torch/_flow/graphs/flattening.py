@@ -23,6 +23,7 @@ from onnxport_torch._flow.graphs.views import Memory, View, is_view, memory_of, 
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.refusal import RefusalError
 
+_SHAPE_CHANGES = ("squeeze_", "unsqueeze_", "t_", "transpose_")
 _OUT_OF_PLACE = "compute a new tensor in place of the write, as in x = x + y"
 
 
@@ -117,7 +118,7 @@ class Flattener:
 
     def _write_op(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         op: Any = node.target
-        target = args[0] if args else None
+        target: Any = args[0] if args else None
         if torch.Tag.inplace_view in op.tags and op.overloadpacket.__name__ in _SHAPE_CHANGES:
             if scope_of(self._read(target)) is not self._scope or memory_of(target).scope is not self._scope:
                 raise _refusal("a change of a tensor's shape in place, inside a branch or a loop", node)
@@ -247,9 +248,6 @@ class Flattener:
                 is_read = len(self._before[carried.scope].get(carried, carried.content).users) > 1
                 if carried is not memory and is_read and {result, *result.may_be} & {source, *source.may_be}:
                     raise _refusal("a write in a loop to a tensor that two variables hold", self._last_write[memory])
-
-
-_SHAPE_CHANGES = ("squeeze_", "unsqueeze_", "t_", "transpose_")
 
 
 def spoilt(tensor: object) -> None:

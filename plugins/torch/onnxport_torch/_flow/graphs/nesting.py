@@ -126,21 +126,21 @@ class Body:
     def _call(self, region: Region, results: list[fx.Node]) -> None:
         bodies = [Body(part, self._needed, self._stored) for part in region.parts]
         if region.is_loop:
-            target, arguments, results = calls.loop, *self._loop(region, bodies[0], results)
+            arguments, results = self._loop(region, bodies[0], results)
         else:
             for side, body in enumerate(bodies):
                 body.fill([result.args[side] for result in results])
-            target, arguments = calls.branch, [self._find(region.controls[0])]
+            arguments = [self._find(region.controls[0])]
         for body in bodies:
             self.attributes[name := f"body_{len(self.attributes)}"] = body.module()
             arguments += [self.graph.create_node("get_attr", name), list(map(self._find, body.operands))]
-        call = self.graph.call_function(target, tuple(arguments))
+        call = self.graph.call_function(calls.loop if region.is_loop else calls.branch, tuple(arguments))
         call.meta = {**region.meta, "val": [result.meta["val"] for result in results], _BINDINGS: True}
         for position, result in enumerate(results):
             self._own[result] = self.graph.call_function(operator.getitem, (call, position))
             self._own[result].meta = {"val": result.meta["val"]}
 
-    def _loop(self, region: Region, body: Body, results: list[fx.Node]) -> tuple[list[Any], list[fx.Node]]:
+    def _loop(self, region: Region, body: Body, results: list[Any]) -> tuple[list[Any], list[fx.Node]]:
         """Fills `body`. Gives the first arguments of the call, and the results in the call's order."""
         count, going, again = region.controls
         assert region.index is not None
@@ -175,11 +175,14 @@ def _appended(result: Any, needed: set[fx.Node]) -> fx.Node | None:
     if grown.target is not torch.ops.aten.cat.default or grown.args[1:] not in ((), (0,)) or len(grown.args[0]) != 2:
         return None
     first, piece = grown.args[0]
-    is_alone = needed & {*carried.users, *grown.users} == {grown} and len(needed & {*grown.users}) == 0
-    shared = sum(user.meta.get(CROSSING) is not None for user in (*carried.users, *grown.users)) > 2
-    sizes = zip(piece.meta["val"].shape[1:], result.meta["val"].shape[1:], strict=False)
-    is_even = isinstance(piece.meta["val"].shape[0], int) and all(str(one) == str(other) for one, other in sizes)
-    fits = piece is not carried and piece.meta["val"].dtype == result.meta["val"].dtype
-    sized = set(_symbols(carried)) - set(_symbols(piece))
-    is_measured = any(sized & set(_symbols(node)) for node in needed - {carried, grown})
-    return piece if first is carried and is_alone and is_even and fits and not shared and not is_measured else None
+    if first is not carried or piece is carried or needed & {*carried.users, *grown.users} != {grown}:
+        return None
+    # Another carried value may take its next state from one of the two.
+    if sum(CROSSING in user.meta for user in (*carried.users, *grown.users)) > 2:
+        return None
+    rows, whole = piece.meta["val"], result.meta["val"]
+    if not isinstance(rows.shape[0], int) or (rows.dtype, str(rows.shape[1:])) != (whole.dtype, str(whole.shape[1:])):
+        return None
+    length = set(_symbols(carried)) - set(_symbols(piece))
+    is_measured = any(length.intersection(_symbols(node)) for node in needed - {carried, grown})
+    return None if is_measured else piece

@@ -52,9 +52,14 @@ def is_view(node: fx.Node) -> bool:
     )
 
 
+def _name_of(node: fx.Node) -> str:
+    target: Any = getattr(node.target, "overloadpacket", node.target)
+    return str(target.__name__)
+
+
 def rejoining(split: fx.Node) -> tuple[Any, Any] | None:
     """The op and the axis that make the pieces of `split` one tensor again."""
-    name = getattr(split.target, "overloadpacket", split.target).__name__
+    name = _name_of(split)
     if name not in ("split", "split_with_sizes", "chunk", "unbind"):
         return None
     axis = next(iter(split.args[1 if name == "unbind" else 2 :]), 0)
@@ -63,7 +68,7 @@ def rejoining(split: fx.Node) -> tuple[Any, Any] | None:
 
 def undoing(view: fx.Node, base: fx.Node, content: fx.Node) -> tuple[Any, tuple[Any, ...]] | None:
     """The op and the arguments that give `base` as it is once its `view` holds `content`."""
-    name, settings = getattr(view.target, "overloadpacket", view.target).__name__, view.args[1:]
+    name, settings = _name_of(view), view.args[1:]
     if view.meta["val"].dtype != base.meta["val"].dtype if name in _RESHAPES else view.kwargs:
         return None
     if name in _RESHAPES:

@@ -16,6 +16,7 @@ from onnxport_torch._flow.recording.lists import (
     as_tensor,
     dtype_of_number,
     has_run,
+    larger,
     refuse_list,
     series_of,
     truth,
@@ -52,7 +53,7 @@ class Expressions:
         if not torch.is_tensor(items[0]) and not dtype_of_number(items[0]):
             return items * count
         row = as_tensor(items[0])
-        return type(items)([Run(row.expand(torch.sym_max(count, 0), *row.shape), of_numbers=row is not items[0])])
+        return type(items)([Run(row.expand(larger(count, 0), *row.shape), of_numbers=row is not items[0])])
 
     def identity(self, _: Place, value: Any, constant: Any) -> Any:
         if isinstance(value, torch.SymBool) and isinstance(constant, bool):
@@ -73,8 +74,12 @@ class Expressions:
     def selection(self, place: Place, candidates: Iterable[tuple[Any, Later]]) -> list[Any]:
         """The items of a list comprehension with a condition."""
         found: list[Any] = []
+
+        def add(item: Later) -> None:
+            found.append(item())
+
         for condition, item in candidates:
-            sides = [lambda item=item: found.append(item()), lambda: None]
+            sides: list[Later] = [functools.partial(add, item), lambda: None]
             self._recorder.branch(condition, sides, [found, item, *self._roots], Site(self._file, *place))
         return found
 

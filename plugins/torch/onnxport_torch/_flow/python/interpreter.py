@@ -92,7 +92,7 @@ class Interpreter:
             return None
         if (key := (code.co_filename, code)) not in self._bodies:
             definition = definition_of(code, is_from_source=is_from_source)
-            self._bodies[key] = definition and statements_of(definition)
+            self._bodies[key] = None if definition is None else statements_of(definition)
         return self._bodies[key]
 
     def _through_decorator(self, function: FunctionType) -> FunctionType:

@@ -23,15 +23,19 @@ from onnxport_torch._flow.recording.lists import (
     as_tensor,
     concatenated,
     has_run,
+    larger,
     refuse_list,
     rows_of,
     series_of,
     sizes_along,
+    smaller,
     stacked,
     truth,
 )
 from onnxport_torch._flow.recording.regions import both, either
 
+_as_float: Callable[[Any], Any] = torch.sym_float
+_choose: Callable[[Any, Any, Any], Any] = torch.sym_ite
 _DYNAMIC = (torch.Tensor, *SYMBOLIC)
 _FUNCTIONS = (type, types.BuiltinFunctionType, types.FunctionType, np.ufunc, type(np.prod))
 _HARMLESS_LIST_METHODS = ("append", "extend", "copy", "clear")
@@ -39,7 +43,7 @@ _HARMLESS_LIST_METHODS = ("append", "extend", "copy", "clear")
 
 def _number(value: Any) -> Any:
     value = value.item() if isinstance(value, torch.Tensor) else value
-    return torch.sym_ite(value, 1, 0) if isinstance(value, torch.SymBool) else value
+    return _choose(value, 1, 0) if isinstance(value, torch.SymBool) else value
 
 
 def _conversion(convert: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -67,7 +71,7 @@ def _len(value: Any) -> Any:
 def _isinstance(value: Any, kinds: Any) -> Any:
     plain = next((types[0]() for types in NUMBERS.values() if type(value) is types[1]), None)
     if isinstance(value, Series):
-        plain = ()  # type: ignore[assignment]
+        plain = ()
     return isinstance(value, kinds) or (plain is not None and isinstance(plain, kinds))
 
 
@@ -77,7 +81,7 @@ def _range(*limits: Any) -> Any:
     numbers = list(map(_number, limits))
     start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
     count = (stop - start + step - 1) // step if isinstance(step, int) and step > 0 else -((start - stop) // step)
-    return Series(torch.sym_max(count, 0), lambda index: start + index * step)
+    return Series(larger(count, 0), lambda index: start + index * step)
 
 
 def _enumerate(iterable: Any, start: int = 0) -> Any:
@@ -90,7 +94,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     columns = [each for each in found if each is not None]
     if len(columns) < len(iterables) or all(isinstance(each.count, int) for each in columns):
         return NotImplemented
-    count = functools.reduce(torch.sym_min, (each.count for each in columns))
+    count = functools.reduce(smaller, (each.count for each in columns))
     return Series(count, lambda index: tuple(each.at(index) for each in columns))
 
 
@@ -192,7 +196,7 @@ def _pad_sequence(
 
 def _of_numpy(stand_in: Callable[..., Any]) -> Callable[..., Any]:
     return lambda value, *rest, **options: (
-        torch.sym_float(stand_in(value)) if isinstance(value, SYMBOLIC) and not rest and not options else NotImplemented
+        _as_float(stand_in(value)) if isinstance(value, SYMBOLIC) and not rest and not options else NotImplemented
     )
 
 
@@ -231,7 +235,7 @@ _TABLE: dict[Any, Callable[..., Any]] = {
     bool: lambda value=False: truth(value),
     int: _rounding(math.trunc),
     round: _rounding(round),
-    float: _conversion(lambda value: torch.sym_float(_number(value))),
+    float: _conversion(lambda value: _as_float(_number(value))),
     operator.index: _conversion(_number),
     **{function: _rounding(function) for function in (math.ceil, math.floor, math.trunc)},
     **{getattr(math, name): _by_tensor(name) for name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tanh")},
@@ -263,8 +267,14 @@ _TABLE |= {
     getattr(np, name): _of_numpy(_TABLE[getattr(math, name)]) for name in ("ceil", "floor", "sqrt", "log", "log2")
 }
 # torch.export replaces these two built-ins, so they are known by what its replacements hold.
-_EXTREMES = {max: _extreme(torch.sym_max, "amax"), min: _extreme(torch.sym_min, "amin")}
-_METHODS = {"unbind": _unbind, "tolist": _tolist, "split": _split, "equal": _equal, "allclose": _TABLE[torch.allclose]}
+_EXTREMES = {max: _extreme(larger, "amax"), min: _extreme(smaller, "amin")}
+_METHODS: dict[Any, Callable[..., Any]] = {
+    "unbind": _unbind,
+    "tolist": _tolist,
+    "split": _split,
+    "equal": _equal,
+    "allclose": _TABLE[torch.allclose],
+}
 
 
 def _find(function: Any) -> Callable[..., Any] | None:

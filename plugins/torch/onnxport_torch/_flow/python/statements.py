@@ -116,8 +116,9 @@ class Call:
                 self._variables[CONTINUED] = True
             case ast.For() | ast.While():
                 self._for(node) if isinstance(node, ast.For) else self._while(node)
-                self._block(node.orelse)
-                self._variables[BROKE] = False if not _leaves_loop(node.orelse) else self._refuse_jump(node)
+                is_finished, self._variables[BROKE] = negated(self._jumped()), False
+                if node.orelse:
+                    self._only_if(is_finished, lambda: self._block(node.orelse), node)
             case ast.With():
                 self._with(node)
             case ast.Try():
@@ -126,9 +127,6 @@ class Call:
                 self._raise(node)
             case _:
                 self._evaluate(node)
-
-    def _refuse_jump(self, node: ast.stmt) -> None:
-        raise RefusalError("a break in a loop's else clause", "use a variable as a flag", place=self._site(node))
 
     def _pass(self, node: ast.For | ast.While, item: Any = None) -> Any:
         """One pass through the body of a loop. Gives whether another may follow."""
@@ -245,10 +243,6 @@ class Call:
         self._evaluate(node)
 
 
-def _leaves_loop(statements: Sequence[ast.stmt]) -> bool:
-    return any(isinstance(node, ast.Break) for statement in statements for node in ast.walk(statement))
-
-
 @functools.lru_cache(maxsize=4096)
 def _call_at(file: str, line: int) -> CodeType:
     return compile(ast.increment_lineno(ast.parse("method(*arguments)", mode="eval"), line - 1), file, "eval")
@@ -262,7 +256,11 @@ def _assignment(target: ast.expr) -> ast.stmt:
 @functools.lru_cache(maxsize=4096)
 def _compiled(node: ast.expr | ast.stmt, file: str) -> CodeType:
     flags = __future__.annotations.compiler_flag
-    if isinstance(node, ast.expr):
-        return compile(ast.Expression(node), file, "eval", flags, dont_inherit=True)
     # A string at the start of a module would become its `__doc__`.
-    return compile(ast.Module([ast.copy_location(ast.Pass(), node), node], []), file, "exec", flags, dont_inherit=True)
+    tree = (
+        ast.Expression(node)
+        if isinstance(node, ast.expr)
+        else ast.Module([ast.copy_location(ast.Pass(), node), node], [])
+    )
+    code: CodeType = compile(tree, file, "eval" if isinstance(node, ast.expr) else "exec", flags, dont_inherit=True)
+    return code

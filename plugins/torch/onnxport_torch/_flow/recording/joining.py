@@ -122,7 +122,9 @@ class Join:
         self._outline: list[Any] = []
         self._changes: list[tuple[Any, Build]] = []
         rows = enumerate(zip(heap.containers, heap.start, *states, strict=True))
-        changed = [(position, *row) for position, row in rows if not all(is_same(row[1], each) for each in row[2:])]
+        changed: list[Any] = [
+            (position, *row) for position, row in rows if not all(is_same(row[1], each) for each in row[2:])
+        ]
         self._taken = {id(container) for _, container, *_ in changed}
         """The objects that a joined value must not be a copy of, since something else stands for them."""
         self._replaced: Any = None

@@ -16,6 +16,8 @@ NUMBERS: dict[torch.dtype, tuple[type, ...]] = {
     torch.float64: (float, torch.SymFloat),
 }
 SYMBOLIC = (torch.SymBool, torch.SymInt, torch.SymFloat)
+larger: Callable[[Any, Any], Any] = torch.sym_max
+smaller: Callable[[Any, Any], Any] = torch.sym_min
 
 
 def dtype_of_number(value: Any) -> torch.dtype | None:
@@ -101,7 +103,8 @@ def stacked(items: Sequence[Any]) -> torch.Tensor:
     if (axis := ragged_axis(items)) is not None:
         # torch.stack would refuse them unless their sizes turn out equal.
         sizes = sizes_along(items, axis)
-        return concatenated(items, axis).unflatten(axis, (sizes.shape[0], sizes[0].item())).movedim(axis, 0)
+        size: Any = sizes[0].item()
+        return torch.unflatten(concatenated(items, axis), axis, (sizes.shape[0], size)).movedim(axis, 0)
     parts = [item.data if type(item) is Run else as_tensor(item).unsqueeze(0) for item in items]
     return _holding(torch.cat(parts), items) if len(parts) > 1 else parts[0]
 
@@ -142,10 +145,10 @@ class Series:
             refuse_list("taking steps through")
         start = 0 if index.start is None else self._clamped(index.start)
         stop = self.count if index.stop is None else self._clamped(index.stop)
-        return Series(torch.sym_max(stop - start, 0), lambda position: self.at(start + position))
+        return Series(larger(stop - start, 0), lambda position: self.at(start + position))
 
     def _clamped(self, index: Any) -> Any:
-        return torch.sym_max(self.count + index, 0) if index < 0 else torch.sym_min(index, self.count)
+        return larger(self.count + index, 0) if index < 0 else smaller(index, self.count)
 
 
 def rows_of(tensor: torch.Tensor, axis: int = 0, *, as_numbers: bool = False) -> Series:

@@ -25,6 +25,7 @@ from onnxport_torch._flow.source import is_installed
 DEEPEST = 24
 _MOST_PASSES = 8
 _UNLIMITED = 2**62
+_not: Callable[[Any], Any] = torch.sym_not
 Action = Callable[[], object]
 
 
@@ -43,7 +44,7 @@ class Plan:
 
 
 def negated(condition: Any) -> Any:
-    return torch.sym_not(condition) if isinstance(condition, torch.SymBool) else not condition
+    return _not(condition) if isinstance(condition, torch.SymBool) else not condition
 
 
 def both(first: Any, second: Any) -> Any:
@@ -182,9 +183,9 @@ class Recorder:
                     part.is_kept, before = False, after
                     continue
                 passes = count if going is True and again is True else None
-                for slot, *tensors in zip(after.slots, initial, carried, results, strict=True):
-                    shape = _final_shape(slot.shape, *tensors, passes=passes)
-                    self._receive(slot, markers.cross(tensors[1:], shape, markers.FINAL, part.region), site)
+                for slot, first, parameter, last in zip(after.slots, initial, carried, results, strict=True):
+                    shape = _final_shape(slot.shape, first, parameter, last, passes)
+                    self._receive(slot, markers.cross([parameter, last], shape, markers.FINAL, part.region), site)
             after.apply()
             return
         raise RefusalError("a loop whose variables take ever new forms", "keep its state in tensors", place=site)
