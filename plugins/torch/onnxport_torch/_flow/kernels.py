@@ -12,23 +12,23 @@ from torch.overrides import TorchFunctionMode
 from onnxport_torch._base import private
 from onnxport_torch._flow import indexing
 from onnxport_torch._flow.recording.facts import Facts
-from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, truth
+from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, larger, truth
 from onnxport_torch._flow.recording.weights import Weights
 
 
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **placement: Any) -> torch.Tensor:
     start, end = as_tensor(start).double(), as_tensor(end).double()
-    share = torch.arange(steps, dtype=torch.float64, device=placement.get("device")) / torch.sym_max(steps - 1, 1)
-    exact = start + (end - start) * share
+    share = torch.arange(steps, dtype=torch.float64, device=placement.get("device")) / larger(steps - 1, 1)
+    exact: torch.Tensor = start + (end - start) * share
     if dtype is not None and not dtype.is_floating_point:
         raise NotImplementedError("linspace of integers over a dynamic size")
     return exact.to(dtype or torch.get_default_dtype())
 
 
 def _affine_grid(theta: torch.Tensor, size: Sequence[Any], align_corners: bool | None = None) -> torch.Tensor:
-    def positions(count: Any) -> torch.Tensor:
+    def positions(count: Any) -> Any:
         doubled = 2 * torch.arange(count, dtype=theta.dtype, device=theta.device) - (count - 1)
-        return doubled / (torch.sym_max(count - 1, 1) if align_corners else count)
+        return doubled / (larger(count - 1, 1) if align_corners else count)
 
     sides = size[2:]
     grid = theta[:, :, -1].reshape(theta.shape[0], *[1] * len(sides), len(sides))
@@ -89,6 +89,16 @@ def _whole_pool(reduce: Callable[..., torch.Tensor], rank: int) -> Callable[...,
     return pool
 
 
+def _max_pool1d(input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if (whole := _whole_pool(torch.amax, 1)(input, *args, **kwargs)) is not NotImplemented:
+        return whole
+    given = dict(zip(("kernel_size", "stride", "padding", "dilation", "ceil_mode"), args, strict=False)) | kwargs
+    for name, idle in (("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)):
+        if given.get(name) is not None:
+            given[name] = [idle, *private.tree_leaves(given[name])]
+    return functional.max_pool2d(input.unsqueeze(-2), **given).squeeze(-2)
+
+
 _IDLE_OPTIONS = ("dilation", "ceil_mode", "count_include_pad")
 _QUESTIONS = (torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero)
 _READS = (torch.Tensor.item, torch.Tensor.tolist)
@@ -101,7 +111,8 @@ _WITH_DYNAMIC_SIZES: dict[Any, Callable[..., Any]] = {
     functional.affine_grid: _affine_grid,
     torch.affine_grid_generator: _affine_grid,
     **{getattr(functional, f"avg_pool{rank}d"): _whole_pool(torch.mean, rank) for rank in (1, 2, 3)},
-    **{getattr(functional, f"max_pool{rank}d"): _whole_pool(torch.amax, rank) for rank in (1, 2, 3)},
+    **{getattr(functional, f"max_pool{rank}d"): _whole_pool(torch.amax, rank) for rank in (2, 3)},
+    functional.max_pool1d: _max_pool1d,
     torch.istft: _istft,
     torch.Tensor.istft: _istft,
 }

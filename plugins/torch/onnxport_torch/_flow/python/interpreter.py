@@ -34,7 +34,7 @@ class Interpreter:
 
     @contextlib.contextmanager
     def in_place_of_forward(self, model: nn.Module) -> Iterator[None]:
-        """torch calls a module's `forward` itself, so each module gets one of its own for the time. No class changes."""
+        """torch calls a module's `forward` itself, so each gets one of its own for the time. No class changes."""
         with contextlib.ExitStack() as stack:
             for module in (each for each in model.modules() if not isinstance(each, jit.ScriptModule)):
                 attributes, original = vars(module), module.forward
@@ -92,7 +92,7 @@ class Interpreter:
             return None
         if (key := (code.co_filename, code)) not in self._bodies:
             definition = definition_of(code, is_from_source=is_from_source)
-            self._bodies[key] = definition and statements_of(definition)
+            self._bodies[key] = None if definition is None else statements_of(definition)
         return self._bodies[key]
 
     def _through_decorator(self, function: FunctionType) -> FunctionType:
