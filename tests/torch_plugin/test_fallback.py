@@ -1,5 +1,7 @@
 """Ops that have no translator."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -56,7 +58,8 @@ def test_a_wrong_translation_of_torchs_exporter_is_refused():
 
 @torch.library.custom_op("onnxport_tests::shift", mutates_args=())
 def shift(x: torch.Tensor, by: float = 1.0, *, twice: bool = False) -> torch.Tensor:
-    return x + by * (1 + twice)
+    """Its body cannot be captured."""
+    return x.new_tensor([math.fsum([each, by * (1 + twice)]) for each in x.tolist()])
 
 
 shift.register_fake(lambda x, by=1.0, *, twice=False: torch.empty_like(x))
