@@ -80,9 +80,14 @@ def overriding(env: Any, **stand_ins: Callable[..., Any]) -> Iterator[None]:
     names = [_SHAPE_ENV_METHODS[name] for name in stand_ins]
     for name, stand_in in zip(names, stand_ins.values(), strict=True):
         setattr(env, name, functools.partial(stand_in, _attribute(f"ShapeEnv.{name}")(env)))
+    # Or torch would name the stand-ins as the place of each condition.
+    skipped = _find("torch.fx.experimental.symbolic_shapes.uninteresting_files")()
+    files = {each.__code__.co_filename for each in stand_ins.values()} - skipped
+    skipped |= files
     try:
         yield
     finally:
+        skipped -= files
         for name in names:
             delattr(env, name)
 
