@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from onnxport_torch._base import private
 from onnxport_torch._flow import indexing
 from onnxport_torch._flow.recording.facts import Facts
-from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, larger, truth
+from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, larger, smaller, truth
 from onnxport_torch._flow.recording.weights import Weights
 
 
@@ -26,16 +26,18 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = N
 
 
 def _affine_grid(theta: torch.Tensor, size: Sequence[Any], align_corners: bool | None = None) -> torch.Tensor:
+    """Rounds where torch does, since sampling magnifies a difference in the last digit."""
+
     def positions(count: Any) -> Any:
-        doubled = 2 * torch.arange(count, dtype=theta.dtype, device=theta.device) - (count - 1)
-        return doubled / (larger(count - 1, 1) if align_corners else count)
+        last, index = count - 1, torch.arange(count, device=theta.device)
+        step = (2 / as_tensor(larger(last, 1)).to(theta.dtype)).double()
+        spaced = torch.where(index < count // 2, step * index - 1, 1 - step * (last - index)).to(theta.dtype)
+        return spaced * smaller(last, 1) if align_corners else spaced * last / count
 
     sides = size[2:]
-    grid = theta[:, :, -1].reshape(theta.shape[0], *[1] * len(sides), len(sides))
-    for axis, count in enumerate(sides):
-        along = positions(count).reshape(count, *[1] * (len(sides) - axis))
-        grid = grid + along * theta[:, :, len(sides) - 1 - axis].reshape(theta.shape[0], *[1] * len(sides), len(sides))
-    return grid
+    axes = [positions(count).reshape(count, *[1] * (len(sides) - axis - 1)) for axis, count in enumerate(sides)]
+    points = torch.stack([each.expand(*sides) for each in (*reversed(axes), theta.new_ones(()))], -1)
+    return (points.flatten(0, -2) @ theta.mT).reshape(theta.shape[0], *sides, len(sides))
 
 
 def _istft(
