@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -65,8 +67,67 @@ def can_decompose(op: Any) -> bool:
 SHAPE_CONFIG = _find("torch.fx.experimental._config")
 first_formula = _attribute("SymNode._expr")
 """The formula that a size had before torch found it equal to another."""
+SourceLocation = _find("torch._guards.SLoc")
+writes_so_far = _attribute("Tensor._version")
+COMPILER_CONFIG = _find("torch._dynamo.config")
+active_fake_mode: Callable[[], Any] = _find("torch._guards.detect_fake_mode")
+_SHAPE_ENV_METHODS = {"evaluate": "evaluate_expr", "replace": "_set_replacement"}
+
+
+@contextlib.contextmanager
+def overriding(env: Any, **stand_ins: Callable[..., Any]) -> Iterator[None]:
+    """Changes how one `ShapeEnv` answers a question, or replaces a symbol. Each stand-in gets torch's method first."""
+    names = [_SHAPE_ENV_METHODS[name] for name in stand_ins]
+    for name, stand_in in zip(names, stand_ins.values(), strict=True):
+        setattr(env, name, functools.partial(stand_in, _attribute(f"ShapeEnv.{name}")(env)))
+    # Or torch would name the stand-ins as the place of each condition.
+    skipped = _find("torch.fx.experimental.symbolic_shapes.uninteresting_files")()
+    files = {each.__code__.co_filename for each in stand_ins.values()} - skipped
+    skipped |= files
+    try:
+        yield
+    finally:
+        skipped -= files
+        for name in names:
+            delattr(env, name)
+
+
+def decided(env: Any, formula: Any) -> Any:
+    """The value of `formula` if it follows from what a `ShapeEnv` knows, else None."""
+    return _attribute("ShapeEnv._maybe_evaluate_static")(env)(formula) if formula.free_symbols else formula
+
+
+def learn(env: Any, fact: Any) -> None:
+    _attribute("ShapeEnv._maybe_guard_rel")(env)(fact)
+    env.axioms.update(env.get_implications(env.simplify(fact)))
+    env._version_counter += 1
+
+
+def forget_constant(tensor: Any) -> None:
+    """Stops a capture from computing with the value that a tensor made from a literal started with."""
+    if getattr(tensor, "constant", None) is not None:
+        tensor.fake_mode.fake_tensor_converter.invalidate_constant_aliases(tensor.constant)
+    tracer = _find("torch.fx.experimental.proxy_tensor.get_proxy_mode")().tracer
+    if (tracked := tracer.tensor_tracker.get(tensor)) is not None:
+        tracked.constant = None
+
+
+@contextlib.contextmanager
+def outside_the_capture() -> Iterator[None]:
+    with DisableTorchFunction(), _find("torch.utils._python_dispatch._disable_current_modes")():
+        yield
+
+
+def forget_conclusions(env: Any) -> None:
+    """Empties the caches of a `ShapeEnv` that has been made to forget facts."""
+    for name in ("_maybe_guard_rel", "_inner_evaluate_expr", "guard_or_defer_runtime_assert"):
+        _attribute(f"ShapeEnv.{name}")(env).cache_clear()
+    env._version_counter += 1
+
 
 # Modules.
+MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+"""The attributes that every module has."""
 RECURRENT_FUNCTIONS = _find("torch._VF")
 """Where `nn.LSTM` and its kin look up their kernels."""
 RECURRENT_WEIGHTS = ("_flat_weights", "_flat_weight_refs")
@@ -89,3 +150,95 @@ def script_attributes(module: torch.jit.ScriptModule) -> dict[str, Any]:
     members = _script_members(_attribute("ScriptModule._c")(module))
     children = dict(members["named_children"])
     return {name: value for name, value in members["named_attributes"] if name not in children}
+
+
+# What the stand-ins need. Few models do, so these are looked up on first use.
+def _late(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: _find(name)(*args, **kwargs)
+
+
+def place_of(name: str) -> tuple[Any, str]:
+    """The owner and the attribute that one of the names below stands for."""
+    _find(name)
+    owner, _, attribute = name.rpartition(".")
+    return _find(owner), attribute
+
+
+DETECT_CAUSAL_MASK = "torch.nn.modules.transformer._detect_is_causal_mask"
+VALIDATE_SAMPLE = "torch.distributions.Distribution._validate_sample"
+EXPORT_FLAG = "torch.onnx._internal.torchscript_exporter._globals._InternalGlobals.in_onnx_export"
+CALL_SCRIPT_METHOD = "torch._C.ScriptMethod.__call__"
+PACK, UNPACK = "_pack_padded_sequence", "_pad_packed_sequence"
+
+check_size = _late("torch._check")
+is_fake = _late("torch._subclasses.fake_tensor.is_fake")
+SPARSE_PARTS = ("indices", "values", "_indices", "_values")
+kernel_for = _late("torch.library.get_kernel")
+key_set = _late("torch._C.DispatchKeySet")
+new_script_graph = _late("torch._C.Graph")
+new_symbolic_context = _late("torch.onnx._internal.torchscript_exporter.jit_utils.GraphContext")
+inline_calls = _late("torch._C._jit_pass_inline")
+parse_schema = _late("torch._C.parse_schema")
+
+
+@contextlib.contextmanager
+def without_tracing_of_functions() -> Iterator[None]:
+    """Takes away the mode that records `torch.func`'s transforms and autograd's switches as nodes."""
+    overrides, tracing = (
+        _find("torch.overrides"),
+        _find("torch.fx.experimental.proxy_tensor.PreDispatchTorchFunctionMode"),
+    )
+    modes = _attribute("overrides._get_current_function_mode_stack")(overrides)()
+    with contextlib.ExitStack() as stack:
+        for _ in modes:
+            stack.enter_context(_attribute("overrides._pop_mode_temporarily")(overrides)())
+        for mode in modes:
+            if not isinstance(mode, tracing):
+                stack.enter_context(mode)
+        yield
+
+
+def torch_numpy() -> Any:
+    """numpy's interface, written with torch's ops."""
+    return _find("torch._numpy")
+
+
+def python_kernel_keys(op: Any) -> list[str]:
+    """The dispatch keys for which `op` has a kernel in Python."""
+    prefix = f"{op.name().replace('::', '/')}/"
+    return [each.removeprefix(prefix) for each in _find("torch.library._impls") if each.startswith(prefix)]
+
+
+def custom_op_body(op: Any) -> Callable[..., Any] | None:
+    """The function that `torch.library.custom_op` runs on the CPU."""
+    definition = _find("torch._library.custom_ops.OPDEFS").get(op.name())
+    bodies = _attribute("CustomOpDef._backend_fns")(definition) if definition else {}
+    return bodies.get("cpu", bodies.get(None))
+
+
+def dispatch_key(name: str) -> Any:
+    return _find(f"torch._C.DispatchKey.{name}")
+
+
+def is_script_module(item: object) -> bool:
+    """Whether it is the object in C++ behind a scripted module."""
+    return isinstance(item, _find("torch._C.ScriptModule"))
+
+
+def function_base() -> Any:
+    """The class between `torch.autograd.Function` and its part in C++."""
+    return _find("torch.autograd.function._SingleLevelFunction")
+
+
+def packed_cell_parts(cell: Any) -> tuple[str, list[Any], list[float], list[int], list[Any]]:
+    """What a quantised recurrent layer saves: its kind, tensors, floats, integers and packed linear layers."""
+    state: tuple[str, list[Any], list[float], list[int], list[Any]] = cell.__getstate__()[0]
+    return state
+
+
+per_tensor_quantised = _late("torch._make_per_tensor_quantized_tensor")
+scan = _late("torch.ops.higher_order.scan")
+
+
+def script_method(owner: Any, name: str) -> Any:
+    return _attribute("ScriptObject._get_method")(owner)(name)

@@ -138,7 +138,12 @@ class Converter:
 
     def run_program(self, program: ExportedProgram, inputs: Sequence[Any]) -> list[Any]:
         """Like `run`, given only the user's inputs, and for only the user's outputs."""
-        arguments = arguments_for(program, inputs, lambda name, tensor: self.weight(without_wrapper(name), tensor))
+
+        def weight(name: str, tensor: torch.Tensor) -> ir.Value | None:
+            # A sparse one has been read by its stand-in.
+            return self.weight(without_wrapper(name), tensor) if tensor.layout == torch.strided else None
+
+        arguments = arguments_for(program, inputs, weight)
         outputs = zip(program.graph_signature.output_specs, tree_leaves(program.graph.output_node().args), strict=True)
         wanted = [leaf for spec, leaf in outputs if spec.kind.name == "USER_OUTPUT" and leaf is not None]
         return self.run(program.graph_module, arguments, wanted)
@@ -152,14 +157,13 @@ class Converter:
             return example
         if isinstance(example, torch.SymInt) and (dim := self.sizes.find(example)) is not None:
             return dim
-        if isinstance(target, private.HigherOrderOperator):
-            if target.__name__ in WRAPPERS:
-                body, *operands = args[WRAPPERS[target.__name__] :]
-                return self.run(body, operands)
-            args = [self._body(arg) if isinstance(arg, fx.GraphModule) else _plain(arg) for arg in args]
-            return self._node(node, "higher_order", target.__name__, args, kwargs, example)
+        if isinstance(target, private.HigherOrderOperator) and target.__name__ in WRAPPERS:
+            body, *operands = args[WRAPPERS[target.__name__] :]
+            return self.run(body, operands)
         if not is_op(target):
-            return self._node(node, "python", target.__name__, _plain(list(args)), kwargs, example)
+            domain = "higher_order" if isinstance(target, private.HigherOrderOperator) else "python"
+            args = [self._body(arg) if isinstance(arg, fx.GraphModule) else _plain(arg) for arg in args]
+            return self._node(node, domain, target.__name__, args, kwargs, example)
         return self._op(node, args, kwargs)
 
     def _detached(self, value: Any) -> Any:

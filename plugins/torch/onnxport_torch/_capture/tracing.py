@@ -12,17 +12,19 @@ from torch.export import ExportedProgram
 
 from onnxport import InputError, OnnxportError, UnsupportedError
 from onnxport_torch._base import private
-from onnxport_torch._base.call import left_as_it_was
+from onnxport_torch._base.call import FlatModel, left_as_it_was
 from onnxport_torch._capture.grad_mode import record_grad_mode
 from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
+from onnxport_torch._stand_ins.installing import stand_ins
+from onnxport_torch._stand_ins.swapping import NoStandInError
 
 _LONGEST_REASON = 300
 # By a pattern in torch's error: what happened, if torch's own words would not help, and what to try.
 _ADVICE = {
     r"DataDependent|data-dependent": (
         "Python needs a value here that depends on a tensor's data",
-        "for a branch use torch.where or torch.cond, for a loop torch.while_loop; state facts with torch._check",
+        "keep the value in a tensor, or move this step to a function with a source file (no generator or property)",
     ),
     r"\.numpy\(\)|data pointer|data_ptr": (
         "the code reads a tensor's data outside torch",
@@ -33,7 +35,13 @@ _ADVICE = {
 }
 
 
-def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:
+def trace(
+    module: FlatModel,
+    tensors: Sequence[torch.Tensor],
+    free: Sequence[Collection[int]],
+    *,
+    oblivious: bool = False,
+) -> ExportedProgram:
     """Captures `module(*tensors)` with these axes of each tensor free, as far as the module lets them be."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) or None for axes in free)
     # torch fixes an axis of size 0 or 1 unless it is told to be oblivious.
@@ -45,9 +53,10 @@ def trace(module: torch.nn.Module, tensors: Sequence[torch.Tensor], free: Sequen
         module.register_forward_pre_hook(record_lines),
         module.register_forward_pre_hook(record_grad_mode),
         free_sequence_lengths(),
+        stand_ins(module),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),
-        private.SHAPE_CONFIG.patch(backed_size_oblivious=small),
+        private.SHAPE_CONFIG.patch(backed_size_oblivious=small or oblivious),
     ):
         return torch.export.export(module, copies, dynamic_shapes=(shapes,) if any(shapes) else None, strict=False)
 
@@ -68,13 +77,19 @@ def users_line(error: BaseException) -> str:
     return _at(frame) if frame else ""
 
 
+class RejectedExampleError(InputError):
+    """No way of capturing the model can help."""
+
+
 def rejected(error: Exception) -> InputError:
-    return InputError(f"the model fails on the example inputs: {first_line(error)}{users_line(error)}")
+    return RejectedExampleError(f"the model fails on the example inputs: {first_line(error)}{users_line(error)}")
 
 
 def not_captured(error: Exception) -> OnnxportError:
     text = f"{type(error).__name__} {error}"
     reason, remedy = next(advice for pattern, advice in _ADVICE.items() if re.search(pattern, text))
+    if isinstance(error, NoStandInError):
+        reason, remedy = str(error) + f"\n  at {error.place}" * bool(error.place), error.remedy
     return UnsupportedError(
         f"torch.export cannot capture the model: {reason or first_line(error)}{users_line(error)}\n  try: {remedy}"
     )
