@@ -71,7 +71,7 @@ def _in_runtime(
             raise
         except Exception as error:
             return _general("differs", f"{runtime.description} cannot load the file: {one_line(error)}")
-        devices = dict(session.devices) if isinstance(session, Placed) else {}
+        devices: dict[str, list[str]] = dict(session.devices) if isinstance(session, Placed) else {}
         candidate = Candidate.of_file(file.model, runtime, file.adapt(session))
         return judge_all(candidate, expected, original, criteria) + Findings(devices={runtime.description: devices})
     except UnsupportedError as error:

@@ -27,6 +27,7 @@ logger = logging.getLogger("onnxport")
 # Bounds memory: intermediate values are compared in windows of about this size.
 WINDOW_BYTES = 256 << 20
 _UNKNOWN_SIZE_BYTES = 8 << 20
+_RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
 _NOISE_RUNS, _LARGEST_GATED = 4, 1e4
 _MOVING = frozenset(
     {"Cast", "Concat", "Constant", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
@@ -98,7 +99,7 @@ class _Meter:
         if APPROXIMATED.isdisjoint(ops):
             return self._standard
         # A gate's absolute error is multiplied by what passes the gate.
-        producer, is_gated = self._values[name].producer(), len(ops) > 1 or ops[0] in ("GRU", "LSTM")
+        producer, is_gated = self._values[name].producer(), len(ops) > 1 or ops[0] in _RECURRENT
         sources = self._layers.upstream([producer])[1] if producer and is_gated else []
         gated = [values[each] for each in sources if each in values and is_float(values[each].dtype)]
         largest = max((float(magnitudes(each).max(initial=0)) for each in gated), default=1)
@@ -134,7 +135,8 @@ class _Meter:
             # A layer that amplifies an ulp in its input, as a normalisation of near-equal values does, is not at fault.
             result = compare(name, got, want, standard, Noise(own=again, trusted=True))
             # One op is as steady as its runtime makes it. Several may be a formula that loses digits needlessly.
-            is_one_op = sum(op not in _MOVING for op in self._ops_of(name)) <= 1
+            ops = [op for op in self._ops_of(name) if op not in _MOVING]
+            is_one_op = len(ops) <= 1 or not _RECURRENT.isdisjoint(ops)
             is_steady = not compare(name, got, want, standard, Noise(own=again, trusted=is_one_op)).differs
             yield Measurement(name, layers.layer(name), errors[name], result.problem, result.severity, is_steady)
 

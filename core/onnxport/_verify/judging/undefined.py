@@ -36,12 +36,14 @@ def without_undefined_outputs(case: Case, comparison: Comparison) -> Comparison:
     expected = comparison.expected
     if case.observation.kind == "given" or comparison.misfit or not is_float(expected.dtype):
         return comparison
-    values, nearly_infinite = widened(expected), float(ml_dtypes.finfo(expected.dtype).max) / 8
+    values, largest = widened(expected), float(ml_dtypes.finfo(expected.dtype).max)
+    nearly_infinite = largest / 4 if expected.dtype == np.float16 else largest**0.8
     if np.abs(values).max(initial=0) < nearly_infinite:
         return comparison
     if case.standard.extreme:
-        is_infinite = np.isinf(values) | np.isinf(widened(comparison.actual))
-        overflowed = is_infinite & (np.abs(values) >= nearly_infinite) & comparison.wrong
+        # Values this large have likely overflowed on their way. The very largest are the fill values of masks.
+        is_exploding = np.any((np.abs(values) >= nearly_infinite) & (np.abs(values) < largest / 2))
+        overflowed = (np.isinf(values) | is_exploding) & comparison.wrong
         return comparison.leaving_out(_NAN, np.isnan(values)).leaving_out(_OVERFLOW, overflowed)
     return comparison if _writes_nan(_guide(case)) else comparison.leaving_out(_NAN, np.isnan(values))
 
