@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxport._model.arrays import Array, Sizes, is_float
 from onnxport._model.contracts import Runtime
 from onnxport._model.sizes import dims_of, evaluate
+from onnxport._targets.runtimes import ReferenceEvaluator
 from onnxport._verify.judging.comparison import compare, relative_error
 from onnxport._verify.judging.scales import magnitudes
 from onnxport._verify.judging.tolerance import APPROXIMATION_SLACK, Noise, Standard
@@ -28,7 +29,7 @@ logger = logging.getLogger("onnxport")
 WINDOW_BYTES = 256 << 20
 _UNKNOWN_SIZE_BYTES = 8 << 20
 _RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
-_NOISE_RUNS, _LARGEST_GATED = 4, 1e4
+_NOISE_RUNS, _LARGEST_GATED = 8, 1e4
 _MOVING = frozenset(
     {"Cast", "Concat", "Constant", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 )
@@ -138,7 +139,17 @@ class _Meter:
             ops = [op for op in self._ops_of(name) if op not in _MOVING]
             is_one_op = len(ops) <= 1 or not _RECURRENT.isdisjoint(ops)
             is_steady = not compare(name, got, want, standard, Noise(own=again, trusted=is_one_op)).differs
+            if not is_steady and not _RECURRENT.isdisjoint(ops):
+                is_steady = self._is_right_with_exact_gates(name, values, standard)
             yield Measurement(name, layers.layer(name), errors[name], result.problem, result.severity, is_steady)
+
+    def _is_right_with_exact_gates(self, name: str, values: Mapping[str, Array], standard: Standard) -> bool:
+        """A recurrence amplifies its runtime's approximations at each step, where no nudge from outside reaches."""
+        try:
+            exact = Part(self._layers.model, [name], self._layers.matched).run(ReferenceEvaluator(), values)[name]
+        except Exception:  # It lacks an op.
+            return False
+        return not compare(name, exact, values[name], standard).differs
 
     def _nudged(self, names: Sequence[str], values: Mapping[str, Array]) -> list[dict[str, Array]]:
         if not names:
