@@ -2,11 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import onnxport
 from onnxport._cli import model_commands
 from onnxport._cli import options as flags
 from onnxport._cli.import_command import import_command
@@ -15,6 +14,9 @@ from onnxport._cli.terminal import run_and_report, say, working
 from onnxport._model.contracts import Framework
 from onnxport._plugins.manager import Plugins
 from onnxport._report.printable import printable
+
+if TYPE_CHECKING:
+    from onnxport._report.report import Report
 
 
 def framework_app(framework: Framework) -> typer.Typer:
@@ -54,8 +56,10 @@ def framework_app(framework: Framework) -> typer.Typer:
         options |= given(framework=framework.name, allow_domains=allow_domain, gradient=gradient, wrt=wrt)
         options |= given(lossy=lossy, plugins=plugin, **others)
 
-        def run(**more: Any) -> "onnxport.Report":
-            return onnxport.export(source, inputs, out, **options, **more).report
+        def run(**more: Any) -> "Report":
+            from onnxport._commands.export import export
+
+            return export(source, inputs, out, **options, **more).report
 
         run_and_report(run, report, as_json=as_json, out=out, strict=bool(others.get("strict")))
 
@@ -74,9 +78,13 @@ def framework_app(framework: Framework) -> typer.Typer:
     ) -> None:
         """Check that an ONNX file computes what the model does."""
         options = given(framework=framework.name, fp16=fp16, plugins=plugin, **others)
-        run_and_report(
-            lambda **more: onnxport.verify(source, model, inputs, **options, **more), report, as_json=as_json
-        )
+
+        def run(**more: Any) -> "Report":
+            from onnxport._commands.verify import verify
+
+            return verify(source, model, inputs, **options, **more)
+
+        run_and_report(run, report, as_json=as_json)
 
     @app.command()
     @own_flags
@@ -91,8 +99,10 @@ def framework_app(framework: Framework) -> typer.Typer:
     ) -> None:
         """Save inputs and the model's outputs, for --expected where the framework cannot run."""
         with working():
+            from onnxport._commands.record import record
+
             options = given(plugins=plugin, data=data, seed=seed, **own)
-            onnxport.record(source, inputs, out, framework=framework.name, **options)
+            record(source, inputs, out, framework=framework.name, **options)
         say(printable(f"Recorded to {out}"))
 
     @app.command()

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import onnxport
-from onnxport import plugin as plugin_api
 from onnxport._cli import options as flags
 from onnxport._cli.options import given
 from onnxport._cli.terminal import run_and_report, working
 from onnxport._model.contracts import Framework, Importer
+
+if TYPE_CHECKING:
+    from onnxport._report.report import Report
 
 _INPUTS_HELP = "The fixed shape of an input that has dynamic dimensions, such as data:1,3,224,224. May repeat."
 
@@ -34,8 +35,10 @@ def import_command(framework: Framework, importer: Importer) -> Callable[..., No
         """Import an ONNX model, and write the result only if it computes what the model does."""
         options = given(plugins=plugin, **others)
 
-        def run(**_: Any) -> "onnxport.Report":
-            return plugin_api.import_onnx(model, inputs, out, framework=framework.name, verify=verify, **options).report
+        def run(**_: Any) -> "Report":
+            from onnxport._commands.importing.pipeline import import_onnx
+
+            return import_onnx(model, inputs, out, framework=framework.name, verify=verify, **options).report
 
         with working(as_json=as_json):
             first_file = importer.files(out)[0]

@@ -4,17 +4,19 @@ import contextlib
 import json
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import onnxport
 from onnxport._cli import options as flags
 from onnxport._cli.options import given
 from onnxport._cli.terminal import run_and_report, say, working
 from onnxport._model.errors import InputError
 from onnxport._report.errors import MismatchError
 from onnxport._report.printable import printable
+
+if TYPE_CHECKING:
+    from onnxport._report.report import Report
 
 app = typer.Typer()
 
@@ -120,8 +122,10 @@ def compare(
 ) -> None:
     """Check that model B computes what model A does, whatever their frameworks. --input describes A."""
 
-    def run(**_: object) -> "onnxport.Report":
-        return onnxport.compare(
+    def run(**_: object) -> "Report":
+        from onnxport._commands.compare import compare
+
+        return compare(
             first,
             second,
             inputs,
@@ -143,7 +147,7 @@ def replay(
 ) -> None:
     """Run the reproducer of a mismatch again. It needs no framework."""
 
-    def run() -> "onnxport.Report":
+    def run() -> "Report":
         from onnxport._commands.verify import replay
 
         return replay(folder, **given(runtimes=runtime))

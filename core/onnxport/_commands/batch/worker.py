@@ -10,21 +10,22 @@ import sys
 import threading
 from pathlib import Path
 
-import onnxport
 from onnxport._commands.batch.outcome import Outcome
 from onnxport._commands.batch.plan import Task
-from onnxport._model.errors import INTERNAL_ERROR, InputError
+from onnxport._model.errors import INTERNAL_ERROR, InputError, OnnxportError
 from onnxport._model.lazy import import_onnx_ir_without_sympy
 
 _STATUSES = {1: "mismatch", 2: "bad input", 3: "unsupported", 4: "not verified"}
 
 
 def _export(task: Task) -> Outcome:
+    from onnxport._commands.export import export  # Only after `main` has imported onnx_ir in its own way.
+
     try:
         os.chdir(task.folder)
         Path(task.output).parent.mkdir(parents=True, exist_ok=True)
-        program = onnxport.export(task.source, path=task.output, **task.options)
-    except onnxport.OnnxportError as error:
+        program = export(task.source, path=task.output, **task.options)
+    except OnnxportError as error:
         report = getattr(error, "report", None)
         layer = report and report.diagnosis and report.diagnosis.layer
         message = (f"layer '{layer}': " if layer else "") + (report.reason if report else str(error))
