@@ -18,6 +18,7 @@ from onnxport._model.errors import InputError, UnsupportedError
 
 _FATAL_ONLY = 4
 _LARGE_DATA_BYTES = 1 << 30
+_WIDENS_WEIGHTS = "FuseFp16InitializerToFp32NodeTransformer"
 _CPU = "CPUExecutionProvider"
 # How ONNX Runtime says that a file needs what it lacks.
 _GAPS = ("NOT_IMPLEMENTED", "is not a registered function/op", "Unsupported model IR version", "official support for")
@@ -27,6 +28,8 @@ _GAPS = ("NOT_IMPLEMENTED", "is not a registered function/op", "Unsupported mode
 class OnnxRuntime:
     provider: str = _CPU
     optimise: bool = True
+    of_parts: bool = False
+    """Whether it runs graphs that were cut out for a closer look, and that no user will load."""
     name = "onnxruntime"
 
     @property
@@ -56,6 +59,8 @@ class OnnxRuntime:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever the file's name ends in.
+        if self.of_parts:  # This step changes no value, and crashes the process on some parts of float16 graphs.
+            options.add_session_config_entry("optimization.disable_specified_optimizers", _WIDENS_WEIGHTS)
         if _has_large_data(path):
             # The weights then stay in the mapped file. Packing them in advance would make a private copy.
             options.add_session_config_entry("session.disable_prepacking", "1")

@@ -35,6 +35,8 @@ from onnxport._verify.sides.candidate import Candidate, one_line
 from onnxport._verify.sides.original import Original
 
 EXCUSES: Sequence[Excuse] = (rounding, flipped_decisions, undefined_steps, narrow_range, neighbours, amplified_rounding)
+# A given tolerance takes the place of measured noise. It says nothing of ties, or of results that are open.
+WITH_GIVEN_TOLERANCE: Sequence[Excuse] = (flipped_decisions, undefined_steps)
 OwnJudge = Callable[[Mapping[str, Array], Mapping[str, Array], Mapping[str, Array]], Iterable[Finding]]
 """A plugin's: findings from the inputs, the expected outputs and the actual ones."""
 
@@ -112,7 +114,7 @@ class Judge:
                 differing[index] = comparison
             else:
                 findings += comparison.findings()
-        for excuse in () if case.standard.is_fixed else EXCUSES:
+        for excuse in WITH_GIVEN_TOLERANCE if case.standard.is_fixed else EXCUSES:
             if pending := {index: each for index, each in differing.items() if each.differs}:
                 differing |= excuse(case, pending)
         # Chance in the original must not pass for rounding noise, which would then excuse anything.

@@ -132,8 +132,13 @@ def open_ended_layers(layers: Layers) -> dict[str, list[ir.Node]]:
     return {
         name: nodes
         for name, nodes in nodes_of.items()
-        if any(node.op_type in ("TopK", "QuantizeLinear") for node in nodes)
+        if any(node.op_type in ("TopK", "QuantizeLinear") for node in nodes) or _picks_among_halves(nodes)
     }
+
+
+def _picks_among_halves(nodes: Sequence[ir.Node]) -> bool:
+    picks = any(node.op_type in ("ArgMax", "ArgMin") for node in nodes)
+    return picks and any(value and value.dtype == ir.DataType.FLOAT16 for node in nodes for value in node.inputs)
 
 
 def _is_left_open(
@@ -147,9 +152,26 @@ def _is_left_open(
     if "TopK" in op_types and not (is_source_node(layer) and arguments_of(layer)[1].get("stable")):
         inputs = layers.upstream(nodes)[1]
         return any(_picks_equal_scores(ours, theirs, values[each]) for each in inputs if each in values)
+    if _picks_among_halves(nodes):
+        inputs = layers.upstream(nodes)[1]
+        return any(_tie_once_narrowed(ours, theirs, values[each]) for each in inputs if each in values)
     if "QuantizeLinear" in op_types and ours.dtype.kind in "iu":
         levels = np.abs(ours.astype(np.int64) - theirs)
         return bool(levels.max(initial=0) <= 1 and levels.sum() <= 1 + levels.size * _BETWEEN_LEVELS)
+    return False
+
+
+def _tie_once_narrowed(ours: Array, theirs: Array, scores: Array) -> bool:
+    """Whether two picks along some axis differ only among unequal scores that are equal in float16."""
+    for axis, size in enumerate(scores.shape):
+        shape = (*scores.shape[:axis], 1, *scores.shape[axis + 1 :])
+        fits = ours.shape in (shape, shape[:axis] + shape[axis + 1 :])
+        if fits and all(np.isin(indices, np.arange(size)).all() for indices in (ours, theirs)):
+            picks = [np.take_along_axis(scores, each.astype(np.int64).reshape(shape), axis) for each in (ours, theirs)]
+            with np.errstate(over="ignore"):
+                tied = (picks[0] != picks[1]) & (picks[0].astype(np.float16) == picks[1].astype(np.float16))
+            if tied[(ours != theirs).reshape(shape)].all():
+                return True
     return False
 
 

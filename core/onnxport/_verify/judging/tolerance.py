@@ -113,6 +113,8 @@ def tolerance_for(actual: Array, expected: Array, standard: Standard, noise: Noi
         return Tolerance(np.minimum(given, largest), jump)
 
     tiniest = 4 * float(ml_dtypes.finfo(np.dtype(precision)).smallest_subnormal)
+    if standard.extreme and usual:  # A value that underflowed on the way is scaled up as all others are.
+        tiniest *= max(4 * usual.typical, 1)
     tiniest += float(np.finfo(magnitude.dtype).tiny)  # Denormals get flushed.
     allowed = max(FLOORS[precision] * standard.floor_factor, rtol) * size + (tiniest + standard.slack)
     if standard.atol:

@@ -110,8 +110,19 @@ class Drawer:
 
     def near_the_example(self) -> Iterator[Recipe]:
         names = [slot.name for slot in self._slots if self._roles[slot.name] == "floats" and slot.example is not None]
+        if formed := [slot.name for slot in self._slots if slot.name in names and floats.forms_of(slot.example)]:
+            yield Recipe("of the example's form", dict.fromkeys(formed, floats.of_the_same_form))
         for step in (0.3, 0.02) if names else ():
             yield Recipe("near the example", dict.fromkeys(names, floats.near_the_example(step)))
+
+    def filling(self) -> Iterator[Recipe]:
+        for label in ("large values", "negative values") if self.floats else ():
+            yield Recipe(f"a long input of {label}", dict.fromkeys(self.floats, floats.EXTREME[label]))
+
+    def levels(self) -> Iterator[Recipe]:
+        """For a model that is alive only in a narrow range, such as one of temperatures in kelvin."""
+        for level in (sign * 1.5**power for sign in (1, -1) for power in range(-6, 20) if self.floats):
+            yield Recipe("another level", dict.fromkeys(self.floats, floats.around(level)))
 
     def extremes(self, *, narrow: bool, large_integers: bool) -> list[Recipe]:
         """The most telling first. The inputs take turns, so that a small budget reaches each."""
@@ -148,6 +159,8 @@ class Drawer:
             is_large = large_integers and slot.dtype.kind in "iu" and slot.dtype.itemsize > 2
             unbounded = integers.OF_NUMBERS | (integers.LARGE if is_large else {})
             styles |= integers.SMALL if slot.name in self._hints.sizing else unbounded
+        if role != "mask" and slot.name not in self._hints.sizing:
+            styles |= integers.on_each_constant(self._hints.thresholds)
         several = sum(each != "floats" for each in self._roles.values()) > 1
         yield from (Recipe(label + f" in '{slot.name}'" * several, {slot.name: each}) for label, each in styles.items())
 
@@ -169,6 +182,19 @@ class Drawer:
             }
             if any(not np.array_equal(array, inputs[name]) for name, array in kept.items()):
                 yield (inputs := inputs | kept)
+        yield from self._with_factors_following(inputs, sizes)
+
+    def _with_factors_following(self, inputs: Inputs, sizes: Sizes) -> Iterator[Inputs]:
+        """An input may hold the factors of another's size, as the rows and columns of a grid of patches are."""
+        for slot in (each for each in self._slots if self._roles[each.name] == "numbers"):
+            if slot.example is None or not slot.example.ndim or slot.example.shape != inputs[slot.name].shape:
+                continue
+            total = slot.example.astype(np.float64).prod(-1).sum()
+            for name, before in self._example_sizes.items():
+                if before == total and sizes[name] > before > 0 and sizes[name] % before == 0:
+                    factors = slot.example.copy()
+                    factors[..., -1] *= sizes[name] // before
+                    yield inputs | {slot.name: factors}
 
     def _draw(self, slot: _Slot, sizes: Sizes, turn: int) -> Draw:
         shape = tuple(evaluate(dim, sizes) for dim in slot.dims)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from onnxport._model.arrays import Array
@@ -41,6 +43,36 @@ def like_the_example(draw: Draw, spread: float = 1) -> Array:
 def near_the_example(step: float) -> Style:
     """For a model that takes only some inputs, such as matrices that are positive definite."""
     return lambda draw: _normal(draw) * step * scale_of(draw) + (0 if draw.usual is None else draw.usual)
+
+
+def around(level: float) -> Style:
+    return lambda draw: level * (1 + 0.02 * _normal(draw))
+
+
+def _symmetric(values: Array) -> Array:
+    """Also positive definite."""
+    product = values @ values.swapaxes(-1, -2)
+    return np.asarray((product + product.swapaxes(-1, -2)) / 2 / values.shape[-1] + np.eye(values.shape[-1]))
+
+
+def forms_of(example: Array | None) -> list[Callable[[Array], Array]]:
+    """What gives other values a form that the example has, and that the model may insist on."""
+    if example is None or not example.ndim or example.shape[-1] < 2:
+        return []
+    values, forms = example.astype(np.float64), list[Callable[[Array], Array]]()
+    if values.ndim > 1 and np.array_equal(values, values.swapaxes(-1, -2)):
+        forms.append(_symmetric)
+    if values.min() >= 0 and np.allclose(values.sum(-1), 1, atol=1e-3):
+        forms.append(lambda drawn: np.abs(drawn) / np.abs(drawn).sum(-1, keepdims=True))
+    if np.allclose(np.linalg.norm(values, axis=-1), 1, atol=1e-3):
+        forms.append(lambda drawn: drawn / np.linalg.norm(drawn, axis=-1, keepdims=True))
+    return forms
+
+
+def of_the_same_form(draw: Draw) -> Array:
+    is_square = len(draw.shape) > 1 and draw.shape[-1] == draw.shape[-2]
+    forms = [form for form in forms_of(draw.example) if form is not _symmetric or is_square]
+    return forms[0](_normal(draw)) if forms else like_the_example(draw)
 
 
 def _scaled(factor: float) -> Style:

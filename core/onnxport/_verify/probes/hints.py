@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +24,8 @@ _SIZING |= {"Resize": [2, 3], "Tile": [1], "RoiAlign": [1], "MaxUnpool": [2], "D
 _BOUNDED = COMPARISONS | {"ArgMax", "ArgMin", "IsInf", "IsNaN", "NonMaxSuppression", "NonZero", "Shape", "Size"}
 # The model's own ops for missing values. A translation may also test for NaN, as that of a sort does.
 _ABOUT_NAN = re.compile("nan|finite|is_?inf", re.IGNORECASE)
+_INVERSES = {"Add": operator.sub, "Sub": operator.add, "Mul": operator.truediv, "Div": operator.mul}
+_HALVES = (-2.5, -0.5, 0.5, 2.5, 12.5, 62.5, 127.5)
 _FEW, _SHORTEST, _LONGEST = 16, 8, 1 << 20
 
 
@@ -51,6 +55,9 @@ class Hints:
         first = node.inputs[0] if node.inputs else None
         if first is None:
             return
+        if follows_inputs and node.op_type in COMPARISONS | {"Round"}:
+            edges = _HALVES if node.op_type == "Round" else _numbers(node.inputs)
+            self.thresholds.update(number for edge in edges for number in _at_the_input(first, edge))
         counts = first.dtype is not None and first.dtype.is_integer()
         if node.op_type in COMPARISONS | LIMITS:
             self.thresholds.update(_numbers(node.inputs) if follows_inputs else ())
@@ -80,6 +87,19 @@ def _numbers(values: Sequence[ir.Value | None]) -> Iterator[float]:
         if tensor is not None and tensor.size <= _FEW and tensor.dtype not in (ir.DataType.BOOL, ir.DataType.STRING):
             numbers = tensor.numpy().astype(np.float64).reshape(-1)
             yield from numbers[np.abs(numbers) < 2.0**62].tolist()
+
+
+def _at_the_input(value: ir.Value | None, number: float) -> Iterator[float]:
+    """The round number that an input must hold for `value` to be `number`, if only scaling and shifting lie between."""
+    while value is not None and (node := value.producer()):
+        constants = list(_numbers(node.inputs[1:]))
+        if node.op_type in _INVERSES and len(constants) == 1 and constants[0]:
+            number = _INVERSES[node.op_type](number, constants[0])
+        elif node.op_type != "Cast":
+            return
+        value = node.inputs[0]
+    if abs(number) < 2.0**62 and math.isclose(number, rounded := round(number * 16) / 16, rel_tol=1e-6):
+        yield rounded
 
 
 def _sizing_inputs(graph: ir.Graph) -> set[str]:

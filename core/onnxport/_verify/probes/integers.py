@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterable
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +14,7 @@ from onnxport._verify.probes.styles import Draw, Style
 
 # Fewer values may be sorted, or distinct, by chance.
 _SORTED_FROM, _DISTINCT_FROM = 3, 4
+_MOST_CONSTANTS = 12
 
 
 def limits_of(dtype: np.dtype[np.generic]) -> tuple[int, int]:
@@ -94,6 +97,15 @@ def _on_constants(draw: Draw) -> Array:
     exact = [number for number in (0, *map(int, draw.thresholds)) if low <= number <= high]
     beside = [number + step for number in exact for step in (-1, 1) if low <= number + step <= high]
     return _around([*exact, *exact, *beside] or [low], draw)
+
+
+def on_each_constant(thresholds: Iterable[float]) -> dict[str, Style]:
+    """A small input has no room for all of them at once, and one that lies outside a table may be rejected."""
+    numbers = sorted(
+        {int(each) for each in thresholds if each == int(each) and each}, key=lambda each: (abs(each), each)
+    )
+    ends = numbers[: _MOST_CONSTANTS // 2] + numbers[-_MOST_CONSTANTS // 2 :]
+    return {f"the integer {number}": functools.partial(_around, [number]) for number in ends}
 
 
 def _beyond(end: int) -> Style:

@@ -34,6 +34,8 @@ from onnxport._verify.sides.original import Original
 VALUE_WORK, _NEARBY_WORK, _STEERING_WORK = 3e10, 6e9, 1e10
 _STARTS_TRIED, _MOST_FOR_WEAKNESS, _MOST_STEERED, _EDGES = 9, 6, 12, 6
 _LEAST_STEERING_RUNS, _MOST_STEERING_RUNS = 40, 400
+_FEW_ROWS, _MORE_ROWS = 3, 10
+_SELECTING = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
 _NAMES_SHOWN = 3
 
 
@@ -142,6 +144,7 @@ class _Prober:
         self._other_values()
         self._sizes.nearby(Allowance(self._cost, _NEARBY_WORK))
         self._sizes.long()
+        self._filled()
         for model in self._guides:
             self._steer(model)
         if self._guides:
@@ -167,7 +170,7 @@ class _Prober:
         if len(drawer.floats) < len(self._subject.inputs):  # Masks are padded on each side in turn.
             recipes.insert(1, drawer.ordinary())
         near = list(drawer.near_the_example())
-        recipes = [*near, *recipes] if notebook.rejected or self._is_weak() else [*recipes, *near[:1]]
+        recipes = [*near, *recipes] if notebook.rejected or self._is_weak() else [*recipes, *near[:-1]]
         recipes += [drawer.ordinary(), drawer.ordinary(wide=True)]
         skipped, for_weakness = [], 0
         for index, recipe in enumerate(recipes):
@@ -180,6 +183,31 @@ class _Prober:
                 allowance.charge(sizes)
         if skipped:
             notebook.unseen.append(f"probes that would cost too much: {_listed(list(dict.fromkeys(skipped)))}")
+        # A column's own scale shows only in enough rows.
+        outputs = notebook.observations[-1].outputs
+        is_short = any(each.size > 1 and each.size // each.shape[-1] < _FEW_ROWS for each in outputs)
+        for _ in range(_MORE_ROWS if is_short and self._cost.work(sizes) <= LEAST_WORK else 0):
+            notebook.draw(drawer.ordinary(), sizes)
+        for recipe in drawer.levels() if self._is_weak() else ():
+            if not allowance.affords(sizes):
+                break
+            allowance.charge(sizes)
+            if notebook.draw(recipe, sizes, count_rejection=False):
+                if not self._is_weak():
+                    break
+                notebook.forget_last()
+
+    def _filled(self) -> None:
+        """A cap on a count shows only where the input is long and most of its values pass."""
+        notebook, drawer = self.notebook, self.notebook.drawer
+        if not any(node.op_type in _SELECTING for model in self._guides for node in model.graph):
+            return
+        allowance = Allowance(self._cost, _NEARBY_WORK)
+        tried = [each.sizes for each in notebook.observations if allowance.affords(each.sizes)]
+        for recipe in drawer.filling() if tried else ():
+            if allowance.affords(sizes := max(tried, key=self._cost.work)) and sizes != self._roomy:
+                notebook.draw(recipe, sizes, count_rejection=False)
+                allowance.charge(sizes)
 
     def _is_weak(self) -> bool:
         """Whether some output has so far proved little. Comparing it with itself shows that."""

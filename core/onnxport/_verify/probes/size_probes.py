@@ -78,6 +78,10 @@ class SizeProber:
             for wanted in (start[name] + 1, start[name] * 2, start[name] + 32, start[name] // 2):
                 if self._is_unvaried(name):
                     self._try(planner.moved(start, name, wanted))
+            for other in start:  # It may grow only along with another, as a cache does with its mask.
+                if other != name and self._is_unvaried(name) and planner.owners[other] != planner.owners[name]:
+                    both = _plus(start, [name, other], 1)
+                    self._try(both if planner.allows(both) else None)
             if self.notebook.last_rejection and self._is_unvaried(name) and planner.moved(start, name, start[name] + 1):
                 fixed = f"the model itself accepts '{name}' only at {start[name]} ({self.notebook.last_rejection})"
                 if not dimension.optional:

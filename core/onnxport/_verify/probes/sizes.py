@@ -64,6 +64,9 @@ class SizePlanner:
     def broken(self, sizes: Sizes) -> Requirement | None:
         return next((requirement for requirement, _ in self._requirements if not requirement.holds(sizes)), None)
 
+    def allows(self, sizes: Sizes) -> bool:
+        return all(map(self._in_range, sizes, sizes.values())) and not self.broken(sizes)
+
     def _in_range(self, name: str, size: int) -> bool:
         dimension = self.dimensions[name]
         return dimension.minimum <= size <= (size if dimension.maximum is None else dimension.maximum)

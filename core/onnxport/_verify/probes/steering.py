@@ -86,7 +86,14 @@ def _goals(node: ir.Node, *, counts: bool) -> Iterator[_Goal]:
 
 
 def _has_edges(node: ir.Node) -> bool:
-    return decides(node) and node.op_type not in ("Equal", "Mod", "If", "Loop", "Scan", "MaxRoiPool")
+    return (decides(node) or node.op_type in COMPARISONS) and node.op_type not in (
+        "Equal",
+        "Mod",
+        "If",
+        "Loop",
+        "Scan",
+        "MaxRoiPool",
+    )
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -12,6 +13,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxport._io.publishing import saving
 from onnxport._model.arrays import Array, is_float
 from onnxport._model.contracts import Runtime, Session
+from onnxport._targets.runtimes import OnnxRuntime
 
 GIVEN = " (given)"
 
@@ -26,7 +28,7 @@ def load(model: ir.Model, runtime: Runtime) -> Session:
     folder = tempfile.TemporaryDirectory(prefix="onnxport-")
     with saving(model, path := Path(folder.name, "model.onnx")):
         pass
-    session = runtime.load(path)
+    session = (replace(runtime, of_parts=True) if isinstance(runtime, OnnxRuntime) else runtime).load(path)
 
     def run(inputs: Mapping[str, Array], _kept: object = folder) -> list[Array]:  # A runtime may read the file late.
         return session(inputs)
