@@ -23,7 +23,7 @@ def check(tmp_path):
 
         def export(number):
             plugins = [toy, translates("step")(lambda op, *values: translation(op, number, *values))]
-            return onnxport.export(model, tmp_path / "model.onnx", inputs, plugins=plugins, **options)
+            return onnxport.export(model, inputs, tmp_path / "model.onnx", plugins=plugins, **options)
 
         assert export(right).report.verified
         with pytest.raises(onnxport.MismatchError):
