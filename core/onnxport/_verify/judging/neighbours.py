@@ -7,7 +7,6 @@ import numpy as np
 from onnxport._model.arrays import Array
 from onnxport._verify.judging.case import Case, Open
 from onnxport._verify.judging.comparison import Comparison
-from onnxport._verify.judging.scales import magnitudes
 from onnxport._verify.judging.tolerance import distance
 
 _TIE = "a near-tie went the other way; after a tiny nudge of the inputs, both sides give the same values"
@@ -15,7 +14,6 @@ _UNSTEADY = "a tiny nudge of the drawn inputs changes them by much"
 _MOST_SHAKES, _PATIENCE = 24, 6
 # A value from a neighbouring input is also off by what the nudge did to it.
 _LOOSER = 8
-_LEFT_OF_A_JUMP = 1e-3
 
 
 def neighbours(case: Case, differing: Open) -> Open:
@@ -66,8 +64,6 @@ def _reaches(comparison: Comparison, moved: Array, start: Array, goal: Array) ->
     """The values that jumped from `start` to `goal`."""
     if comparison.misfit or moved.shape != goal.shape:
         return np.zeros((), bool)
-    allowed = np.minimum(comparison.tolerance.allowed * _LOOSER, comparison.tolerance.jump)
-    # What cancelled to almost 0 has no scale of its own, so the length of the jump gives one.
-    near = distance(moved, goal) <= np.maximum(allowed, magnitudes(distance(start, goal)) * _LEFT_OF_A_JUMP)
+    near = distance(moved, goal) <= np.minimum(comparison.tolerance.allowed * _LOOSER, comparison.tolerance.jump)
     reached: Array = near & _jumped(comparison, moved, start)
     return reached

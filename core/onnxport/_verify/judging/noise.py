@@ -60,6 +60,7 @@ def _noise(case: Case, comparison: Comparison, index: int, count: int) -> Noise:
 
 def _with_noise(case: Case, comparison: Comparison, index: int, noise: Noise) -> Comparison:
     if case.observation.kind == "exact":
+        comparison = comparison.leaving_out(_UNSTABLE, _left_of_cancelling(comparison, noise.reference))
         noise = replace(noise, reference=_without_jumps(comparison, noise.reference, comparison.expected), own=())
     comparison = comparison.measured_with(case.standard, noise, case.usual[index])
     if case.observation.kind != "extreme":
@@ -68,6 +69,16 @@ def _with_noise(case: Case, comparison: Comparison, index: int, noise: Noise) ->
     if noise.trusted:
         unstable = unstable | _jumps(comparison, [*noise.own, *noise.approximate], comparison.actual)
     return comparison.leaving_out(_UNSTABLE, unstable & comparison.wrong)
+
+
+def _left_of_cancelling(comparison: Comparison, runs: Sequence[Array]) -> Array:
+    """The wrong values that rounding moves by much of their own size, though by little beside the others."""
+    if comparison.misfit or not is_float(comparison.expected.dtype):
+        return np.zeros((), bool)
+    is_little = comparison.error < np.median(comparison.tolerance.jump)
+    fitting = [run for run in runs if run.shape == comparison.expected.shape]
+    left: Array = comparison.wrong & is_little & _jumps(comparison, fitting, comparison.expected)
+    return left
 
 
 def _without_jumps(comparison: Comparison, runs: Sequence[Array], centre: Array) -> list[Array]:

@@ -13,7 +13,7 @@ from onnxport import Builder, UnsupportedError, Value, translates
 from onnxport.plugin import Dim, ceil_divide, minimum, product
 from onnxport_torch._base.tensors import to_array, torch_dtype
 from onnxport_torch._capture.graph import TORCH_OP
-from onnxport_torch._ops.axes import along, with_size
+from onnxport_torch._ops.axes import along, positions, with_size
 from onnxport_torch._ops.complex_parts import Complex, as_complex, complex_rows, gives_complex, on_parts, pack, unpack
 from onnxport_torch._ops.creation import DTYPE
 from onnxport_torch._ops.padding import pad
@@ -47,6 +47,16 @@ def _by_matrix(op: Builder, x: Signal, axis: int, count: Dim, inverse: bool) -> 
 
 def _transform(op: Builder, x: Signal, axis: int, inverse: bool, onesided: bool = False) -> Complex:
     """The sums along one axis, with no scaling."""
+    result = _sums(op, x, axis, inverse, onesided)
+    if isinstance(x, Complex):
+        return result
+    # The first and the middle bin of a real signal are real. Rounding there would turn a phase of pi into -pi.
+    doubled = positions(op, result.imag, axis) * 2
+    is_real = op.Or(op.Equal(doubled, 0), op.Equal(doubled - x.dims[axis], 0))
+    return Complex(result.real, op.Where(is_real, 0.0, result.imag))
+
+
+def _sums(op: Builder, x: Signal, axis: int, inverse: bool, onesided: bool) -> Complex:
     length = x.dims[axis]
     count = length // 2 + 1 if onesided else length
     dims = with_size(x.dims, axis, count)
