@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,7 +19,8 @@ from onnxport_torch._base.process import LOCK, quiet
 from onnxport_torch._base.running import run_eagerly
 from onnxport_torch._base.tensors import onnx_dtype, to_array
 from onnxport_torch._base.trees import Path, leaves, name_of
-from onnxport_torch._capture.assumptions import Assumptions
+from onnxport_torch._capture.assumptions import ASSUMED, Assumptions
+from onnxport_torch._capture.attempts import with_stand_ins
 from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes, shape_at
 from onnxport_torch._capture.dimensions import adopt_program_axes, declare_inputs, dimensions_of, refuse_fixed_axes
 from onnxport_torch._capture.graph import Converter, Names
@@ -29,19 +31,19 @@ from onnxport_torch._capture.state import notes_on_changes, notes_on_writes, try
 from onnxport_torch._capture.tracing import not_captured, rejected, trace
 from onnxport_torch._capture.training import refuse_eager_training, refuse_training
 from onnxport_torch._fallback import Fallback
+from onnxport_torch._flow.capturing import Tracer, with_flow_if_needed
 from onnxport_torch._reference.original import Original
 from onnxport_torch._sources import Source, load
 
 
 def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     source = load(model, given, options)
-    _refuse_torchscript(source.model)
     flat, inputs = FlatModel(source.model, source.arguments), _inputs(source, options)
     if source.program is not None:
         adopt_program_axes(source.program, _examples(source.program), inputs)
     sizes = example_sizes(inputs)
     with quiet():
-        program = source.program or _trace(flat, inputs, sizes)
+        program = source.program or _trace_whole(flat, inputs, sizes)
         as_traced = program
         refuse_fixed_axes(_examples(program), inputs)
         if flat.is_training() or source.program is not None:
@@ -67,9 +69,15 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     notes += notes_on_writes(program, written, graph, inputs)
     notes += assumptions.notes() if source.program is None else ()
     dynamic = dimensions_of(inputs, sizes)
+    for name in assumptions.tied_to_data() & dynamic.keys():
+        dynamic[name] = dataclasses.replace(dynamic[name], optional=True)
     sizes = {name: sizes[name] for name in dynamic}
+    notes += _declare_multiples(values, inputs, assumptions.multiples(sizes))
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
-    fallback = Fallback()
+    fallback = Fallback(program)
+
+    # Where Python's branches were recorded, no assumption hides another.
+    is_plain = source.program is None and ASSUMED not in program.graph_module.meta
 
     def retrace(at: Mapping[str, int]) -> Assumptions | None:
         try:
@@ -82,13 +90,14 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     def doubtful_sizes() -> list[dict[str, int]]:
         with LOCK:
             assumptions.adopt(fallback.conditions, converter.sizes.known)
-            broken = assumptions.counterexamples(sizes, retrace if source.program is None else lambda _: None)
+            broken = assumptions.counterexamples(sizes, retrace if is_plain else lambda _: None)
         return [*({**sizes, **each} for each in source.probes), *broken]
 
     def training() -> Training:
         from onnxport_torch import _gradient
 
         _gradient.refuse_unseen_changes(as_traced)
+        fallback.folds = False  # The gradient must reach the weights.
         return _gradient.training(program, converter.tensors)
 
     return Capture(
@@ -105,6 +114,15 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
         doubtful_sizes=doubtful_sizes,
         training=training,
     )
+
+
+def _declare_multiples(values: Sequence[ir.Value], inputs: Sequence[Input], multiples: dict[str, int]) -> list[str]:
+    """Says in each input's description what its sizes must be multiples of, and gives the same lines for the report."""
+    lines = {name: f"'{name}' must be a multiple of {step}" for name, step in multiples.items()}
+    for value, each in zip(values, inputs, strict=True):
+        names = dict.fromkeys(axis.plain.name for axis in each.axes.values() if axis.plain)
+        value.doc_string = "; ".join(lines[name] for name in names if name in lines) or None
+    return list(lines.values())
 
 
 def outline(model: Any, given: Any, options: TorchOptions) -> Capture:
@@ -142,12 +160,6 @@ def _declared(given: Input) -> ir.Value:
 
 def _example(source: Source, inputs: Sequence[Input]) -> dict[str, Array]:
     return {each.name: to_array(each.example).copy() for each in inputs if each.name not in source.made_up}
-
-
-def _refuse_torchscript(model: Any) -> None:
-    parts = model.modules() if isinstance(model, torch.nn.Module) else [model]
-    if any(isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) for part in parts):
-        raise InputError("torch.export cannot capture TorchScript; export the nn.Module that it was made from")
 
 
 def _examples(program: ExportedProgram) -> list[torch.Tensor]:
@@ -197,7 +209,16 @@ def _output_names(paths: Sequence[Path], given: Sequence[str], inputs: Sequence[
     return _renamed(own, given, "output", [each.name for each in inputs])
 
 
-def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> ExportedProgram:
+def _trace_whole(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> ExportedProgram:
+    def attempt(tracer: Tracer) -> ExportedProgram:
+        program = _trace(flat, inputs, sizes, tracer)
+        refuse_fixed_axes(_examples(program), inputs)
+        return program
+
+    return with_stand_ins(flat, [each.example for each in inputs], lambda: with_flow_if_needed(flat, inputs, attempt))
+
+
+def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], tracer: Tracer) -> ExportedProgram:
     examples, free = [each.example for each in inputs], [each.axes for each in inputs]
     # torch takes a size of 1 for a broadcast, so a larger example leaves more free. Only its shape matters.
     small = {
@@ -206,14 +227,14 @@ def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]) -> E
     if small:
         larger = sizes | {name: max(sizes[name] + 1, 2) for name in small}
         try:
-            program = trace(flat, _zeros(inputs, larger), free)
+            program = tracer(flat, _zeros(inputs, larger), free)
             refuse_fixed_axes(_examples(program), inputs)
         except Exception:  # Sizes may be tied in ways that the user did not state.
             pass
         else:
             return program
     try:
-        return trace(flat, examples, free)
+        return tracer(flat, examples, free)
     except (OnnxportError, MemoryError):
         raise
     except Exception as error:

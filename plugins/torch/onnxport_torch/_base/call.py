@@ -90,6 +90,9 @@ class Findings:
     output_paths: Sequence[Path] = ()
     changed: Sequence[str] = ()
     """What it changed in the model's memory, if it was being captured."""
+    caller: Callable[..., Any] | None = None
+    needs_autograd: bool = False
+    """Whether it takes a gradient, and relies on its caller to leave autograd on."""
 
 
 class _DataAsDetach(torch.overrides.TorchFunctionMode):
@@ -119,7 +122,9 @@ class FlatModel(nn.Module):
         # A closure, because torch.export inspects and restores the attributes of a module.
         def call(tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
             given = arguments.holding(tensors)
-            results = leaves(model(*given.args, **given.kwargs), (torch.Tensor, *NUMBERS))
+            run = functools.partial(findings.caller, model, tensors) if findings.caller else model
+            with torch.enable_grad() if findings.needs_autograd else contextlib.nullcontext():
+                results = leaves(run(*given.args, **given.kwargs), (torch.Tensor, *NUMBERS))
             findings.output_paths = [path for path, _ in results]
             return tuple(result for _, result in results)
 
@@ -137,6 +142,15 @@ class FlatModel(nn.Module):
             results = self.call(tensors)
         self.findings().changed = self.memory().changes(before)
         return results
+
+    @contextlib.contextmanager
+    def called_through(self, caller: Callable[..., Any]) -> Iterator[None]:
+        """For the time, `caller(model, tensors, *args, **kwargs)` runs in place of the model."""
+        self.findings().caller = caller
+        try:
+            yield
+        finally:
+            self.findings().caller = None
 
     def is_training(self) -> bool:
         return any(getattr(each, "training", False) for each in self.modules() if not isinstance(each, nn.ModuleDict))

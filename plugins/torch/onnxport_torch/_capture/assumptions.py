@@ -17,10 +17,14 @@ from onnxport_torch._capture.axes import Input
 from onnxport_torch._capture.counterexamples import Search
 from onnxport_torch._capture.locations import is_users, source_line
 
+ASSUMED, NOTES = "onnxport.assumed", "onnxport.notes"
+"""In the `meta` of a graph module: the `Guards` that torch has not noted itself, and lines for the report."""
+INSIDE_AN_OP = "inside an op"
+"""The place of such a guard, where the model's own code has not asked."""
 # The inputs' elements from which torch's checks for overflow set in, and from which a probe is no longer small.
 _OVERFLOW, _MANY_ELEMENTS = 2**28, 2**22
 # Where torch chooses a memory layout or a kernel.
-_KERNEL_CHOICE = re.compile(r"_prims_common| in conv\b")
+_KERNEL_CHOICE = re.compile(r"_prims_common| in conv\b|" + INSIDE_AN_OP)
 _MOST_RETRACES = 3
 Guards = dict[Any, str]
 """Conditions on sizes in the order in which a capture met them, each with its place if that is in torch."""
@@ -41,6 +45,17 @@ def guards_of(examples: Iterable[torch.Tensor]) -> Guards:
     return next(({guard.expr: _place_in_torch(guard) for guard in size.node.shape_env.guards} for size in sizes), {})
 
 
+def _period(equations: Sequence[Any], symbol: Any, size: int) -> int:
+    """The divisor of `size` whose multiples the equations hold for, and no size between them; or 1."""
+
+    def hold(at: int) -> bool:
+        return all(each.xreplace({symbol: sympy.Integer(at)}) for each in equations)
+
+    step = next((each for each in sympy.divisors(size) if hold(size + each)), 1)
+    repeats = hold(size + 2 * step) and hold(size + 3 * step)
+    return int(step) if repeats and not any(map(hold, range(size + 1, size + step))) else 1
+
+
 class Assumptions:
     def __init__(self, program: ExportedProgram, examples: Sequence[torch.Tensor], inputs: Sequence[Input]) -> None:
         """`examples` are the program's own stand-ins for `inputs`."""
@@ -58,7 +73,12 @@ class Assumptions:
             for symbol in (private.first_formula(node), node.expr)
             if symbol.is_Symbol
         }
-        self._conditions = {guard: place for guard, place in guards_of(examples).items() if self._is_ours(guard)}
+        meta = program.graph_module.meta
+        self._notes = meta.get(NOTES, ())
+        checks = symbolic[0][0].shape_env.deferred_runtime_asserts.values() if symbolic else ()
+        self._checks = [check.expr for each in checks for check in each]
+        guards = meta.get(ASSUMED, {}) | guards_of(examples)
+        self._conditions = {guard: place for guard, place in guards.items() if self._is_ours(guard)}
         self._limits: list[Any] = []
         for symbol in self._axes:  # An assertion narrows a range, and may leave no guard.
             if (found := self._ranges.get(symbol)) is not None:
@@ -77,6 +97,7 @@ class Assumptions:
                 self._conditions.setdefault(condition, place)
 
     def notes(self) -> Iterator[str]:
+        yield from self._notes
         for node in self._graph.nodes:
             if getattr(node.target, "overloadpacket", None) is torch.ops.aten.squeeze:
                 shape = node.args[0].meta["val"].shape
@@ -91,6 +112,21 @@ class Assumptions:
             limits += [f"at most {found.upper}"] * bool(found.upper < (dimension.maximum or 2**31 - 1))
             if limits:
                 yield f"the capture follows the model's path for when '{dimension.name}' is {' and '.join(limits)}"
+
+    def multiples(self, start: Mapping[str, int]) -> dict[str, int]:
+        """The dimensions that the capture holds for only in multiples of some number, with that number."""
+        found = {}
+        equations = [each for each in self._conditions if isinstance(each, sympy.Eq) and len(each.free_symbols) == 1]
+        for symbol, axis in self._axes.items():
+            own = [each for each in equations if symbol in each.free_symbols]
+            if own and axis.plain and (step := _period(own, symbol, start[axis.plain.name])) > 1:
+                found[axis.plain.name] = step
+        return found
+
+    def tied_to_data(self) -> set[str]:
+        """The dimensions that must agree with an input's values, and so cannot be varied alone."""
+        symbols = {symbol for each in self._checks if isinstance(each, sympy.Eq) for symbol in each.free_symbols}
+        return {term.name for symbol in symbols & self._axes.keys() for term, _ in self._axes[symbol].terms}
 
     def counterexamples(self, start: Mapping[str, int], retrace: Retrace) -> list[dict[str, int]]:
         """For each assumption that can fail, sizes that break it: there the model may take another path than the file.

@@ -98,8 +98,8 @@ def is_torchscript_file(path: Path) -> bool:
 def read_torchscript(path: Path, allow_pickle: bool) -> torch.nn.Module:
     if not allow_pickle:
         raise InputError(
-            f"'{path}' holds TorchScript code, which can be compared with an ONNX file but not exported; "
-            "if you trust its author, pass --allow-pickle to run it"
+            f"'{path}' holds TorchScript code, which runs when it is loaded; "
+            "if you trust its author, pass --allow-pickle"
         )
     try:
         with quiet():

@@ -1,0 +1,160 @@
+"""torch's functions that would fix a size, written with ones that do not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from onnxport_torch._base import private
+from onnxport_torch._flow import indexing
+from onnxport_torch._flow.recording.facts import Facts
+from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, larger, smaller, truth
+from onnxport_torch._flow.recording.weights import Weights
+
+
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **placement: Any) -> torch.Tensor:
+    start, end = as_tensor(start).double(), as_tensor(end).double()
+    share = torch.arange(steps, dtype=torch.float64, device=placement.get("device")) / larger(steps - 1, 1)
+    exact: torch.Tensor = start + (end - start) * share
+    if dtype is not None and not dtype.is_floating_point:
+        raise NotImplementedError("linspace of integers over a dynamic size")
+    return exact.to(dtype or torch.get_default_dtype())
+
+
+def _affine_grid(theta: torch.Tensor, size: Sequence[Any], align_corners: bool | None = None) -> torch.Tensor:
+    """Rounds where torch does, since sampling magnifies a difference in the last digit."""
+
+    def positions(count: Any) -> Any:
+        last, index = count - 1, torch.arange(count, device=theta.device)
+        step = (2 / as_tensor(larger(last, 1)).to(theta.dtype)).double()
+        spaced = torch.where(index < count // 2, step * index - 1, 1 - step * (last - index)).to(theta.dtype)
+        return spaced * smaller(last, 1) if align_corners else spaced * last / count
+
+    sides = size[2:]
+    axes = [positions(count).reshape(count, *[1] * (len(sides) - axis - 1)) for axis, count in enumerate(sides)]
+    points = torch.stack([each.expand(*sides) for each in (*reversed(axes), theta.new_ones(()))], -1)
+    return (points.flatten(0, -2) @ theta.mT).reshape(theta.shape[0], *sides, len(sides))
+
+
+def _istft(
+    input: torch.Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: torch.Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: Any = None,
+    return_complex: bool = False,
+) -> torch.Tensor:
+    if return_complex:
+        return NotImplemented  # type: ignore[no-any-return]
+    hop, width = hop_length or n_fft // 4, win_length or n_fft
+    spectrum = (input if input.dim() == 3 else input[None])[:, : n_fft // 2 + 1]
+    frames = torch.fft.irfft(spectrum, n_fft, 1, "ortho" if normalized else "backward")
+    window = frames.new_ones(width) if window is None else window
+    window = functional.pad(window, ((n_fft - width) // 2, (n_fft - width + 1) // 2))[:, None]
+    shifts = torch.eye(n_fft, dtype=frames.dtype, device=frames.device)[:, None]
+
+    def overlapped(pieces: torch.Tensor) -> torch.Tensor:
+        return functional.conv_transpose1d(pieces, shifts, stride=hop)[:, 0]
+
+    wave, envelope = overlapped(frames * window), overlapped(torch.ones_like(frames[:1]) * window.square())
+    start = n_fft // 2 if center else 0
+    count = wave.shape[1] - 2 * start if length is None else length
+    # Where `length` goes beyond the last frame, torch fills in zeros.
+    index = torch.arange(count, device=wave.device) + start
+    inside = index.clamp(max=wave.shape[1] - 1)
+    result = torch.where(index == inside, wave.index_select(1, inside) / envelope.index_select(1, inside), 0)
+    return result if input.dim() == 3 else result[0]
+
+
+def _whole_pool(reduce: Callable[..., torch.Tensor], rank: int) -> Callable[..., Any]:
+    """Pooling whose window is the whole input."""
+
+    def pool(input: torch.Tensor, kernel_size: Any, stride: Any = None, *others: Any, **options: Any) -> Any:
+        window = list(kernel_size) if isinstance(kernel_size, Sequence) else [kernel_size] * rank
+        is_plain = not any(others) and not any(value for name, value in options.items() if name not in _IDLE_OPTIONS)
+        if (
+            not is_plain
+            or options.get("dilation", 1) != 1
+            or list(map(str, window)) != list(map(str, input.shape[-rank:]))
+        ):
+            return NotImplemented
+        return reduce(input, tuple(range(-rank, 0)), keepdim=True)
+
+    return pool
+
+
+def _max_pool1d(input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if (whole := _whole_pool(torch.amax, 1)(input, *args, **kwargs)) is not NotImplemented:
+        return whole
+    given = dict(zip(("kernel_size", "stride", "padding", "dilation", "ceil_mode"), args, strict=False)) | kwargs
+    for name, idle in (("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)):
+        if given.get(name) is not None:
+            given[name] = [idle, *private.tree_leaves(given[name])]
+    return functional.max_pool2d(input.unsqueeze(-2), **given).squeeze(-2)
+
+
+_IDLE_OPTIONS = ("dilation", "ceil_mode", "count_include_pad")
+_QUESTIONS = (torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero)
+_READS = (torch.Tensor.item, torch.Tensor.tolist)
+_INDEXING: dict[Any, Callable[..., Any]] = {
+    torch.Tensor.__getitem__: indexing.read,
+    torch.Tensor.__setitem__: indexing.write,
+}
+_WITH_DYNAMIC_SIZES: dict[Any, Callable[..., Any]] = {
+    torch.linspace: _linspace,
+    functional.affine_grid: _affine_grid,
+    torch.affine_grid_generator: _affine_grid,
+    **{getattr(functional, f"avg_pool{rank}d"): _whole_pool(torch.mean, rank) for rank in (1, 2, 3)},
+    **{getattr(functional, f"max_pool{rank}d"): _whole_pool(torch.amax, rank) for rank in (2, 3)},
+    functional.max_pool1d: _max_pool1d,
+    torch.istft: _istft,
+    torch.Tensor.istft: _istft,
+}
+
+
+def _is_dynamic(value: Any) -> bool:
+    return any(isinstance(each, SYMBOLIC) for each in (value.shape if torch.is_tensor(value) else [value]))
+
+
+def _replaced(function: Any, args: Any, kwargs: Any) -> Any:
+    if function in _INDEXING:
+        return _INDEXING[function](*args)
+    if function in _WITH_DYNAMIC_SIZES and any(map(_is_dynamic, private.tree_leaves((args, kwargs)))):
+        return _WITH_DYNAMIC_SIZES[function](*args, **kwargs)
+    return NotImplemented
+
+
+class Kernels(TorchFunctionMode):
+    """Also tells `facts` when a question comes from inside an op."""
+
+    def __init__(self, facts: Facts, weights: Weights) -> None:
+        super().__init__()
+        self._facts, self._weights = facts, weights
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _QUESTIONS:
+            with self:
+                return bool(truth(args[0]))
+        if func in _READS and (value := self._weights.value_of(args[0], func)) is not NotImplemented:
+            return value
+        was_inside, self._facts.inside_op = self._facts.inside_op, True
+        try:
+            result = _replaced(func, args, kwargs)
+            result = func(*args, **kwargs) if result is NotImplemented else result
+        finally:
+            self._facts.inside_op = was_inside
+        if func in _READS:
+            self._facts.read_from_data.update(
+                each.node.expr for each in private.tree_leaves(result) if _is_dynamic(each)
+            )
+        self._weights.follow(func, args, kwargs, result)
+        return result
