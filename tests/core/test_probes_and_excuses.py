@@ -128,3 +128,10 @@ def test_scores_that_narrowing_makes_equal_do_not_excuse_the_wrong_one_of_equals
         return op.ArgMax(x, axis=1, keepdims=0, select_last_index=last)
 
     check({"x": FLOATS}, lambda x: x.argmax(1), translation, 0, 1, fp16=True)
+
+
+def test_two_inputs_are_made_equal(check):
+    def translation(op, strict, a, b):
+        return op.Where(a > b if strict else a >= b, a, -b)
+
+    check({"a": FLOATS[0, :2], "b": FLOATS[1, :2]}, lambda a, b: np.where(a > b, a, -b), translation, True, False)

@@ -1,9 +1,10 @@
-"""Right exports that are hard to accept."""
+"""Right exports that are hard to accept, and wrong ones that are hard to catch."""
 
 import pytest
 import torch
 from torch import nn
 
+import onnxport
 import onnxport_torch
 
 
@@ -41,3 +42,12 @@ def test_an_input_that_holds_the_factors_of_a_size_follows_it(export):
 
     shapes = ({0: "patches"}, None)
     assert export(Grid(), torch.randn(12, 4), torch.tensor([3, 4]), dynamic_shapes=shapes).report.verified
+
+
+def test_a_wrong_comparison_behind_a_scale_does_not_pass_for_rounding(export, tmp_path):
+    pixels = torch.rand(4, 8) * 255
+    right, wrong = Calling(lambda x: (x / 255 > 0.2).float()), Calling(lambda x: (x / 255 >= 0.2).float())
+    assert export(right, pixels).report.verified
+    export(wrong, pixels, verify=False)
+    with pytest.raises(onnxport.MismatchError):
+        onnxport.verify(right, tmp_path / "m.onnx", (pixels,))

@@ -20,7 +20,7 @@ from onnxport._verify.sides.candidate import one_line
 from onnxport._verify.sides.layers import Layers
 from onnxport._verify.sides.nudging import nudge
 from onnxport._verify.sides.surgery import Part, values_by_name
-from onnxport._verify.sides.traits import decides, random_values, with_bodies
+from onnxport._verify.sides.traits import COMPARISONS, decides, random_values, with_bodies
 
 logger = logging.getLogger("onnxport")
 
@@ -136,7 +136,8 @@ class _Meter:
             result = compare(name, got, want, standard, Noise(own=again, trusted=True))
             # One op is as steady as its runtime makes it. Several may be a formula that loses digits needlessly.
             ops = [op for op in self._ops_of(name) if op not in _MOVING]
-            is_one_op = len(ops) <= 1 or not _RECURRENT.isdisjoint(ops)
+            # A comparison of the same values does not round at all.
+            is_one_op = (len(ops) <= 1 and COMPARISONS.isdisjoint(ops)) or not _RECURRENT.isdisjoint(ops)
             is_steady = not compare(name, got, want, standard, Noise(own=again, trusted=is_one_op)).differs
             yield Measurement(name, layers.layer(name), errors[name], result.problem, result.severity, is_steady)
 

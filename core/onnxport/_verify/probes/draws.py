@@ -140,6 +140,8 @@ class Drawer:
             yield Recipe("the model's own thresholds", dict.fromkeys(names, floats.on_thresholds), "exact")
         if self._hints.expects_nan:
             yield Recipe("missing values", dict.fromkeys(names, floats.missing_values))
+        if len(names) > 1:
+            yield Recipe("equal inputs", dict.fromkeys(names, floats.as_the_others))
         for name in names[:_MOST_SINGLED_OUT] if len(names) > 1 else ():
             rest = dict.fromkeys(names, floats.small_and_positive)
             yield Recipe(f"'{name}' above the others", rest | {name: floats.above_the_others})

@@ -45,6 +45,11 @@ def near_the_example(step: float) -> Style:
     return lambda draw: _normal(draw) * step * scale_of(draw) + (0 if draw.usual is None else draw.usual)
 
 
+def as_the_others(draw: Draw) -> Array:
+    """The same round numbers for each input of a probe, so that comparisons between inputs tie."""
+    return np.asarray(np.random.default_rng(draw.turn).integers(1, 8, draw.shape) / 4)
+
+
 def around(level: float) -> Style:
     return lambda draw: level * (1 + 0.02 * _normal(draw))
 

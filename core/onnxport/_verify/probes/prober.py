@@ -34,7 +34,7 @@ from onnxport._verify.sides.original import Original
 VALUE_WORK, _NEARBY_WORK, _STEERING_WORK = 3e10, 6e9, 1e10
 _STARTS_TRIED, _MOST_FOR_WEAKNESS, _MOST_STEERED, _EDGES = 9, 6, 12, 6
 _LEAST_STEERING_RUNS, _MOST_STEERING_RUNS = 40, 400
-_FEW_ROWS, _MORE_ROWS = 3, 10
+_FEW_ROWS, _MORE_ROWS, _FILLED_BYTES = 3, 10, 1 << 20
 _SELECTING = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
 _NAMES_SHOWN = 3
 
@@ -203,7 +203,8 @@ class _Prober:
         if not any(node.op_type in _SELECTING for model in self._guides for node in model.graph):
             return
         allowance = Allowance(self._cost, _NEARBY_WORK)
-        tried = [each.sizes for each in notebook.observations if allowance.affords(each.sizes)]
+        # Such inputs are full of ties, which take long to judge in large values.
+        tried = [each.sizes for each in notebook.observations if self._cost.bytes(each.sizes) <= _FILLED_BYTES]
         for recipe in drawer.filling() if tried else ():
             if allowance.affords(sizes := max(tried, key=self._cost.work)) and sizes != self._roomy:
                 notebook.draw(recipe, sizes, count_rejection=False)
