@@ -90,7 +90,9 @@ def definition_of(code: CodeType, *, is_from_source: bool = False) -> Definition
         if isinstance(node, Definition) and (getattr(node, "name", "<lambda>"), _first_line(node)) == place
     ]
     if len(found) > 1:
-        found = [node for node in found if isinstance(node.body, ast.expr) and _encloses(node.body, code)][-1:]
+        # Of several lambdas on one line, the innermost that holds all of the code.
+        enclosing = [node for node in found if isinstance(node, ast.Lambda) and _encloses(node.body, code)]
+        found = [*enclosing[-1:]]
     return found[0] if found and not any(map(_needs_python, ast.walk(found[0]))) else None
 
 
