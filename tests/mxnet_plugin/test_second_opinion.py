@@ -9,7 +9,7 @@ import pytest
 
 import onnxport
 from onnxport.plugin import Pass
-from onnxport_mxnet._reference import open_reference
+from onnxport_mxnet._reference._model import ParamsFile, open_reference
 from tests.mxnet_plugin.checkpoints import old_params
 from tests.mxnet_plugin.symbols import node, symbol_json
 
@@ -25,7 +25,9 @@ def export(folder, outputs, shape, weights=None, **options):
 def test_a_layer_that_onednn_gets_wrong_is_compared_with_the_native_kernel(tmp_path):
     head = node("SoftmaxOutput", node("relu", "x"), "label", name="head")
     report = export(tmp_path, head, ("batch", 3, 4, 5))
-    assert report.verified and "first at layer 'head'" in report.notes[0] and "without oneDNN" in report.notes[0]
+    assert report.verified and any(
+        "first at layer 'head'" in note and "without oneDNN" in note for note in report.notes
+    )
 
 
 def quantized_network(signed, calibrated, groups=1):
@@ -91,7 +93,9 @@ def test_mxnet_reads_the_params_file_too(misread, tmp_path):
 
     def run(array):
         text = symbol_json(node("broadcast_mul", "x", "w"))
-        with contextlib.closing(open_reference(text, {"w": array}, ["x"], params_file=str(params))) as reference:
+        with contextlib.closing(
+            open_reference(text, {"w": array}, ["x"], params_file=ParamsFile(params, "model.params"))
+        ) as reference:
             return reference.run(inputs)[0]
 
     assert np.array_equal(run(weight), weight)
