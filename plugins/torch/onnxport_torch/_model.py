@@ -20,6 +20,7 @@ from onnxport_torch._base.running import run_eagerly
 from onnxport_torch._base.tensors import onnx_dtype, to_array
 from onnxport_torch._base.trees import Path, leaves, name_of
 from onnxport_torch._capture.assumptions import ASSUMED, Assumptions
+from onnxport_torch._capture.attempts import with_stand_ins
 from onnxport_torch._capture.axes import Input, example_sizes, read_dynamic_axes, read_dynamic_shapes, shape_at
 from onnxport_torch._capture.dimensions import adopt_program_axes, declare_inputs, dimensions_of, refuse_fixed_axes
 from onnxport_torch._capture.graph import Converter, Names
@@ -37,7 +38,6 @@ from onnxport_torch._sources import Source, load
 
 def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     source = load(model, given, options)
-    _refuse_torchscript(source.model)
     flat, inputs = FlatModel(source.model, source.arguments), _inputs(source, options)
     if source.program is not None:
         adopt_program_axes(source.program, _examples(source.program), inputs)
@@ -74,7 +74,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     sizes = {name: sizes[name] for name in dynamic}
     notes += _declare_multiples(values, inputs, assumptions.multiples(sizes))
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
-    fallback = Fallback()
+    fallback = Fallback(program)
 
     # Where Python's branches were recorded, no assumption hides another.
     is_plain = source.program is None and ASSUMED not in program.graph_module.meta
@@ -97,6 +97,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
         from onnxport_torch import _gradient
 
         _gradient.refuse_unseen_changes(as_traced)
+        fallback.folds = False  # The gradient must reach the weights.
         return _gradient.training(program, converter.tensors)
 
     return Capture(
@@ -161,12 +162,6 @@ def _example(source: Source, inputs: Sequence[Input]) -> dict[str, Array]:
     return {each.name: to_array(each.example).copy() for each in inputs if each.name not in source.made_up}
 
 
-def _refuse_torchscript(model: Any) -> None:
-    parts = model.modules() if isinstance(model, torch.nn.Module) else [model]
-    if any(isinstance(part, torch.jit.ScriptModule | torch.jit.ScriptFunction) for part in parts):
-        raise InputError("torch.export cannot capture TorchScript; export the nn.Module that it was made from")
-
-
 def _examples(program: ExportedProgram) -> list[torch.Tensor]:
     return [node.meta["val"] for node in tensor_inputs(program)]
 
@@ -220,7 +215,7 @@ def _trace_whole(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]
         refuse_fixed_axes(_examples(program), inputs)
         return program
 
-    return with_flow_if_needed(flat, inputs, attempt)
+    return with_stand_ins(flat, [each.example for each in inputs], lambda: with_flow_if_needed(flat, inputs, attempt))
 
 
 def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], tracer: Tracer) -> ExportedProgram:

@@ -18,6 +18,9 @@ from onnxport_torch._capture.programs import tensor_inputs
 from onnxport_torch._capture.sizes import Sizes
 from onnxport_torch._capture.tracing import trace
 from onnxport_torch._fallback.single_op import SingleOp
+from onnxport_torch._stand_ins.installing import meeting
+from onnxport_torch._stand_ins.library import python_body
+from onnxport_torch._stand_ins.needs import Feature, Needs
 
 
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
@@ -27,7 +30,9 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
         with private.DisableTorchFunction():  # Or the tracer would record the op itself again.
             return op.decompose(*args, **kwargs)
 
-    return composite if private.can_decompose(op) else private.DECOMPOSITIONS.get(op) or getattr(op, "impl_aten", None)
+    if private.can_decompose(op):
+        return composite
+    return private.DECOMPOSITIONS.get(op) or getattr(op, "impl_aten", None) or python_body(op)
 
 
 def traced(single: SingleOp, function: Callable[..., Any]) -> tuple[ExportedProgram, Sizes]:
@@ -47,7 +52,8 @@ def decompose(single: SingleOp) -> tuple[ir.Graph, list[Condition]]:
     """The simpler ops, and what torch's rule took for granted about dynamic sizes."""
     function = decomposition_of(single.op)
     assert function is not None
-    program, sizes = traced(single, function)
+    with meeting(Needs(set() if single.op.namespace == "aten" else {Feature.NUMPY})):
+        program, sizes = traced(single, function)
     guards = guards_of(node.meta["val"] for node in tensor_inputs(program))
     conditions = [(guard, place, sizes.known) for guard, place in guards.items()]
     program, _ = without_hidden_writes(program)
