@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -14,7 +14,7 @@ from onnxport._model.sizes import Dim, Size, dims_of, evaluate, symbols
 
 # The unit is one multiply-accumulate. These are the prices of all else: an element of an inner value, of a weight, of
 # an input or output (which is drawn or compared), a node, and a step of a loop.
-_ELEMENT, _WEIGHT, _END, _NODE, _STEP = 20, 8, 400, 1e6, 2e6
+_ELEMENT, _WEIGHT, _END, _NODE, _STEP = 20, 8, 400, 1e6, 5e6
 # Of a model whose graph is not known, for each element of its inputs.
 _UNKNOWN = 1e4
 # Processors emulate these dtypes.
@@ -28,7 +28,8 @@ class Cost:
         self._shapes: Counter[tuple[_Shape, Dim]] = Counter((dims, _END) for dims in self._inputs)
         self._own_names: dict[str, Dim] = {}
         self._factor = 1
-        self._fixed = self._steps = self._shapeless = 0.0
+        self._fixed = self._shapeless = 0.0
+        self._loops: Counter[int] = Counter()
         if model is None:
             self._shapeless = _UNKNOWN / _ELEMENT
             return
@@ -39,9 +40,9 @@ class Cost:
         weights = (value.const_value for value in graph.initializers.values())
         self._factor = _HALF_PRECISION if any(value.dtype in _NARROW for value in graph.initializers.values()) else 1
         self._fixed = _WEIGHT * sum(weight.size for weight in weights if weight is not None) + _NODE * len(graph)
+        self._loops.update(_loops_in(graph, 1))
         for node in graph:
             result = next((value for value in node.outputs if value.name), None)
-            self._steps += _STEP * bool(node.op_type in ("Loop", "Scan") and bodies(node))
             if result is None or result.shape is None:
                 self._shapeless += 1
             else:
@@ -49,7 +50,8 @@ class Cost:
 
     def work(self, sizes: Mapping[str, int]) -> float:
         known = self._known(sizes)
-        total = self._fixed + self._steps * max(sizes.values(), default=1)
+        longest = max(sizes.values(), default=1)  # How often a loop runs is not known.
+        total: float = self._fixed + sum(_STEP * count * longest**depth for depth, count in self._loops.items())
         for (dims, price), count in self._shapes.items():
             total += self._factor * count * self._elements(dims, known, sizes) * evaluate(price, known)
         return total + self._shapeless * _ELEMENT * self._largest([], sizes)
@@ -77,6 +79,15 @@ class Cost:
             for wanted in (True, False)
         )
         return sure * min(guessed, _squared(sizes))
+
+
+def _loops_in(graph: ir.Graph, depth: int) -> Iterator[int]:
+    """How deeply each loop is nested."""
+    for node in graph:
+        is_loop = node.op_type in ("Loop", "Scan")
+        yield from [depth] * is_loop
+        for body in bodies(node):
+            yield from _loops_in(body, depth + is_loop)
 
 
 def _squared(sizes: Mapping[str, int]) -> int:

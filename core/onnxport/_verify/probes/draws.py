@@ -211,7 +211,10 @@ class Drawer:
             assert usual is not None
             usual = usual.take(np.arange(size) * usual.shape[axis] // max(size, 1), axis)
         if usual is not None and self._roles[slot.name] == "numbers":
-            usual = self._following(usual, sizes)
+            followed = self._following(usual, sizes)
+            # A count of repeats that grew with a long input would make the work grow with its square.
+            is_costly = slot.name in self._hints.sizing and followed.size > _FEW_VALUES and followed.max() > _FEW_VALUES
+            usual = np.minimum(followed, usual.max()) if is_costly else followed
         return Draw(self.rng, shape, slot.dtype, slot.example, usual, bounds, sorted(self._hints.thresholds), turn)
 
     def _following(self, values: Array, sizes: Sizes) -> Array:

@@ -17,7 +17,7 @@ from onnxport_torch._capture.grad_mode import record_grad_mode
 from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
 from onnxport_torch._stand_ins.installing import stand_ins
-from onnxport_torch._stand_ins.swapping import NoStandInError
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
 _LONGEST_REASON = 300
 # By a pattern in torch's error: what happened, if torch's own words would not help, and what to try.

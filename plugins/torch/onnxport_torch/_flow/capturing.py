@@ -19,13 +19,13 @@ from onnxport_torch._capture.axes import Input
 from onnxport_torch._capture.tracing import RejectedExampleError, first_line, trace, users_line
 from onnxport_torch._flow.graphs.nesting import nest
 from onnxport_torch._flow.kernels import Kernels
+from onnxport_torch._flow.places.refusal import RefusalError
 from onnxport_torch._flow.python.interpreter import Interpreter
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.recording.facts import Facts
 from onnxport_torch._flow.recording.lists import Run, Series, refuse_list
 from onnxport_torch._flow.recording.regions import Plan, Recorder
 from onnxport_torch._flow.recording.weights import Weights, tensors_of
-from onnxport_torch._flow.refusal import RefusalError
 from onnxport_torch._flow.scripts import ScriptRegions
 from onnxport_torch._flow.watching import frozen_branches
 from onnxport_torch._stand_ins.scripts.regions import recorded_by

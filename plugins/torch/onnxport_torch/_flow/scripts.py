@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
+from onnxport_torch._flow.places.refusal import Site
 from onnxport_torch._flow.recording import lists
 from onnxport_torch._flow.recording.joining import Variables
 from onnxport_torch._flow.recording.regions import RaisedError, Recorder
-from onnxport_torch._flow.refusal import Site
 from onnxport_torch._stand_ins.scripts.regions import UNINITIALISED, Place
-from onnxport_torch._stand_ins.swapping import NoStandInError
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
 _GROWING = ("append", "extend", "add_", "add")
 

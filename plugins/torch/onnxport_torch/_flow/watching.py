@@ -12,9 +12,9 @@ import torch
 
 from onnxport_torch._base import private
 from onnxport_torch._capture.axes import Axis, Input, example_sizes
+from onnxport_torch._flow.places.refusal import Site
+from onnxport_torch._flow.places.source import is_check, is_installed, is_models
 from onnxport_torch._flow.recording.facts import asker, holds_from_two, is_condition, users_frame
-from onnxport_torch._flow.refusal import Site
-from onnxport_torch._flow.source import is_check, is_installed, is_models
 
 
 @contextlib.contextmanager

@@ -12,9 +12,9 @@ import torch
 from torch import fx
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.intercepting import Interceptor
-from onnxport_torch._stand_ins.known import Known
-from onnxport_torch._stand_ins.swapping import NoStandInError, swapped
+from onnxport_torch._stand_ins.tools.intercepting import Interceptor
+from onnxport_torch._stand_ins.tools.known import Known
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError, swapped
 
 _REMEDY = "write this step with torch's ops, or as a torch.library custom op with a translator"
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")

@@ -9,7 +9,7 @@ from typing import Any
 from torch.distributions import Distribution
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.swapping import swapped
+from onnxport_torch._stand_ins.tools.swapping import swapped
 
 
 def _causal_only_if_told(_original: Any, _mask: Any, is_causal: bool | None = None, _size: Any = None) -> bool:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.swapping import replaced
+from onnxport_torch._stand_ins.tools.swapping import replaced
 
 
 def answering(answer: Callable[[], bool]) -> contextlib.AbstractContextManager[None]:

@@ -14,7 +14,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, disable_proxy_modes_tracing, get_proxy_mode
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.intercepting import Interceptor
+from onnxport_torch._stand_ins.tools.intercepting import Interceptor
 
 
 class Gradients(Interceptor[None]):

@@ -13,8 +13,6 @@ from onnxport_torch._stand_ins import export_flag, symbolic
 from onnxport_torch._stand_ins.arrays import Arrays
 from onnxport_torch._stand_ins.checks import without_checks
 from onnxport_torch._stand_ins.gradients import Gradients
-from onnxport_torch._stand_ins.intercepting import Interceptor
-from onnxport_torch._stand_ins.known import Known
 from onnxport_torch._stand_ins.library import WritingOps
 from onnxport_torch._stand_ins.needs import Feature, Needs
 from onnxport_torch._stand_ins.packed import PackedSequences
@@ -22,7 +20,9 @@ from onnxport_torch._stand_ins.quantised.converted import QuantisedTensors, hidd
 from onnxport_torch._stand_ins.quantised.fake import frozen_observers
 from onnxport_torch._stand_ins.scripts import interpreted_functions, interpreted_methods, with_parameters
 from onnxport_torch._stand_ins.sparse import SparseMatrices
-from onnxport_torch._stand_ins.swapping import swapped
+from onnxport_torch._stand_ins.tools.intercepting import Interceptor
+from onnxport_torch._stand_ins.tools.known import Known
+from onnxport_torch._stand_ins.tools.swapping import swapped
 
 _NEEDS: contextvars.ContextVar[Needs | None] = contextvars.ContextVar("needs", default=None)
 

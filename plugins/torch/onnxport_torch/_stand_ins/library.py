@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.intercepting import Interceptor
+from onnxport_torch._stand_ins.tools.intercepting import Interceptor
 
 _CPU_KEYS = {"CPU", "CompositeExplicitAutograd"}
 

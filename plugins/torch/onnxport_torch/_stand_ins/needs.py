@@ -14,9 +14,9 @@ from onnxport_torch._base import private
 from onnxport_torch._base.call import FlatModel
 from onnxport_torch._base.running import on_trial
 from onnxport_torch._stand_ins import export_flag, symbolic
-from onnxport_torch._stand_ins.intercepting import Interceptor, tensors_in
 from onnxport_torch._stand_ins.library import writing_body
 from onnxport_torch._stand_ins.scripts import interpreted_functions, interpreted_methods
+from onnxport_torch._stand_ins.tools.intercepting import Interceptor, tensors_in
 
 
 class Feature(enum.Enum):

@@ -14,9 +14,9 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.utils import rnn
 
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.intercepting import Interceptor
-from onnxport_torch._stand_ins.operators import define
-from onnxport_torch._stand_ins.swapping import NoStandInError, swapped
+from onnxport_torch._stand_ins.tools.intercepting import Interceptor
+from onnxport_torch._stand_ins.tools.operators import define
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError, swapped
 
 _LONGEST = -1
 """The length that unpacking is told, so that its check of `total_length` asks nothing about the data."""

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from onnxport import UnsupportedError
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.intercepting import SHAPE_QUERIES, Interceptor, tensors_in
-from onnxport_torch._stand_ins.known import Known
-from onnxport_torch._stand_ins.swapping import NoStandInError
+from onnxport_torch._stand_ins.tools.intercepting import SHAPE_QUERIES, Interceptor, tensors_in
+from onnxport_torch._stand_ins.tools.known import Known
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
 _DENSE = "make it dense first, with .to_dense()"
 _PRODUCTS = {"mm", "spmm", "dsmm", "_sparse_mm", "matmul", "__matmul__", "mv"}

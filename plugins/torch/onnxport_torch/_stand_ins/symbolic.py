@@ -15,8 +15,8 @@ from torch import Tensor
 
 from onnxport_torch._base import private
 from onnxport_torch._base.tensors import onnx_dtype, to_array, torch_dtype
-from onnxport_torch._stand_ins.operators import define
-from onnxport_torch._stand_ins.swapping import NoStandInError, replaced
+from onnxport_torch._stand_ins.tools.operators import define
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError, replaced
 
 OPSET = 20
 """What a symbolic is told to write. Its ops are then rewritten for the opset of the export."""

@@ -20,8 +20,8 @@ from onnxport_torch._capture.locations import source_line
 from onnxport_torch._capture.mutation import casts_by_itself, functional_twin, writes
 from onnxport_torch._flow.graphs.scopes import CROSSING, SCOPE, Region, Scope, crossing, scope_of
 from onnxport_torch._flow.graphs.views import Memory, View, is_view, memory_of, rejoining, undoing
+from onnxport_torch._flow.places.refusal import RefusalError
 from onnxport_torch._flow.recording import markers
-from onnxport_torch._flow.refusal import RefusalError
 
 _SHAPE_CHANGES = ("squeeze_", "unsqueeze_", "t_", "transpose_")
 _OUT_OF_PLACE = "compute a new tensor in place of the write, as in x = x + y"

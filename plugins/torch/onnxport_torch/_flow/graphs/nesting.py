@@ -16,9 +16,9 @@ from onnxport_torch._capture.mutation import WRITTEN, is_op
 from onnxport_torch._flow.graphs import calls
 from onnxport_torch._flow.graphs.flattening import Flattener, spoilt
 from onnxport_torch._flow.graphs.scopes import CROSSING, SCOPE, Region, Scope, scope_of
+from onnxport_torch._flow.places.refusal import RefusalError
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.recording.lists import SYMBOLIC
-from onnxport_torch._flow.refusal import RefusalError
 
 _BINDINGS = "unbacked_bindings"
 

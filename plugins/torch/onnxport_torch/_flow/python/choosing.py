@@ -11,10 +11,10 @@ import torch
 from torch import nn
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
+from onnxport_torch._flow.places.refusal import RefusalError, Site
 from onnxport_torch._flow.recording.joining import Variables
 from onnxport_torch._flow.recording.lists import Run, dtype_of_number, has_run, series_of
 from onnxport_torch._flow.recording.regions import Recorder
-from onnxport_torch._flow.refusal import RefusalError, Site
 
 _TABLES = (dict, nn.ModuleDict, nn.ParameterDict)
 COLLECTIONS = (list, tuple, nn.ModuleList, nn.Sequential, nn.ParameterList, *_TABLES)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from onnxport_torch._flow.places.refusal import Site
 from onnxport_torch._flow.python.choosing import COLLECTIONS, VALUE, Items, NumberedName, by_number, numbered, store
 from onnxport_torch._flow.recording.joining import Variables
 from onnxport_torch._flow.recording.lists import (
@@ -22,7 +23,6 @@ from onnxport_torch._flow.recording.lists import (
     truth,
 )
 from onnxport_torch._flow.recording.regions import Recorder, both, either, negated
-from onnxport_torch._flow.refusal import Site
 
 Place = tuple[int, int]
 Later = Callable[[], Any]

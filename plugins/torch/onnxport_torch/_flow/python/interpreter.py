@@ -13,13 +13,13 @@ from typing import Any
 
 from torch import jit, nn
 
+from onnxport_torch._flow.places.source import definition_of, is_models
 from onnxport_torch._flow.python.expressions import Expressions
 from onnxport_torch._flow.python.stand_ins import standing_in
 from onnxport_torch._flow.python.statements import Call, Handler
 from onnxport_torch._flow.python.syntax import HELPER, statements_of
 from onnxport_torch._flow.recording.joining import Variables
 from onnxport_torch._flow.recording.regions import Recorder
-from onnxport_torch._flow.source import definition_of, is_models
 
 # Python reads these from the very table that it is given.
 _MODULE_NAMES = ("__name__", "__package__", "__spec__")

@@ -14,11 +14,11 @@ from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from onnxport_torch._flow.places.refusal import RefusalError, Site
+from onnxport_torch._flow.places.source import JUMPS
 from onnxport_torch._flow.recording.joining import Variables
 from onnxport_torch._flow.recording.lists import series_of
 from onnxport_torch._flow.recording.regions import Action, RaisedError, Recorder, both, either, negated
-from onnxport_torch._flow.refusal import RefusalError, Site
-from onnxport_torch._flow.source import JUMPS
 
 # A jump is a variable like any other, so that it can be taken on some paths only.
 CONTINUED, BROKE, RETURNED, RESULT, _GOING, _ITEM = (

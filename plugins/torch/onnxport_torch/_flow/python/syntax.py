@@ -6,7 +6,7 @@ import ast
 import copy
 from typing import Any
 
-from onnxport_torch._flow.source import Definition
+from onnxport_torch._flow.places.source import Definition
 
 HELPER = "<expressions>"
 """The variable that holds the `Expressions` of a call."""

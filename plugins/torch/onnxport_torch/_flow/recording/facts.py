@@ -19,8 +19,8 @@ import torch
 
 from onnxport_torch._base import private
 from onnxport_torch._capture.assumptions import INSIDE_AN_OP, Guards
-from onnxport_torch._flow.refusal import IN_PLAIN_SOURCE, RefusalError
-from onnxport_torch._flow.source import is_check, is_installed, is_models
+from onnxport_torch._flow.places.refusal import IN_PLAIN_SOURCE, RefusalError
+from onnxport_torch._flow.places.source import is_check, is_installed, is_models
 
 # Stands for a size that depends on data, where one of torch's ops asks whether it is 0, 1 or otherwise special.
 _ORDINARY_SIZE = 61

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from onnxport_torch._flow.places.refusal import RefusalError, Site
 from onnxport_torch._flow.recording.facts import formula_of
 from onnxport_torch._flow.recording.heap import Heap, attributes_of, contents_of, is_same, refill
 from onnxport_torch._flow.recording.lists import (
@@ -23,7 +24,6 @@ from onnxport_torch._flow.recording.lists import (
     stacked,
 )
 from onnxport_torch._flow.recording.markers import FREE
-from onnxport_torch._flow.refusal import RefusalError, Site
 
 UNSET: Any = object()
 """A variable that a path has not assigned. Python would not let that path read it, so any value will do."""

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import torch
 
+from onnxport_torch._flow.places.refusal import RefusalError, Site
 from onnxport_torch._flow.recording import markers
-from onnxport_torch._flow.refusal import RefusalError, Site
 
 NUMBERS: dict[torch.dtype, tuple[type, ...]] = {
     torch.bool: (bool, torch.SymBool),

@@ -13,13 +13,13 @@ import torch
 
 from onnxport_torch._base import private
 from onnxport_torch._base.memory import Memory
+from onnxport_torch._flow.places.refusal import RefusalError, Site
+from onnxport_torch._flow.places.source import is_installed
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.recording.facts import Facts, formula_of
 from onnxport_torch._flow.recording.heap import Heap
 from onnxport_torch._flow.recording.joining import ConflictError, Join, Slot, is_free
 from onnxport_torch._flow.recording.lists import as_tensor, dtype_of_number
-from onnxport_torch._flow.refusal import RefusalError, Site
-from onnxport_torch._flow.source import is_installed
 
 # ONNX files are protocol buffers, whose readers stop at 100 levels. A region takes three.
 DEEPEST = 24

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from onnxport_torch._base import private
+from onnxport_torch._flow.places.refusal import RefusalError
 from onnxport_torch._flow.recording.lists import SYMBOLIC
-from onnxport_torch._flow.refusal import RefusalError
 
 # A value that Python reads is a flag or a count, and not a whole layer's work.
 _LONGEST_CHAIN = 16

@@ -12,11 +12,11 @@ from torch import Tensor, fx, nn
 
 from onnxport import UnsupportedError
 from onnxport_torch._base import private
-from onnxport_torch._stand_ins.intercepting import SHAPE_QUERIES, Interceptor, tensors_in
-from onnxport_torch._stand_ins.known import Known
 from onnxport_torch._stand_ins.quantised.rules import AVERAGING, BY_ELEMENT, MOVING, RULES, averaged, by_table
 from onnxport_torch._stand_ins.quantised.tensors import Grid, Quantised
-from onnxport_torch._stand_ins.swapping import NoStandInError, replaced
+from onnxport_torch._stand_ins.tools.intercepting import SHAPE_QUERIES, Interceptor, tensors_in
+from onnxport_torch._stand_ins.tools.known import Known
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError, replaced
 
 _NUMBERS = ("__float__", "__int__", "item")
 

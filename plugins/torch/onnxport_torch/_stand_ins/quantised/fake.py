@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.ao.quantization import FakeQuantize, FusedMovingAvgObsFakeQuantize
 
-from onnxport_torch._stand_ins.operators import define
-from onnxport_torch._stand_ins.swapping import NoStandInError, swapped
+from onnxport_torch._stand_ins.tools.operators import define
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError, swapped
 
 
 def _run(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int | None, low: int, high: int) -> Tensor:

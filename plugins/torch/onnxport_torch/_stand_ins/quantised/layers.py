@@ -13,7 +13,7 @@ from torch import Tensor
 
 from onnxport_torch._base import private
 from onnxport_torch._stand_ins.quantised.tensors import WEIGHT_ZERO, Grid, Quantised, convolve, multiply, quantise
-from onnxport_torch._stand_ins.swapping import NoStandInError
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
 # fbgemm's smallest scale, as it stores it.
 _SMALLEST_SCALE = float(np.float32(6.1e-5))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from onnxport_torch._base import private
 from onnxport_torch._stand_ins.quantised.layers import Weights, dynamic_product, unpacked
-from onnxport_torch._stand_ins.swapping import NoStandInError
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
 
 def _lstm_step(fed: Tensor, recurrent: Tensor, state: Sequence[Tensor]) -> list[Tensor]:

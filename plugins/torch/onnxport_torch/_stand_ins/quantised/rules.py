@@ -13,7 +13,7 @@ from torch import Tensor
 from onnxport_torch._base import private
 from onnxport_torch._stand_ins.quantised import fake, layers, recurrent
 from onnxport_torch._stand_ins.quantised.tensors import Grid, Quantised
-from onnxport_torch._stand_ins.swapping import NoStandInError
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
 Rule = Callable[..., Any]
 

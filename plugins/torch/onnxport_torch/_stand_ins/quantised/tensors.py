@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onnxport_torch._stand_ins.operators import define
+from onnxport_torch._stand_ins.tools.operators import define
 
 
 def _quantise(steps: Tensor, zero_point: Tensor) -> Tensor:

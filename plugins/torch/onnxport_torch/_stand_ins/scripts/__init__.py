@@ -10,7 +10,7 @@ import torch
 
 from onnxport_torch._base import private
 from onnxport_torch._stand_ins.scripts.interpreter import run_graph
-from onnxport_torch._stand_ins.swapping import swapped
+from onnxport_torch._stand_ins.tools.swapping import swapped
 
 
 def _inlined(script: Any) -> Any:

@@ -16,7 +16,7 @@ from onnxport_torch._base import private
 from onnxport_torch._stand_ins.scripts.ops import REMEDY, call_op
 from onnxport_torch._stand_ins.scripts.regions import REGIONS, UNINITIALISED, Place, Regions
 from onnxport_torch._stand_ins.scripts.values import plain, uncounted
-from onnxport_torch._stand_ins.swapping import NoStandInError
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
 Scope = dict[int, Any]
 """By the number of each value in the graph."""

@@ -11,7 +11,7 @@ from onnxport_torch._base import private
 from onnxport_torch._stand_ins.scripts.builtins import ON_COUNTS, ON_PLAIN_VALUES, QUERIES
 from onnxport_torch._stand_ins.scripts.regions import REGIONS
 from onnxport_torch._stand_ins.scripts.values import DTYPES, LAYOUTS, MEMORY_FORMATS, Count, plain, uncounted
-from onnxport_torch._stand_ins.swapping import NoStandInError
+from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
 REMEDY = "export the nn.Module that the TorchScript was made from"
 _BY_POSITION: dict[str, Sequence[Any]] = {"ScalarType": DTYPES, "Layout": LAYOUTS, "MemoryFormat": MEMORY_FORMATS}

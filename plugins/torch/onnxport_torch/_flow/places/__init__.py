@@ -1,0 +1,1 @@
+"""Places in the user's code: their source, and refusals that name them."""
