@@ -205,6 +205,9 @@ class Detective:
         is_frozen = self._is_capture_wrong(case)
         if crash := self._of_crash(case, "capture" if is_frozen and self.origin else None):
             return crash
+        taken = names_of(self._file.model.graph.inputs)
+        if lacking := [f"'{name}'" for name in self.observation.inputs if name not in taken]:
+            return Diagnosis("file", f"it has no input {', '.join(lacking)}, which the model takes")
         if is_frozen:
             if layer := self._unsteady_layer():
                 return _of_original(layer)

@@ -104,6 +104,12 @@ class Drawer:
         free = (slot for slot in self._slots if is_float(slot.dtype) and slot.name not in self._hints.sizing)
         return [slot.name for slot in free if self._roles[slot.name] in ("floats", "numbers")]
 
+    @property
+    def integers(self) -> list[str]:
+        """The inputs that may take any integers."""
+        free = (slot for slot in self._slots if slot.dtype.kind in "iu" and slot.name not in self._hints.sizing)
+        return [slot.name for slot in free if self._roles[slot.name] == "numbers"]
+
     def ordinary(self, *, wide: bool = False) -> Recipe:
         widened = [name for name, role in self._roles.items() if role == "floats" and wide]
         return Recipe("wide normal" if wide else "normal", dict.fromkeys(widened, floats.wider), "ordinary")

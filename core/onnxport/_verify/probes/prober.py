@@ -233,7 +233,9 @@ class _Prober:
             return
         is_narrow = self._probing.precision or any(pool[0][0][name].itemsize < 4 for name in drawer.floats)
         redraw = lambda: next(drawer.attempts(drawer.ordinary(), sizes))  # noqa: E731
-        steerer = Steerer(watcher, pool, drawer.floats, redraw, drawer.rng, most_runs, 1e3 if is_narrow else 1e6)
+        steerer = Steerer(
+            watcher, pool, drawer.floats, drawer.integers, redraw, drawer.rng, most_runs, 1e3 if is_narrow else 1e6
+        )
         with contextlib.suppress(ValueError):  # The operands of a condition do not always broadcast.
             if model is self._guides[0]:
                 for inputs in steerer.edges(_EDGES, 2.0**-6 if is_narrow else 2.0**-11):

@@ -25,18 +25,21 @@ _Values = Mapping[str, Array]
 
 @dataclass(frozen=True)
 class _Goal:
-    """That some elements, or all, of one operand lie above those of another."""
+    """That some elements, or all, of one operand lie above those of another; or that two integers are equal."""
 
     layer: str
     high: ir.Value
     low: ir.Value
     everywhere: bool = False
+    touching: bool = False
 
     def margin(self, values: _Values) -> float:
         high, low = _array_of(self.high, values), _array_of(self.low, values)
         with np.errstate(all="ignore"):
             gaps = high.astype(np.float64) - low.astype(np.float64)
         gaps = gaps[~np.isnan(gaps)]
+        if self.touching:
+            return 0.5 - float(np.abs(gaps).min(initial=np.inf))
         return float(gaps.min() if self.everywhere else gaps.max()) if gaps.size else -np.inf
 
 
@@ -83,6 +86,8 @@ def _goals(node: ir.Node, *, counts: bool) -> Iterator[_Goal]:
         for other, everywhere in itertools.product(others, (False, True) if counts and not is_limit else (False,)):
             yield _Goal(layer_of(node), first, other, everywhere)
             yield _Goal(layer_of(node), other, first, everywhere)
+    if node.op_type in COMPARISONS and first.dtype is not None and first.dtype.is_integer():
+        yield _Goal(layer_of(node), first, others[0], touching=True)
 
 
 def _has_edges(node: ir.Node) -> bool:
@@ -102,7 +107,8 @@ class Steerer:
     pool: list[tuple[_Values, _Values]]
     """Inputs of the same shapes, each with what the watcher saw."""
     floats: Sequence[str]
-    """The inputs that may be moved."""
+    integers: Sequence[str]
+    """These two are the inputs that may be moved."""
     redraw: Callable[[], Inputs]
     rng: np.random.Generator
     most_runs: int
@@ -115,7 +121,7 @@ class Steerer:
             if goal.margin(best[1]) > 0:
                 continue
             for _ in range(min(_STEPS, self.most_runs - self.watcher.runs)):
-                inputs = self._changed(best[0])
+                inputs = self._changed(best[0], abs(0.5 - goal.margin(best[1])))
                 if (seen := self.watcher(inputs)) and goal.margin(seen) >= goal.margin(best[1]):
                     best = inputs, seen
                     if goal.margin(seen) > 0:
@@ -125,19 +131,23 @@ class Steerer:
 
     def one_sided(self) -> list[str]:
         """The layers with a condition that the pool shows from one side only."""
-        goals = [goal for goal in self.watcher.goals if not goal.everywhere]
+        goals = [goal for goal in self.watcher.goals if not goal.everywhere and not goal.touching]
         missed = [goal.layer for goal in goals if all(goal.margin(seen) < 0 for _, seen in self.pool)]
         return list(dict.fromkeys(reversed(missed)))
 
-    def _changed(self, inputs: _Values) -> Inputs:
+    def _changed(self, inputs: _Values, gap: float) -> Inputs:
+        """`gap` is about how far the goal still is."""
         fresh = self.redraw()
         name = list(inputs)[self.rng.integers(len(inputs))]
+        if name in self.integers and gap < self.largest and self.rng.random() < 0.7:
+            step = round(gap) * self.rng.choice([-1, 1])
+            return {**inputs, name: np.asarray(inputs[name].astype(np.int64) + step).astype(inputs[name].dtype)}
         if name not in self.floats:
             return {**inputs, name: fresh[name]}
         values = inputs[name].astype(np.float64)
         size = float(np.abs(values).mean() or 1) if values.size else 1
         changes = [values * factor for factor in (-1, 0.1, 0.5, 2, 5)]
-        changes += [values + size * step for step in (-2, -0.3, 0.3, 2)]
+        changes += [values + size * step for step in (-2, -0.3, 0.3, 2, *self.rng.normal(0, 0.05, 4))]
         changes += [values + size * step * self.rng.standard_normal(values.shape) for step in (0.2, 1)]
         changed = np.clip(changes[self.rng.integers(len(changes))], -self.largest, self.largest)
         return {**inputs, name: np.asarray(changed, inputs[name].dtype)}
