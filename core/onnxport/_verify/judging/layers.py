@@ -90,13 +90,13 @@ class _Meter:
         self._layers, self._runtime, self._values = layers, runtime, values_by_name(layers.model.graph)
         self._standard = replace(standard, rtol=None, atol=None, decides=False, extreme=False)
 
-    def _ops_of(self, name: str) -> list[str]:
+    def _computing_ops(self, name: str) -> list[str]:
         producer = self._values[name].producer()
         nodes = self._layers.upstream([producer])[0] if producer else []
-        return [inner.op_type for node in nodes for inner in with_bodies(node)]
+        return [inner.op_type for node in nodes for inner in with_bodies(node) if inner.op_type not in _MOVING]
 
     def _standard_of(self, name: str, values: Mapping[str, Array]) -> Standard:
-        ops = [op for op in self._ops_of(name) if op not in _MOVING]
+        ops = self._computing_ops(name)
         if APPROXIMATED.isdisjoint(ops):
             return self._standard
         # A gate's absolute error is multiplied by what passes the gate.
@@ -136,7 +136,7 @@ class _Meter:
             # A layer that amplifies an ulp in its input, as a normalisation of near-equal values does, is not at fault.
             result = compare(name, got, want, standard, Noise(own=again, trusted=True))
             # One op is as steady as its runtime makes it. Several may be a formula that loses digits needlessly.
-            ops = [op for op in self._ops_of(name) if op not in _MOVING]
+            ops = self._computing_ops(name)
             # A comparison of the same values does not round at all.
             is_one_op = (len(ops) <= 1 and COMPARISONS.isdisjoint(ops)) or not _RECURRENT.isdisjoint(ops)
             is_steady = not compare(name, got, want, standard, Noise(own=again, trusted=is_one_op)).differs

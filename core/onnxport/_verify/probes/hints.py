@@ -12,8 +12,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxport._model.facts import origins
-from onnxport._model.graphs import SOURCE_OP, bodies
-from onnxport._verify.sides.traits import COMPARISONS, constant_of, values_from_inputs
+from onnxport._model.graphs import SOURCE_OP
+from onnxport._verify.sides.traits import COMPARISONS, constant_of, values_from_inputs, with_bodies
 
 LIMITS = frozenset({"Clip", "Max", "Min"})
 _COUNTING = frozenset({"Add", "Div", "Mod", "Sub", "Trilu"})
@@ -107,18 +107,14 @@ def _sizing_inputs(graph: ir.Graph) -> set[str]:
     for node in graph.all_nodes():
         pending += [node.inputs[index] for index in _SIZING.get(node.op_type, ()) if index < len(node.inputs)]
         if node.op_type == "Loop" and _may_not_end(node):
-            pending += [value for inner in (node, *bodies(node)[0].all_nodes()) for value in inner.inputs]
+            pending += [value for inner in with_bodies(node) for value in inner.inputs]
     seen: set[ir.Value] = set()
     while pending:
         if (value := pending.pop()) is not None and value not in seen:
             seen.add(value)
             if (producer := value.producer()) and producer.op_type not in _BOUNDED:
-                pending += [each for inner in (producer, *_inner_nodes(producer)) for each in inner.inputs]
+                pending += [each for inner in with_bodies(producer) for each in inner.inputs]
     return {str(value.name) for value in graph.inputs if value in seen}
-
-
-def _inner_nodes(node: ir.Node) -> list[ir.Node]:
-    return [inner for body in bodies(node) for inner in body.all_nodes()]
 
 
 def _may_not_end(loop: ir.Node) -> bool:
