@@ -108,7 +108,7 @@ def onnxport_capture(options):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("shared", ["strict", "target", "budget", "lossy"])
+@pytest.mark.parametrize("shared", ["strict", "target", "budget", "lossy", "quantize"])
 @pytest.mark.parametrize("name", [None, "colour"], ids=["same keyword", "same flag only"])
 def test_a_frameworks_own_option_goes_before_a_newer_shared_one(shared, name, plugin, tmp_path):
     name = name or shared

@@ -34,6 +34,7 @@ def framework_app(framework: Framework) -> typer.Typer:
         opset: flags.Opset = None,
         optimize: Annotated[bool, typer.Option(help="Simplify the graph.")] = True,
         fp16: Annotated[bool, typer.Option("--fp16", help="Convert to float16, but for sensitive ops.")] = False,
+        quantize: flags.Quantize = None,
         lossy: Annotated[
             list[str] | None, typer.Option(metavar="PASS", help="Run this lossy pass. May repeat.")
         ] = None,
@@ -54,7 +55,7 @@ def framework_app(framework: Framework) -> typer.Typer:
         """Export a model to ONNX, and write the file only if it computes what the model does."""
         options = given(opset=opset, optimize=optimize, fp16=fp16, external_data=external_data, verify=verify)
         options |= given(framework=framework.name, allow_domains=allow_domain, gradient=gradient, wrt=wrt)
-        options |= given(lossy=lossy, plugins=plugin, **others)
+        options |= given(quantize=quantize, lossy=lossy, plugins=plugin, **others)
 
         def run(**more: Any) -> "Report":
             from onnxport._commands.export import export

@@ -69,6 +69,9 @@ Budget = Annotated[
         rich_help_panel=_VERIFYING,
     ),
 ]
+Quantize = Annotated[
+    str | None, typer.Option(metavar="int8|int4", help="Make the file smaller and faster, and measure what that costs.")
+]
 Target = Annotated[
     str | None, typer.Option(metavar="NAME[@VERSION][:DEVICE]", help="Where the file will run. It is verified there.")
 ]

@@ -44,6 +44,7 @@ def export_bundle(
     opset: int = DEFAULT_OPSET,
     optimize: bool = True,
     lossy: Collection[str] = (),
+    quantize: str | None = None,
     allow_domains: Collection[str] = (),
     external_data: bool | None = None,
     verify: bool = True,
@@ -55,7 +56,7 @@ def export_bundle(
     _check(bundle, options)
     hooks = Plugins(plugins)
     settings = Settings.of(hooks, VerifyOptions(**options))
-    how = BuildOptions(opset, optimize, several(lossy), several(allow_domains), settings.target)
+    how = BuildOptions(opset, optimize, several(lossy), several(allow_domains), settings.target, quantize=quantize)
     side_files = [each for each in bundle.files.values() if isinstance(each, Path)]
     read = settings.files_read(hooks.files, side_files, *(each.files for each in bundle.graphs.values()))
     check_folder(Path(folder), read)

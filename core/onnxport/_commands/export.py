@@ -37,8 +37,8 @@ def export(
     """Exports `model`, verifies the result, and only then writes it to `path`, if one is given.
 
     `inputs` are example arrays or shapes, as the model's framework takes them. `options` are the framework's own,
-    `target`, `lossy`, and those of verification: `data`, `rtol`, `atol`, `budget`, `seed`, `strict`, `runtimes`,
-    `expected`, `reproducer` and `per_layer`.
+    `target`, `quantize`, `lossy`, and those of verification: `data`, `rtol`, `atol`, `budget`, `seed`, `strict`,
+    `runtimes`, `expected`, `reproducer` and `per_layer`.
     With the option `gradient`, or names in `wrt`, the result and the file are what `Program.gradient(wrt)` gives.
     Raises `MismatchError` if the outputs differ, and `NotVerifiedError` if they could not be compared.
     """
@@ -50,7 +50,7 @@ def export(
     of_export, of_framework = split_options(options, ExportOptions, source)
     wanted = ExportOptions(**of_export)
     lossy = [*several(wanted.lossy), "float16"] if fp16 else several(wanted.lossy)
-    how = BuildOptions(opset, optimize, lossy, several(allow_domains), settings.target, settings.data)
+    how = BuildOptions(opset, optimize, lossy, several(allow_domains), settings.target, settings.data, wanted.quantize)
     settings.check_outputs(path, hooks.files)
 
     # Capture the model. Only then is it known which files it reads, none of which may be replaced.
@@ -93,5 +93,6 @@ def export(
 
 def _unfit_for_a_gradient(fp16: bool, wanted: ExportOptions, checks: VerifyOptions) -> dict[str, Any]:
     """Those of the options that are set. `differentiate` refuses each with its reason."""
-    options = {"fp16": fp16, "lossy": wanted.lossy, "expected": checks.expected, "reproducer": checks.reproducer}
+    options: dict[str, Any] = {"fp16": fp16, "lossy": wanted.lossy, "quantize": wanted.quantize}
+    options |= {"expected": checks.expected, "reproducer": checks.reproducer}
     return {name: value for name, value in options.items() if value}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from onnxport._model.inputs import InputSpec
 
 # These shared options came after the first release, so a framework's own option or flag of such a name goes first.
-YIELDING_OPTIONS = frozenset({"budget", "gradient", "lossy", "strict", "target", "wrt"})
+YIELDING_OPTIONS = frozenset({"budget", "gradient", "lossy", "quantize", "strict", "target", "wrt"})
 
 
 @dataclass(frozen=True)

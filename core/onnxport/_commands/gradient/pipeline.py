@@ -38,6 +38,7 @@ _REFUSED_OPTIONS = {
     "expected": "a recording holds no gradients",
     "fp16": "small gradients would vanish",
     "lossy": "small gradients would vanish",
+    "quantize": "rounding has no gradient",
     "reproducer": "a reproducer holds a forward layer",
 }
 
@@ -54,7 +55,7 @@ def differentiate(
     verify: bool,
 ) -> GradientProgram:
     """`options` replace those of the export."""
-    settings, how = _changed(settings, plugins, options), replace(how, lossy=())
+    settings, how = _changed(settings, plugins, options), replace(how, lossy=(), quantize=None)
     training = capture.training() if capture.training else Training()
     names = chosen_names(capture, training, None if wrt is None else several(wrt))
     stored = (capture.graph.initializers.get(name) for name in names)

@@ -48,8 +48,11 @@ class BuildOptions:
     allow_domains: Collection[str] = ()
     target: Target = DEFAULT_TARGET
     data: Sequence[Inputs] = ()
+    quantize: str | None = None
 
     def __post_init__(self) -> None:
+        if self.quantize not in (None, "int8", "int4"):
+            raise InputError(f"'{self.quantize}' is not a way to quantise; choose int8 or int4")
         newest = min(self.target.opset or NEWEST_OPSET, NEWEST_OPSET)
         if self.opset == DEFAULT_OPSET > newest:
             object.__setattr__(self, "opset", newest)
@@ -98,6 +101,8 @@ def build(capture: Capture, plugins: Plugins, options: BuildOptions) -> Built:
 @paused_garbage_collection()
 def optimise(translated: Callable[[], Translation], framework: str, plugins: Plugins, options: BuildOptions) -> Built:
     """`translated` makes a new translation each time, since the search for a faulty pass starts again from one."""
+    if options.quantize:
+        raise UnsupportedError(f"no pass writes {options.quantize}; leave out --quantize")
     passes = all_passes(plugins, options.target)
     exact, lossy = exact_passes(passes, optimize=options.optimize), lossy_passes(passes, options.lossy)
     finish = functools.partial(_finish, framework=framework, options=options)

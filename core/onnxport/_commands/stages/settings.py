@@ -54,6 +54,7 @@ class ExportOptions:
     gradient: bool = False
     wrt: Collection[str] | None = None
     lossy: Collection[str] = ()
+    quantize: str | None = None
 
     def __post_init__(self) -> None:
         check_types(ExportOptions, vars(self))
