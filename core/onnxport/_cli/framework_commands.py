@@ -26,6 +26,7 @@ def framework_app(framework: Framework) -> typer.Typer:
 
     @app.command()
     @own_flags
+    @flags.with_flags_of(flags.Ends)
     @flags.with_flags_of(flags.Verification)
     def export(
         source: Source,
@@ -66,6 +67,7 @@ def framework_app(framework: Framework) -> typer.Typer:
 
     @app.command()
     @own_flags
+    @flags.with_flags_of(flags.Ends)
     @flags.with_flags_of(flags.Verification)
     def verify(
         source: Source,
@@ -89,6 +91,7 @@ def framework_app(framework: Framework) -> typer.Typer:
 
     @app.command()
     @own_flags
+    @flags.with_flags_of(flags.Ends)
     def record(
         source: Source,
         out: Annotated[Path, typer.Option("--out", "-o", help="The recording to write, an .npz file.")],

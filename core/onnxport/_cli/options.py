@@ -12,7 +12,7 @@ from typer.models import OptionInfo
 
 from onnxport._model.contracts import YIELDING_OPTIONS
 
-_VERIFYING = "Verification"
+_VERIFYING, _ENDS = "Verification", "What the file takes"
 
 Inputs = Annotated[
     list[str] | None,
@@ -100,6 +100,46 @@ class Verification:
     target: Any = dataclasses.field(default=None, metadata={"cli": Target})
 
 
+def _end(metavar: str, text: str) -> dict[str, Any]:
+    option = typer.Option(metavar=metavar, help=text, rich_help_panel=_ENDS)
+    return {"cli": Annotated[list[str] | None, option]}
+
+
+_ReverseChannels = Annotated[
+    bool | None,
+    typer.Option(
+        "--reverse-channels", help="Take BGR where the model takes RGB, or the reverse.", rich_help_panel=_ENDS
+    ),
+]
+
+
+@dataclasses.dataclass
+class Ends:
+    """For `with_flags_of`."""
+
+    start_after: Any = dataclasses.field(
+        default=None,
+        metadata=_end("LAYER", "Leave out this layer and those before it, and take its result as an input."),
+    )
+    fix: Any = dataclasses.field(
+        default=None, metadata=_end("NAME=VALUE", "Build in a number, or an .npy file, in place of this input.")
+    )
+    input_dtype: Any = dataclasses.field(
+        default=None, metadata=_end("[NAME=]DTYPE", "Take the input in this dtype, such as uint8.")
+    )
+    input_layout: Any = dataclasses.field(
+        default=None, metadata=_end("[NAME=]LAYOUT", "Take the input with its axes in this order, such as NHWC.")
+    )
+    reverse_channels: Any = dataclasses.field(default=None, metadata={"cli": _ReverseChannels})
+    scale: Any = dataclasses.field(
+        default=None, metadata=_end("[NAME=]NUMBERS", "First multiply the input by this, such as 1/255.")
+    )
+    mean: Any = dataclasses.field(
+        default=None, metadata=_end("[NAME=]NUMBERS", "Then subtract this: one number, or one for each channel.")
+    )
+    std: Any = dataclasses.field(default=None, metadata=_end("[NAME=]NUMBERS", "Then divide by this."))
+
+
 def _flag_of(field: dataclasses.Field[Any]) -> Any:
     if "flag" not in field.metadata:
         return field.metadata.get("cli")
@@ -126,7 +166,7 @@ def with_flags_of(
             annotation = _flag_of(field) if only is None or field.name in only else None
             claimed = {f"--{field.name}", *(_spelling(field.name, annotation) if annotation else ())}
             for name in YIELDING_OPTIONS:
-                if f"--{name}" in claimed:
+                if claimed & {f"--{name}", f"--{name.replace('_', '-')}"}:
                     parameters.pop(name, None)
             if annotation:
                 default = None if field.default in (dataclasses.MISSING, ()) else field.default

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from onnxport._commands.ends.editing import edited
+from onnxport._commands.ends.options import flag_of
 from onnxport._commands.stages.building import BuildOptions, build
-from onnxport._commands.stages.capturing import capture_model, inputs_implied_by, started_reference
+from onnxport._commands.stages.capturing import capture_model, inputs_implied_by, read_ends, started_reference
 from onnxport._commands.stages.destination import Destination
 from onnxport._commands.stages.examining import examine_export
 from onnxport._commands.stages.program import GradientProgram, Program
@@ -14,6 +16,7 @@ from onnxport._commands.stages.recording import evidence_for_export
 from onnxport._commands.stages.reporting import described, reporting_failure, verdict_on
 from onnxport._commands.stages.settings import ExportOptions, VerifyOptions, read_settings, split_options
 from onnxport._io.files import StrPath
+from onnxport._model.errors import InputError
 from onnxport._model.options import check_types, several
 from onnxport._plugins.manager import Plugins
 from onnxport._translate.building.schemas import DEFAULT_OPSET
@@ -37,8 +40,8 @@ def export(
     """Exports `model`, verifies the result, and only then writes it to `path`, if one is given.
 
     `inputs` are example arrays or shapes, as the model's framework takes them. `options` are the framework's own,
-    `target`, `quantize`, `lossy`, and those of verification: `data`, `rtol`, `atol`, `budget`, `seed`, `strict`,
-    `runtimes`, `expected`, `reproducer` and `per_layer`.
+    `target`, `quantize`, `lossy`, those that edit the inputs, and those of verification: `data`, `rtol`, `atol`,
+    `budget`, `seed`, `strict`, `runtimes`, `expected`, `reproducer` and `per_layer`.
     With the option `gradient`, or names in `wrt`, the result and the file are what `Program.gradient(wrt)` gives.
     Raises `MismatchError` if the outputs differ, and `NotVerifiedError` if they could not be compared.
     """
@@ -47,6 +50,7 @@ def export(
     hooks = Plugins(plugins)
     source = hooks.framework_for(model, inputs, framework)
     settings, options = read_settings(hooks, options, source)
+    ends, options = read_ends(options, source)
     of_export, of_framework = split_options(options, ExportOptions, source)
     wanted = ExportOptions(**of_export)
     lossy = [*several(wanted.lossy), "float16"] if fp16 else several(wanted.lossy)
@@ -54,7 +58,8 @@ def export(
     settings.check_outputs(path, hooks.files)
 
     # Capture the model. Only then is it known which files it reads, none of which may be replaced.
-    capture = capture_model(hooks, source, model, inputs, of_framework, inputs_implied_by(settings))
+    capture = capture_model(hooks, source, model, inputs, of_framework, inputs_implied_by(settings, ends))
+    capture = edited(capture, hooks, ends)
     settings.check_outputs(path, hooks.files, capture.files)
     destination = Destination(path, external_data, settings.files_read(hooks.files, capture.files))
 
@@ -63,6 +68,8 @@ def export(
     ) -> GradientProgram:
         from onnxport._commands.gradient.pipeline import differentiate  # Most exports need none of it.
 
+        if ends.asked:
+            raise InputError(f"a gradient is of the model as it is; leave out {flag_of(ends.asked[0])}")
         verify_it = verify if verify_it is None else verify_it
         return differentiate(capture, hooks, settings, how, wrt, changes, to or Destination(), verify=verify_it)
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxport._commands.ends.editing import edited
 from onnxport._commands.stages.building import reading_of
-from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, started_reference
+from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, read_ends, started_reference
 from onnxport._commands.stages.examining import criteria_of, examine
 from onnxport._commands.stages.recording import Evidence, gather, subject_of, widened
 from onnxport._commands.stages.reporting import refuse, reporting_failure, verdict_on
@@ -18,6 +19,7 @@ from onnxport._commands.stages.settings import Settings, read_settings
 from onnxport._io.files import StrPath
 from onnxport._io.onnx_file import load_model, with_shapes
 from onnxport._model.capture import output_names
+from onnxport._model.edits import inputs_of
 from onnxport._model.errors import InputError
 from onnxport._model.findings import Finding
 from onnxport._model.graphs import describe, names_of, real_inputs
@@ -49,14 +51,15 @@ def verify(
     if model is None and not is_recorded:
         raise InputError("there is nothing to compare the file with; give the source model, or a recording")
     source = None if is_recorded else hooks.framework_for(model, inputs, framework)
-    settings, of_framework = read_settings(hooks, options, source)
+    settings, options = read_settings(hooks, options, source)
+    ends, of_framework = read_ends(options, source)
     loaded = load_model(Path(path))
     settings.check_outputs(None, hooks.files, [path])
 
     graph = loaded.graph
     report = Report("", path=str(path), opset=loaded.opset_imports.get(""))
     report = replace(report, inputs=describe(real_inputs(graph)), outputs=describe(graph.outputs))
-    implied = inputs_implied_by(settings) or declared_specs(graph)
+    implied = None if ends.asked else inputs_implied_by(settings) or declared_specs(graph)
     settings = _with_enough_runtimes(settings, with_shapes(loaded))
     precision = "float16" if fp16 else None
     criteria = criteria_of(hooks, settings, precision)
@@ -72,9 +75,9 @@ def verify(
         return verdict_on(report, examination, strict=settings.options.strict)
 
     assert source is not None
-    capture = capture_or_outline(hooks, source, model, inputs, of_framework, implied)
+    capture = edited(capture_or_outline(hooks, source, model, inputs, of_framework, implied), hooks, ends)
     report = replace(report, framework=capture.framework)
-    alignment = _alignment(report, graph, names_of(capture.graph.inputs), output_names(capture))
+    alignment = _alignment(report, graph, names_of(inputs_of(capture)), output_names(capture))
     report = replace(report, notes=[*capture.notes, *alignment.notes])
     with started_reference(hooks, capture) as reference, reporting_failure(report):
         translation, facts = reading_of(capture, hooks)

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from onnxport._model.inputs import InputSpec
 
 # These shared options came after the first release, so a framework's own option or flag of such a name goes first.
-YIELDING_OPTIONS = frozenset({"budget", "gradient", "lossy", "quantize", "strict", "target", "wrt"})
+YIELDING_OPTIONS = frozenset(
+    {"budget", "gradient", "lossy", "quantize", "strict", "target", "wrt"}
+    | {"fix", "input_dtype", "input_layout", "mean", "reverse_channels", "scale", "start_after", "std"}
+)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 
 import onnx_ir as ir
 
@@ -36,6 +36,11 @@ class Edited(Capture):
 def inputs_of(capture: Capture) -> Sequence[ir.Value]:
     """What the file takes."""
     return capture.inputs if isinstance(capture, Edited) else list(capture.graph.inputs)
+
+
+def starts_inside(capture: Capture) -> TypeGuard[Edited]:
+    """Whether the file takes inner values. The original, and so the user's data, still starts at the beginning."""
+    return isinstance(capture, Edited) and bool(capture.inner)
 
 
 def entered(capture: Capture, op: Any, given: Mapping[str, Any]) -> Mapping[ir.Value, Any]:

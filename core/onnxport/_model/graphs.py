@@ -43,6 +43,10 @@ def real_inputs(graph: ir.Graph) -> list[ir.Value]:
     return [value for value in graph.inputs if value.name not in graph.initializers]
 
 
+def shapes_of(values: Sequence[ir.Value]) -> dict[str, list[int | str]]:
+    return {each.name: [dim for dim in each.shape or () if dim is not None] for each in describe(values)}
+
+
 def describe(values: Sequence[ir.Value]) -> list[TensorInfo]:
     return [
         TensorInfo(

@@ -15,6 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxport._model.capture import Capture, arguments_of, map_leaves, output_names
+from onnxport._model.edits import entered, inputs_of, layers_of
 from onnxport._model.errors import InputError, PluginError, UnsupportedError, UnsupportedOp, all_unsupported
 from onnxport._model.facts import Facts
 from onnxport._model.graphs import SOURCE_LAYER, SOURCE_OP, bodies
@@ -58,20 +59,21 @@ class Driver:
         self.named: set[ir.Value | ir.Node] = set()
         op.inline = self.inline
         # A constant that took a weight's name would take its place among the initializers.
-        op._source_names = {*capture.graph.initializers, *(value.name for value in capture.graph.inputs)}
+        op._source_names = {*capture.graph.initializers, *(value.name for value in inputs_of(capture))}
 
     def run(self, partial: bool) -> Translation:
-        source, op = self.capture.graph, self.op
+        source, op, layers = self.capture.graph, self.op, layers_of(self.capture)
         if self.capture.fallback is None:
-            self.scan(source)
+            self.scan(layers)
         if not partial:
             self.raise_refusals()
-        inputs = [op._parameter(*declaration_of(value), name=value.name) for value in source.inputs]
-        for parameter, declared in zip(inputs, source.inputs, strict=True):
-            parameter.doc_string = declared.doc_string
-        env = self.environment(source, inputs)
+        inputs = []
+        for declared in inputs_of(self.capture):
+            inputs.append(op._parameter(*declaration_of(declared), name=declared.name))
+            inputs[-1].doc_string = declared.doc_string
+        env = self.weights_of(source) | dict(entered(self.capture, op, {str(each.name): each for each in inputs}))
         self.named.update(env.values())
-        for node in source:
+        for node in layers:
             self.translate_layer(node, env)
         if not partial:
             self.raise_refusals()
@@ -94,9 +96,10 @@ class Driver:
         model = ir.Model(graph, ir_version=ir_version)
         return Translation(model, op._facts, self.routes, self.plugins, env, self.unsupported())
 
-    def scan(self, graph: ir.Graph) -> None:
+    def scan(self, layers: Sequence[ir.Node]) -> None:
         """Finds what is missing before any shape is needed, since one missing op hides the shapes behind it."""
-        for node in graph.all_nodes():
+        inner = (node for layer in layers for body in bodies(layer) for node in body.all_nodes())
+        for node in (*layers, *inner):
             try:
                 entry = self.registry.find(node)
                 if entry is None or entry.translator.refusal:
@@ -117,7 +120,10 @@ class Driver:
             raise all_unsupported(ops, self.verb)
 
     def environment(self, graph: ir.Graph, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
-        env: dict[ir.Value, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        return dict(zip(graph.inputs, inputs, strict=True)) | self.weights_of(graph)
+
+    def weights_of(self, graph: ir.Graph) -> dict[ir.Value, Any]:
+        env: dict[ir.Value, Any] = {}
         for weight in graph.initializers.values():
             if weight.const_value is None:
                 continue
@@ -162,7 +168,7 @@ class Driver:
     def fill_blank_weights(self, node: ir.Node, env: dict[ir.Value, Any]) -> None:
         first = env.get(node.inputs[0]) if node.inputs and node.inputs[0] else None
         for position, value in enumerate(node.inputs if self.capture.weight_shape else ()):
-            if value is not None and value not in env and value.producer() is None:
+            if value is not None and value not in env and value.producer() is None and not value.is_graph_input():
                 assert self.capture.weight_shape is not None
                 with blaming(node, self.registry.op_name(node), self.capture.framework):
                     shape = self.capture.weight_shape(node, position, first)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxport._io.arrays import spooled
 from onnxport._model.arrays import Array
 from onnxport._model.errors import InputError
 from onnxport._model.findings import Finding, Findings
-from onnxport._model.graphs import describe, has_shape, is_fixed
+from onnxport._model.graphs import describe, has_shape, is_fixed, names_of, shapes_of
 from onnxport._model.recording import Observation, Recording
+from onnxport._report.errors import NotVerifiedError
 from onnxport._verify.judging.reruns import Reruns
 from onnxport._verify.sides.original import Original
 
@@ -34,6 +36,26 @@ def with_reruns(recording: Recording, original: Original) -> Recording:
         )
 
     return replace(recording, observations=list(map(completed, recording.observations)))
+
+
+def from_inside(
+    recording: Recording, original: Original, inputs: Sequence[ir.Value], inner: Mapping[str, str]
+) -> Recording:
+    """The same runs, for a file that takes `inputs`, of which those in `inner` are values inside the original."""
+    observations = []
+    for observation in recording.observations:
+        traced = original.trace(observation.inputs, list(inner.values()))
+        if missing := [name for name, theirs in inner.items() if theirs not in traced]:
+            raise NotVerifiedError(f"{original.description} does not show the value of '{missing[0]}'")
+        found = {
+            **observation.inputs,
+            **dict(zip(inner, spooled([traced[each] for each in inner.values()]), strict=True)),
+        }
+        # The layers before have overflowed, and what follows from that differs between runtimes.
+        if observation.is_extreme and not all(np.isfinite(found[name]).all() for name in inner):
+            continue
+        observations.append(replace(observation, inputs={name: found[name] for name in names_of(inputs)}))
+    return fitting(replace(recording, observations=observations, shapes=shapes_of(inputs)), inputs)
 
 
 def fitting(recording: Recording, inputs: Sequence[ir.Value]) -> Recording:

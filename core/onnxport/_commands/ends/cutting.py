@@ -38,9 +38,15 @@ def started_after(capture: Capture, registry: Registry, texts: Collection[str]) 
     needed = _behind(capture.graph.outputs, starts)
     for value, start in starts.items():
         if value not in needed:
-            raise InputError(f"--start-after: no output needs '{start.name}' once the other layers are given; leave it out")
-        if (layer := value.producer()) and (others := [each for each in layer.outputs if each in needed - starts.keys()]):
-            raise InputError(f"--start-after: '{others[0].name}' comes from the same layer; name the layer, '{layer.name}'")
+            raise InputError(
+                f"--start-after: no output needs '{start.name}' once the other layers are given; leave it out"
+            )
+        if (layer := value.producer()) and (
+            others := [each for each in layer.outputs if each in needed - starts.keys()]
+        ):
+            raise InputError(
+                f"--start-after: '{others[0].name}' comes from the same layer; name the layer, '{layer.name}'"
+            )
     front = {each.producer() for each in _behind(starts, ())} - {each.producer() for each in needed - starts.keys()}
     used = {value.name for value in needed if value.is_graph_input()}
     kept = [value for name, value in outer.items() if name in used or name in texts]
@@ -74,7 +80,9 @@ def _chosen(graph: ir.Graph, text: str) -> tuple[str, list[ir.Value], InputSpec 
                 raise InputError(f"--start-after: '{name}' has several results; give a shape for each of {listed}")
             return name, values, input_specs({name: text[len(name) + 1 :]})[0]
     layers = [str(node.name) for node in graph]
-    raise unknown_name("layer", text, dict.fromkeys([*(each.partition("/")[0] for each in layers), *layers]), "start_after")
+    raise unknown_name(
+        "layer", text, dict.fromkeys([*(each.partition("/")[0] for each in layers), *layers]), "start_after"
+    )
 
 
 def _results(graph: ir.Graph, name: str) -> list[ir.Value]:

@@ -46,7 +46,9 @@ class Preparation:
                 raise InputError(f"--input-dtype: '{name}' holds whole numbers; give a dtype such as int32")
         ours, models = _layouts(options["input_layout"], name, dims) if "input_layout" in options else ("", "")
         order = [ours.index(letter) for letter in models] or list(range(len(dims)))
-        steps = {each: _along_channels(options[each], each, name, dims, models) for each in _ARITHMETIC if each in options}
+        steps = {
+            each: _along_channels(options[each], each, name, dims, models) for each in _ARITHMETIC if each in options
+        }
         reversed_axis = None
         if options.get("reverse_channels"):
             reversed_axis = _channel_axis(3, "reverse_channels", name, dims, models)
@@ -106,7 +108,9 @@ class Preparation:
         for step, values in self.steps.items():
             along = f" along its axis {self.theirs.shape and len(self.theirs.shape) - values.ndim}" * (values.size > 1)
             done.append(f"{_ARITHMETIC[step]} {', '.join(f'{each:g}' for each in values.flat)}{along}")
-        return f"the file takes '{self.theirs.name}' as {taken}" + f"; the model gets it {', then '.join(done)}" * bool(done)
+        return f"the file takes '{self.theirs.name}' as {taken}" + f"; the model gets it {', then '.join(done)}" * bool(
+            done
+        )
 
 
 def _layouts(given: Any, name: str, dims: Sequence[Dim]) -> tuple[str, str]:

@@ -53,8 +53,8 @@ class _TrainingDriver(Driver):
         translation.model.graph.inputs.extend(self.weights.values())
         return translation
 
-    def environment(self, graph: ir.Graph, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
-        return super().environment(graph, inputs) | (self.weights if graph is self.capture.graph else {})
+    def weights_of(self, graph: ir.Graph) -> dict[ir.Value, Any]:
+        return super().weights_of(graph) | (self.weights if graph is self.capture.graph else {})
 
     def translate_node(self, node: ir.Node, env: dict[ir.Value, Any]) -> str:
         plugin, entry = super().translate_node(node, env), self.surrogates.find(node)

@@ -18,6 +18,7 @@ from onnxport._commands.stages.passes import all_passes, exact_passes, lossy_pas
 from onnxport._model.arrays import Inputs
 from onnxport._model.capture import Capture
 from onnxport._model.contracts import Pass, PassContext, Target
+from onnxport._model.edits import inputs_of, starts_inside
 from onnxport._model.errors import InputError, OnnxportError, UnsupportedError
 from onnxport._model.facts import Facts
 from onnxport._model.memory import paused_garbage_collection
@@ -94,7 +95,7 @@ def build(capture: Capture, plugins: Plugins, options: BuildOptions) -> Built:
     registry = plugins.registry(capture.framework)
     translated = functools.partial(translate, capture, registry, options.opset, options.allow_domains)
     # Passes get copies, so that none can change the inputs that it is judged on.
-    data = [fit_data(each, capture.graph.inputs) for each in options.data]
+    data = [] if starts_inside(capture) else [fit_data(each, inputs_of(capture)) for each in options.data]
     return optimise(translated, capture.framework, plugins, replace(options, data=data))
 
 

@@ -8,20 +8,32 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from onnxport._commands.stages.settings import Settings
+from onnxport._commands.ends.options import Ends
+from onnxport._commands.stages.settings import Settings, split_options
 from onnxport._model.capture import Capture
 from onnxport._model.contracts import Framework, Reference
+from onnxport._model.edits import Edited
 from onnxport._model.errors import InputError, PluginError, UnsupportedError
 from onnxport._model.memory import paused_garbage_collection
 from onnxport._plugins.manager import Plugins, framework_options
 from onnxport._report.errors import NotVerifiedError
 from onnxport._verify.probes.data import is_unnamed
+from onnxport._verify.sides.original import Original
+from onnxport._verify.sides.prepared import Prepared
 
 logger = logging.getLogger("onnxport")
 
 
-def inputs_implied_by(settings: Settings) -> Any:
+def read_ends(options: Mapping[str, Any], framework: Framework | None) -> tuple[Ends, dict[str, Any]]:
+    """The edits among `options`, and the other options."""
+    taken, rest = split_options(options, Ends, framework)
+    return Ends(**taken), rest
+
+
+def inputs_implied_by(settings: Settings, ends: Ends | None = None) -> Any:
     """The model's inputs, as far as the user's data or recording shows them."""
+    if ends is not None and ends.asked:  # They show what the file takes.
+        return None
     if recording := settings.recording:
         arrays = recording.observations[0].inputs
         return {name: (recording.shapes.get(name, each.shape), each.dtype) for name, each in arrays.items()}
@@ -88,7 +100,7 @@ def started_reference(plugins: Plugins, capture: Capture, *, needed: bool = True
     reference: Reference | None = None
     failure = NotVerifiedError(f"no plugin can run models of {capture.framework}")
     try:
-        reference = plugins.hook.onnxport_reference(capture=capture) if needed else None
+        reference = _reference_of(plugins, capture) if needed else None
     except NotVerifiedError as error:
         failure = error
 
@@ -102,3 +114,12 @@ def started_reference(plugins: Plugins, capture: Capture, *, needed: bool = True
     finally:
         if reference is not None:
             reference.close()
+
+
+def _reference_of(plugins: Plugins, capture: Capture) -> Reference | None:
+    reference: Reference | None
+    if not isinstance(capture, Edited):
+        reference = plugins.hook.onnxport_reference(capture=capture)
+    elif (reference := _reference_of(plugins, capture.base)) and capture.prepare:
+        reference = Prepared(Original(reference), capture.prepare)
+    return reference

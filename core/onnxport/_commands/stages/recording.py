@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from onnxport._commands.stages.building import Built
+from onnxport._commands.stages.building import Built, reading_of
 from onnxport._commands.stages.settings import Settings
 from onnxport._model.capture import Capture, output_names
 from onnxport._model.contracts import Reference
+from onnxport._model.edits import inputs_of, starts_inside
 from onnxport._model.facts import Facts
 from onnxport._model.recording import Recording
 from onnxport._plugins.manager import Plugins
 from onnxport._verify.probes.prober import Probing, Subject, record
-from onnxport._verify.recorded import fitting
+from onnxport._verify.recorded import fitting, from_inside, with_reruns
 from onnxport._verify.sides.alignment import Alignment
 from onnxport._verify.sides.original import Original
 
@@ -26,6 +27,10 @@ class Evidence:
     original: Original | None = None
     """None if the recording was made elsewhere."""
 
+    def standalone(self) -> Recording:
+        """With the runs that the judge would otherwise ask the original for."""
+        return self.recording if self.original is None else with_reruns(self.recording, self.original)
+
     def ordinary(self) -> Evidence:
         """Without the extreme probes, on which a lossy model may well be worse."""
         observations = [each for each in self.recording.observations if not each.is_extreme]
@@ -33,7 +38,7 @@ class Evidence:
 
 
 def subject_of(capture: Capture, facts: Facts) -> Subject:
-    names, inputs = output_names(capture), list(capture.graph.inputs)
+    names, inputs = output_names(capture), inputs_of(capture)
     return Subject(capture.framework, inputs, names, capture.dynamic, capture.example, facts, capture.doubtful_sizes)
 
 
@@ -54,6 +59,13 @@ def gather(
     precision: str | None = None,
     extremes: bool = True,
 ) -> Evidence:
+    if starts_inside(capture):
+        whole, (translation, facts) = capture.base, reading_of(capture.base, plugins)
+        original = replace(original, translation=translation)
+        evidence = gather(
+            original, subject_of(whole, facts), whole, plugins, settings, precision=precision, extremes=extremes
+        )
+        return Evidence(from_inside(evidence.standalone(), original, capture.inputs, capture.inner))
     options = settings.options
     # With both their own inputs and their own tolerance, users have chosen the whole test.
     is_chosen = bool(settings.data) and (options.rtol, options.atol) != (None, None)
@@ -72,6 +84,6 @@ def evidence_for_export(
 ) -> Evidence:
     """The user's recording, or else a new one. `reference` is asked for only then."""
     if settings.recording:
-        return Evidence(fitting(settings.recording, capture.graph.inputs))
+        return Evidence(fitting(settings.recording, inputs_of(capture)))
     original = Original(reference(), capture.graph, built.exact)
     return gather(original, subject_of(capture, built.translation.facts), capture, plugins, settings)

@@ -10,6 +10,7 @@ from typing import NoReturn
 from onnxport._commands.stages.building import Built
 from onnxport._commands.stages.examining import Examination
 from onnxport._model.capture import Capture
+from onnxport._model.edits import inputs_of
 from onnxport._model.findings import Finding, Findings
 from onnxport._model.graphs import describe
 from onnxport._report.concluding import accepted, concluded
@@ -23,7 +24,7 @@ def described(capture: Capture, built: Built, *, with_reference: bool) -> Report
     graph, translation = built.model.graph, built.translation
     notes = [*capture.notes, *built.notes]
     if not with_reference:  # Otherwise the reference gets to confirm them first.
-        notes += SizePlanner(capture.graph.inputs, capture.dynamic, translation.facts.requirements).restrictions()
+        notes += SizePlanner(inputs_of(capture), capture.dynamic, translation.facts.requirements).restrictions()
     return Report(
         capture.framework,
         opset=graph.opset_imports[""],

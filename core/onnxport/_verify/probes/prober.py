@@ -14,7 +14,7 @@ from onnxport._model.arrays import Array, Sizes
 from onnxport._model.contracts import Probe
 from onnxport._model.errors import InputError, PluginError
 from onnxport._model.facts import Facts
-from onnxport._model.graphs import describe, layer_of, names_of
+from onnxport._model.graphs import layer_of, names_of, shapes_of
 from onnxport._model.inputs import Dynamic
 from onnxport._model.recording import Observation, Recording
 from onnxport._verify.judging.comparison import compare
@@ -75,7 +75,7 @@ def record(original: Original, subject: Subject, probing: Probing) -> Recording:
     unseen = [*_unvaried(observations), *notebook.unseen]
     if rejected := list(dict.fromkeys(notebook.rejected)):
         unseen.append(f"probes that the original rejects: {_listed(rejected)}")
-    shapes = {each.name: [dim for dim in each.shape or () if dim is not None] for each in describe(subject.inputs)}
+    shapes = shapes_of(subject.inputs)
     doubt = next(iter(notebook.doubts), None)
     return Recording(
         subject.framework, original.description, subject.output_names, observations, shapes, notes, unseen, doubt
