@@ -1,0 +1,12 @@
+"""Passes that put fused ops in the place of a transformer's layers, as far as the target has them."""
+
+from onnxport._fuse.activations import fuse_activations
+from onnxport._fuse.attention import fuse_attention
+from onnxport._fuse.normalisation import fuse_normalisation
+from onnxport._model.contracts import Pass
+
+FUSIONS = [
+    Pass("fuse activations", fuse_activations, order=430),
+    Pass("fuse attention", fuse_attention, order=440),
+    Pass("fuse normalisation", fuse_normalisation, order=450),
+]

@@ -1,0 +1,1 @@
+"""What all fusions use: which ops the target has, and a way to build into a finished graph."""

@@ -1,0 +1,1 @@
+"""Writes a recognised attention layer in the ops that the target runs fastest."""
