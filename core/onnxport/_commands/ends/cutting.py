@@ -12,6 +12,7 @@ from onnxport._commands.ends.options import unknown_name
 from onnxport._model.capture import Capture
 from onnxport._model.edits import Edited, entered, inputs_of
 from onnxport._model.errors import InputError
+from onnxport._model.graphs import is_fixed, names_of
 from onnxport._model.inputs import InputSpec, dynamic_dimensions, input_specs
 from onnxport._model.sizes import dims_of
 from onnxport._plugins.registry import Registry
@@ -26,47 +27,56 @@ def started_after(capture: Capture, registry: Registry, texts: Collection[str]) 
     if not capture.graph:
         raise InputError("--start-after needs the model's layers, and the model could not be captured")
     translated = functools.cache(lambda: translate(capture, registry, DEFAULT_OPSET, partial=True).values)
-    outer = {str(value.name): value for value in inputs_of(capture)}
     starts: dict[ir.Value, ir.Value] = {}
     specs = []
-    for text in (each for each in texts if each not in outer):
+    for text in texts:
         name, values, spec = _chosen(capture.graph, text)
         specs += [spec] if spec else []
         for value in values:
             starts[value] = _declared(name if len(values) == 1 else str(value.name), value, spec, translated)
 
     needed = _behind(capture.graph.outputs, starts)
+    _check(starts, needed)
+    front = {each.producer() for each in _behind(starts, ())} - {each.producer() for each in needed - starts.keys()}
+
+    def keeping(kept: Sequence[ir.Value]) -> Edited:
+        def enter(op: Builder, given: Mapping[str, Value]) -> dict[ir.Value, Any]:
+            outer = entered(capture, op, {name: given[name] for name in names_of(kept)})
+            return {**outer, **{value: given[str(start.name)] for value, start in starts.items()}}
+
+        names = ", ".join(f"'{start.name}'" for start in starts.values())
+        notes = [f"the file starts after {names}; it was tried on what the layers before give"]
+        notes += [f"the later layers still need the input '{value.name}'" for value in kept]
+        return Edited.of(
+            capture,
+            inputs=[*starts.values(), *kept],
+            enter=enter,
+            skipped=front,
+            inner={str(start.name): str(value.name) for value, start in starts.items()},
+            dynamic=dynamic_dimensions(specs) | dict(capture.dynamic),
+            notes=[*capture.notes, *notes],
+        )
+
+    read = {value.name for value in needed if value.is_graph_input()}
+    cut = keeping([each for each in inputs_of(capture) if each.name in read])
+    # A later layer may need only an input's size, as one that scales a mask up to the image does.
+    shown = {dim for value in cut.inputs for dim in value.shape or ()}
+    sized = {
+        each.name for each in inputs_of(capture) if not all(is_fixed(dim) or dim in shown for dim in each.shape or ())
+    }
+    if sized and translate(cut, registry, DEFAULT_OPSET, partial=True).unsupported:
+        return keeping([each for each in inputs_of(capture) if each.name in read | sized])
+    return cut
+
+
+def _check(starts: Mapping[ir.Value, ir.Value], needed: Collection[ir.Value]) -> None:
     for value, start in starts.items():
         if value not in needed:
-            raise InputError(
-                f"--start-after: no output needs '{start.name}' once the other layers are given; leave it out"
-            )
-        if (layer := value.producer()) and (
-            others := [each for each in layer.outputs if each in needed - starts.keys()]
-        ):
-            raise InputError(
-                f"--start-after: '{others[0].name}' comes from the same layer; name the layer, '{layer.name}'"
-            )
-    front = {each.producer() for each in _behind(starts, ())} - {each.producer() for each in needed - starts.keys()}
-    used = {value.name for value in needed if value.is_graph_input()}
-    kept = [value for name, value in outer.items() if name in used or name in texts]
-
-    def enter(op: Builder, given: Mapping[str, Value]) -> dict[ir.Value, Any]:
-        inner = {value: given[str(start.name)] for value, start in starts.items()}
-        return {**entered(capture, op, {str(each.name): given[str(each.name)] for each in kept}), **inner}
-
-    names = ", ".join(f"'{start.name}'" for start in starts.values())
-    notes = [f"the file starts after {names}; it was tried on what the layers before give"]
-    notes += [f"the later layers also read the input '{value.name}'" for value in kept if value.name in used]
-    return Edited.of(
-        capture,
-        inputs=[*starts.values(), *kept],
-        enter=enter,
-        skipped=front,
-        inner={str(start.name): str(value.name) for value, start in starts.items()},
-        dynamic=dynamic_dimensions(specs) | dict(capture.dynamic),
-        notes=[*capture.notes, *notes],
-    )
+            raise InputError(f"--start-after: no output needs '{start.name}' once the others are given; leave it out")
+        layer = value.producer()
+        assert layer is not None
+        if others := [each.name for each in layer.outputs if each in needed and each not in starts]:
+            raise InputError(f"--start-after: '{others[0]}' comes from the same layer; name the layer, '{layer.name}'")
 
 
 def _chosen(graph: ir.Graph, text: str) -> tuple[str, list[ir.Value], InputSpec | None]:

@@ -17,7 +17,7 @@ from onnxport._model.sizes import Dim, dims_of
 from onnxport._translate.building.builder import Builder
 from onnxport._translate.building.value import Value
 
-_ARITHMETIC = {"scale": "times", "mean": "less", "std": "divided by"}
+_ARITHMETIC = {"scale": "multiplies by", "mean": "subtracts", "std": "divides by"}
 
 
 @dataclass(frozen=True)
@@ -103,14 +103,13 @@ class Preparation:
         return np.array(example.transpose(np.argsort(self.order)), self.dtype.numpy(), order="C")
 
     def __str__(self) -> str:
-        taken = f"{self.dtype.numpy()}" + f" in the layout {self.layout}" * bool(self.layout)
-        done = ["with its channels reversed"] * (self.reversed_axis is not None)
+        done = [
+            f"takes '{self.theirs.name}' as {self.dtype.numpy()}" + f" in the layout {self.layout}" * bool(self.layout)
+        ]
+        done += ["reverses its channels"] * (self.reversed_axis is not None)
         for step, values in self.steps.items():
-            along = f" along its axis {self.theirs.shape and len(self.theirs.shape) - values.ndim}" * (values.size > 1)
-            done.append(f"{_ARITHMETIC[step]} {', '.join(f'{each:g}' for each in values.flat)}{along}")
-        return f"the file takes '{self.theirs.name}' as {taken}" + f"; the model gets it {', then '.join(done)}" * bool(
-            done
-        )
+            done.append(f"{_ARITHMETIC[step]} [{', '.join(f'{each:g}' for each in values.flat)}]")
+        return f"the file {', '.join(done)}"
 
 
 def _layouts(given: Any, name: str, dims: Sequence[Dim]) -> tuple[str, str]:
