@@ -51,3 +51,62 @@ def test_a_wrong_comparison_behind_a_scale_does_not_pass_for_rounding(export, tm
     export(wrong, pixels, verify=False)
     with pytest.raises(onnxport.MismatchError):
         onnxport.verify(right, tmp_path / "m.onnx", (pixels,))
+
+
+def _ranked(x):
+    return (x * 2).round().sort(descending=True).indices
+
+
+def _in_nested_branches(x, rank=_ranked):
+    if x.shape[0] > 20:
+        x = x + 1
+        if x.sum() > 0:
+            return rank(x)
+    return x.long()
+
+
+TIES_IN_BRANCHES = {
+    "python": _in_nested_branches,
+    "cond": lambda x: torch.cond(x.sum() > 0, lambda x: x.relu().topk(290).indices, lambda x: x[:290].long(), (x,)),
+}
+
+
+@pytest.mark.parametrize("name", TIES_IN_BRANCHES)
+def test_equal_scores_may_come_in_any_order_inside_a_branch(export, name):
+    shapes = ({0: "count"},) if name == "python" else None
+    report = export(Calling(TIES_IN_BRANCHES[name]), torch.randn(300) + 0.5, dynamic_shapes=shapes).report
+    assert report.verified
+
+
+def _stable(x):
+    return (x * 2).round().sort(descending=True, stable=True).indices
+
+
+def _ties_backwards(x):
+    return x.shape[0] - 1 - _stable(x.flip(0))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (_ranked, lambda x: (x * 2.1).round().sort(descending=True).indices),
+        (_ranked, lambda x: (x * 2).round().sort().indices),
+        (_ranked, lambda x: _ranked(x).roll(1)),
+        (_stable, _ties_backwards),
+    ],
+)
+def test_a_tie_inside_a_branch_excuses_no_fault(export, tmp_path, right, wrong):
+    x, shapes = torch.randn(300) + 0.5, ({0: "count"},)
+    export(Calling(lambda x: _in_nested_branches(x, wrong)), x, dynamic_shapes=shapes, verify=False)
+    with pytest.raises(onnxport.MismatchError):
+        onnxport.verify(Calling(lambda x: _in_nested_branches(x, right)).eval(), tmp_path / "m.onnx", (x,))
+
+
+def test_a_fault_inside_a_branch_is_traced_to_its_layer(export):
+    @onnxport.translates("aten::round", override=True)
+    def wrong_round(op, x):
+        return op.Floor(x)
+
+    with pytest.raises(onnxport.MismatchError) as caught:
+        export(Calling(_in_nested_branches), torch.randn(300), dynamic_shapes=({0: "count"},), plugins=[wrong_round])
+    assert caught.value.report.diagnosis.op == "round"

@@ -19,6 +19,7 @@ from onnxport._verify.judging.layers import Measurement, measure_layers
 from onnxport._verify.judging.reruns import Reruns
 from onnxport._verify.judging.scales import Usual
 from onnxport._verify.judging.tolerance import Noise, Standard
+from onnxport._verify.sides.branches import has_branches, straightened
 from onnxport._verify.sides.candidate import Candidate
 from onnxport._verify.sides.layers import Layers
 from onnxport._verify.sides.original import Original
@@ -74,6 +75,15 @@ class Case:
 
     @functools.cached_property
     def layers(self) -> Layers | None:
+        """Like `outer_layers`, but with the layers that this probe meets inside each If, in place of the If."""
+        outer = self.outer_layers
+        if outer is not None and has_branches(outer.model.graph):
+            with contextlib.suppress(Exception):  # A file that cannot be taken apart keeps its Ifs.
+                return straightened(outer.model, outer.original, outer.inputs, self.runtime)
+        return outer
+
+    @functools.cached_property
+    def outer_layers(self) -> Layers | None:
         """None unless the file and the original have inner values in common."""
         if self.candidate.file is None or self.original is None:
             return None
@@ -92,5 +102,5 @@ class Case:
     def is_precise(self) -> bool:
         """Whether a layer that agrees by itself is right. In half precision, small faults of many layers add up."""
         assert self.candidate.file is not None
-        dtypes = {value.dtype for node in self.candidate.file.model.graph for value in node.outputs}
+        dtypes = {value.dtype for node in self.candidate.file.model.graph.all_nodes() for value in node.outputs}
         return dtypes.isdisjoint({ir.DataType.FLOAT16, ir.DataType.BFLOAT16})

@@ -14,17 +14,18 @@ from onnxport._verify.sides.traits import decides, random_values
 
 
 def wrong_scores(case: Case) -> Finding | None:
-    file, layers = case.candidate.file, case.layers
-    if file is None or not file.decides or case.standard.is_fixed or layers is None:
+    file = case.candidate.file
+    if file is None or not file.decides or case.standard.is_fixed:
         return None
-    if not any(map(is_whole, case.observation.outputs)):
+    if not any(map(is_whole, case.observation.outputs)) or (layers := case.layers) is None:
         return None
-    graph, random = file.model.graph, {value.name for value in random_values(file.model.graph)}
+    graph = layers.model.graph
+    random = {value.name for value in random_values(graph)}
     scores = [name for name in layers.upstream([node for node in graph if decides(node)])[1] if name not in random]
     try:
         expected = layers.trace(scores)
         scores = [name for name in scores if name in expected and name in layers.matched]
-        actual = Part(file.model, scores, scores).run(file.runtime, expected) if scores else {}
+        actual = Part(layers.model, scores, scores).run(file.runtime, expected) if scores else {}
     except Exception:  # A file that cannot be taken apart shows nothing.
         return None
     unsettled = [

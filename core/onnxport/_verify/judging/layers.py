@@ -52,7 +52,7 @@ def measure_layers(layers: Layers, runtime: Runtime, standard: Standard, sizes: 
     meter = _Meter(layers, runtime, standard)
     for window in windows(layers, sizes):
         logger.info("Comparing layer '%s' and those after it", window[0])
-        part, values = layers.isolate(window)
+        part, values = layers.isolate([name for name in window if name in layers.matched])
         if names := [name for name in window if name in layers.matched]:
             yield from meter.measure(part, names, values)
 

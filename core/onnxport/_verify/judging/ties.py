@@ -34,13 +34,21 @@ _BETWEEN_LEVELS = 0.005
 
 
 def flipped_decisions(case: Case, differing: Open) -> Open:
-    if case.layers is None or not case.candidate.may_decide:
+    if not case.candidate.may_decide or case.layers is None or case.outer_layers is None:
         return {}
+    explained = _explained(case, case.layers, differing)
+    if explained or case.has_no_tie or not case.layers.sides:
+        return explained
+    # The flipped decision may be which side of an If to take, and then the other side must be there.
+    return _explained(case, case.outer_layers, differing)
+
+
+def _explained(case: Case, layers: Layers, differing: Open) -> Open:
     try:
-        pinned = _with_pinned_decisions(case, case.layers, differing)
+        pinned = _with_pinned_decisions(case, layers, differing)
     except Exception:  # A file that cannot be taken apart has no such excuse.
         return {}
-    outputs = names_of(case.layers.model.graph.outputs)
+    outputs = names_of(layers.model.graph.outputs)
     explained = {}
     for index, before in differing.items() if pinned else ():
         after = case.compare(index, before.name, pinned[outputs[index]])
@@ -66,7 +74,9 @@ def _with_pinned_decisions(case: Case, layers: Layers, differing: Open) -> dict[
         return {}
     open_ended = {name: nodes for name, nodes in open_ended.items() if name in cuts}
     outputs = names_of(model.graph.outputs)
-    own = Part(model, [*decided, *open_ended, *outputs]).run(runtime, values)
+    own = Part(model, [*decided, *open_ended, *outputs, *layers.sides]).run(runtime, values)
+    if not _takes_the_same_sides(layers, own):
+        return {}
     if not any(case.compare(index, each.name, own[outputs[index]]).differs for index, each in differing.items()):
         return {}  # Merely looking at the values cured it, so the runtime's fusion of layers may be at fault.
 
@@ -79,11 +89,18 @@ def _with_pinned_decisions(case: Case, layers: Layers, differing: Open) -> dict[
     if all(np.array_equal(pins[name], own[name]) for name in pins.keys() - ranked_scores):
         # Only where the original's scores reach each decision directly is it sure that none of them flipped.
         layers_between = {layer_of(node) for node in layers.upstream(deciders)[0]}
-        case.has_no_tie = layers_between <= {layer_of(node) for node in deciders}
+        case.has_no_tie = layers is case.layers and layers_between <= {layer_of(node) for node in deciders}
         return {}
-    result = Part(model, [*cuts, *outputs], pins).run(runtime, {**values, **pins}) | pins
+    result = Part(model, [*cuts, *outputs, *layers.sides], pins).run(runtime, {**values, **pins}) | pins
+    if not _takes_the_same_sides(layers, result):
+        return {}
     unsettled = differing_scores(case, layers, {name: result[name] for name in cuts}, values)
     return {} if unsettled and not _only_inherited(case, unsettled) else result
+
+
+def _takes_the_same_sides(layers: Layers, values: Mapping[str, Array]) -> bool:
+    """Whether the file would have done in this run what its copy without Ifs did."""
+    return all(values[name].item() == side for name, side in layers.sides.items())
 
 
 def _only_inherited(case: Case, names: Sequence[str]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -16,9 +16,9 @@ def match_values(source: ir.Graph, graph: ir.Graph) -> dict[str, ir.Value]:
     """The source value behind each ONNX value that bears its name or its layer's, in the source's order."""
     ours = values_by_name(graph)
     by_node = {node.name: node.outputs[0].name for node in graph if node.outputs}
-    exact = {value.name for node in source for value in node.outputs}
+    exact = {value.name for node in source.all_nodes() for value in node.outputs}
     matched: dict[str, ir.Value] = {}
-    for node in source:
+    for node in _in_order(source):
         for index, value in enumerate(node.outputs):
             by_layer = [node.name, by_node.get(node.name)] if len(node.outputs) == 1 else [f"{node.name}{index}"]
             guesses = [name for name in (*value.meta.get("aliases", ()), *by_layer) if name not in exact]
@@ -27,11 +27,24 @@ def match_values(source: ir.Graph, graph: ir.Graph) -> dict[str, ir.Value]:
     return matched
 
 
+def _in_order(graph: ir.Graph) -> Iterator[ir.Node]:
+    """A layer with bodies comes after the layers in them, whose results it passes on."""
+    for node in graph:
+        for attribute in node.attributes.values():
+            for body in attribute.as_graphs() if attribute.type is ir.AttributeType.GRAPHS else ():
+                yield from _in_order(body)
+        yield node
+
+
 class Layers:
     """The values that `model` and the original both have, on one set of inputs."""
 
-    def __init__(self, model: ir.Model, original: Original, inputs: Mapping[str, Array]) -> None:
+    def __init__(
+        self, model: ir.Model, original: Original, inputs: Mapping[str, Array], sides: Mapping[str, bool] = {}
+    ) -> None:
         self.model, self.original, self.inputs = model, original, inputs
+        self.sides = sides
+        """The conditions of the Ifs that were taken out of `model`, and the value that each must have."""
         self.matched = match_values(original.graph, model.graph) if original.graph is not None else {}
 
     def layer(self, name: str) -> ir.Node:
@@ -50,7 +63,7 @@ class Layers:
     def isolate(self, wanted: Sequence[str]) -> tuple[Part, dict[str, Array]]:
         """The part that computes `wanted` from the nearest values that the original yields, and those values."""
         while True:
-            part = Part(self.model, [name for name in wanted if name in self.matched], self.matched)
+            part = Part(self.model, wanted, self.matched)
             needed = [*part.sources.values(), *wanted]
             values = self.trace(needed)
             missing = [name for name in needed if name in self.matched and name not in values]
@@ -58,6 +71,7 @@ class Layers:
                 return part, values
             for name in set(missing):
                 del self.matched[name]
+            wanted = [name for name in wanted if name not in missing]
 
     def upstream(self, nodes: Sequence[ir.Node]) -> tuple[list[ir.Node], list[str]]:
         """`nodes` and those before them, up to the nearest values that the original has too; and those values."""

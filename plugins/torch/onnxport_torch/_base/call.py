@@ -15,6 +15,7 @@ from torch import nn
 
 from onnxport import InputError, UnsupportedError
 from onnxport.plugin import Array
+from onnxport_torch._base.devices import full_precision
 from onnxport_torch._base.memory import Memory
 from onnxport_torch._base.process import LOCK
 from onnxport_torch._base.tensors import to_array
@@ -188,7 +189,12 @@ def left_as_it_was(model: nn.Module, *, shared: bool = True) -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(False)
         try:
             # TorchScript would change its kernels after the first calls.
-            with memory.restored(shared=shared), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            with (
+                memory.restored(shared=shared),
+                torch.no_grad(),
+                full_precision(),
+                torch.jit.optimized_execution(False),
+            ):  # type: ignore[attr-defined]
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fused)

@@ -8,14 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import fx
 
 from onnxport import PluginError, RejectedInputError
 from onnxport.plugin import Array, Autograd
-from onnxport_torch._base import private
 from onnxport_torch._base.call import left_as_it_was
 from onnxport_torch._base.process import LOCK
-from onnxport_torch._base.running import Change, as_array, exchange_weights, results_of, weight_slots
+from onnxport_torch._base.running import Change, exchange_weights, results_of, weight_slots
 from onnxport_torch._base.tensors import from_array, identity_of
 from onnxport_torch._base.watching import Handler, Watching, writes_undone
 from onnxport_torch._capture.preconditions import check_preconditions, has_preconditions
@@ -25,6 +23,7 @@ from onnxport_torch._reference import noise
 from onnxport_torch._reference.autograd import EagerAutograd
 from onnxport_torch._reference.draws import Draw, GivenDraws
 from onnxport_torch._reference.original import Original
+from onnxport_torch._reference.recorder import Recorder
 
 _LARGEST_COPIED_BUFFER = 2**16
 
@@ -126,7 +125,7 @@ class EagerReference:
         original = self._original
         if original.program is None:
             return {}
-        recorder = _Recorder(original.program.graph_module, original.origins, names)
+        recorder = Recorder(original.program.graph_module, original.origins, names)
         written = set(map(id, original.written))
 
         def weight(_: str, data: torch.Tensor) -> torch.Tensor:
@@ -143,25 +142,3 @@ class EagerReference:
 
     def close(self) -> None:
         pass
-
-
-class _Recorder(fx.Interpreter):
-    def __init__(
-        self, module: fx.GraphModule, origins: Mapping[str, tuple[fx.Node, int]], names: Sequence[str]
-    ) -> None:
-        super().__init__(module)
-        self.found: dict[str, Array] = {}
-        self._wanted: dict[fx.Node, list[tuple[str, int]]] = {}
-        for name in names:
-            if name in origins:
-                node, position = origins[name]
-                self._wanted.setdefault(node, []).append((name, position))
-
-    def run_node(self, n: fx.Node) -> Any:
-        result = super().run_node(n)
-        if isinstance(n.target, private.OpOverload) and n.target.name().startswith(("aten::empty", "aten::new_empty")):
-            result.zero_()  # As in the file. What the memory happened to hold is no fault of a translation.
-        for name, position in self._wanted.get(n, ()):
-            if (leaf := private.tree_leaves(result)[position]) is not None:
-                self.found[name] = as_array(leaf)
-        return result

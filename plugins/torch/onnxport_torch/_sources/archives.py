@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import pickle
 import zipfile
 from pathlib import Path
 
@@ -19,6 +18,9 @@ from onnxport_torch._capture.programs import example_size, tensor_inputs, user_i
 from onnxport_torch._capture.tracing import first_line
 from onnxport_torch._sources.source import Source
 
+# The layout of torch 2.7 and earlier. Its weights, constants and inputs are pickles, even where they end in .json.
+_OLD_PROGRAM, _OLD_PREFIX = "serialized_exported_program.json", "serialized_"
+
 
 def of_program(program: ExportedProgram) -> Source:
     with quiet():
@@ -27,7 +29,9 @@ def of_program(program: ExportedProgram) -> Source:
         return Source(model, Arguments(*program.example_inputs), program)
     examples = [node.meta.get("val") for node in user_inputs(program)]
     zeros = [
-        torch.zeros(list(map(example_size, each.shape)), dtype=each.dtype) if isinstance(each, torch.Tensor) else each
+        torch.zeros(list(map(example_size, each.shape)), dtype=each.dtype, device=each.device)
+        if isinstance(each, torch.Tensor)
+        else each
         for each in examples
     ]
     arguments = Arguments(*program.call_spec.in_spec.unflatten(zeros))
@@ -66,8 +70,11 @@ def read_archive(path: Path, allow_pickle: bool) -> ExportedProgram:
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
-            if not any(name.endswith("archive_format") for name in names):
+            if not any(name.endswith("archive_format") or name == _OLD_PROGRAM for name in names):
                 raise zipfile.BadZipFile
+            # torch's reader ignores case, and of two members with one name it may take the other.
+            if len({name.lower() for name in names}) < len(names):
+                raise InputError(f"'{path}' is damaged: two of its members have the same name; save it again")
             risky = None if allow_pickle else next((name for name in names if _runs_code(archive, name)), None)
         if risky:
             raise InputError(
@@ -109,12 +116,18 @@ def read_torchscript(path: Path, allow_pickle: bool) -> torch.nn.Module:
     return model.eval()
 
 
-def _runs_code(archive: zipfile.ZipFile, name: str) -> bool:
-    if name.endswith(("_weights_config.json", "_constants_config.json")):
-        return any(entry.get("use_pickle") for entry in json.loads(archive.read(name))["config"].values())
-    if name.endswith(".pt") and (data := archive.read(name)):
-        try:  # Where this fails, torch tries again with plain pickle.
+def _runs_code(archive: zipfile.ZipFile, member: str) -> bool:
+    name = member.lower()
+    is_pickle = name.endswith(".pt") or (name.startswith(_OLD_PREFIX) and member != _OLD_PROGRAM)
+    if is_pickle and (data := archive.read(member)):
+        try:
             torch.load(io.BytesIO(data), weights_only=True)
-        except pickle.UnpicklingError:
+        except Exception:  # Whatever the reason, torch tries again with plain pickle.
             return True
-    return "/aotinductor/" in name or Path(name).name.startswith(("custom_obj_", "opaque_obj_"))
+    elif name.endswith(("_weights_config.json", "_constants_config.json")):
+        entries = json.loads(archive.read(member))["config"].values()
+        if any(
+            each.get("use_pickle") or each["path_name"].startswith(("custom_obj_", "opaque_obj_")) for each in entries
+        ):
+            return True
+    return "/aotinductor/" in name

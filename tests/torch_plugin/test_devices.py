@@ -1,0 +1,58 @@
+"""The reference computes in full float32, whatever torch's switches say, and leaves them as they were."""
+
+import pytest
+import torch
+from torch import backends
+
+import onnxport_torch
+from onnxport_torch._base.devices import beside_the_weights, full_precision
+
+SWITCHES = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul, backends.mkldnn.conv]
+
+
+def state():
+    found = [each.fp32_precision for each in SWITCHES]
+    for read in (torch.get_float32_matmul_precision, lambda: backends.cudnn.allow_tf32):
+        try:
+            found.append(read())
+        except RuntimeError:
+            found.append("contradictory")
+    return found
+
+
+SETTINGS = {
+    "default": lambda: None,
+    "medium": lambda: torch.set_float32_matmul_precision("medium"),
+    "old switch": lambda: setattr(backends.cuda.matmul, "allow_tf32", True),
+    "new switch": lambda: setattr(backends.cuda.matmul, "fp32_precision", "tf32"),
+    "only convolutions": lambda: setattr(backends.cudnn.rnn, "fp32_precision", "ieee"),
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_tf32_is_off_while_the_model_runs_and_restored_afterwards(name):
+    def model(x):
+        assert torch.compiler.is_exporting() or state() == ["ieee"] * 5 + ["highest", False]
+        with backends.cudnn.flags(enabled=False, allow_tf32=False):  # It reads the older switch.
+            return x @ x
+
+    pristine = state()
+    with full_precision():
+        torch.set_float32_matmul_precision("highest")
+        backends.cudnn.allow_tf32 = True
+        SETTINGS[name]()
+        before = state()
+        assert onnxport_torch.export(model, (torch.randn(3, 3),)).report.verified
+        assert state() == before
+    assert state() == pristine
+
+
+def test_examples_go_to_the_models_device():
+    with torch._subclasses.FakeTensorMode():  # torch's own tensors without data, which need no GPU.
+        model = torch.nn.Linear(2, 2, device="cuda")
+        model.register_buffer("calls", torch.zeros(()))
+        here, there = torch.ones(2), torch.ones(2, device="cuda")
+        assert [each.device.type for each in beside_the_weights(model, [here, here])] == ["cuda", "cuda"]
+        assert [each.device.type for each in beside_the_weights(model, [there, here])] == ["cuda", "cpu"]
+        assert beside_the_weights(torch.nn.Linear(2, 2), [there])[0].is_cpu
+        assert beside_the_weights(torch.nn.ReLU(), [there])[0].is_cuda
