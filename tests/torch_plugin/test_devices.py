@@ -53,6 +53,6 @@ def test_examples_go_to_the_models_device():
         model.register_buffer("calls", torch.zeros(()))
         here, there = torch.ones(2), torch.ones(2, device="cuda")
         assert [each.device.type for each in beside_the_weights(model, [here, here])] == ["cuda", "cuda"]
-        assert [each.device.type for each in beside_the_weights(model, [there, here])] == ["cuda", "cpu"]
+        assert beside_the_weights(model, [there, here]) is None
         assert beside_the_weights(torch.nn.Linear(2, 2), [there])[0].is_cpu
-        assert beside_the_weights(torch.nn.ReLU(), [there])[0].is_cuda
+        assert beside_the_weights(torch.nn.ReLU(), [there]) is None

@@ -178,16 +178,31 @@ class Driver:
                     env[value] = self.op._initializer(ir.Tensor(zeros), value.name)
 
     def inline(self, graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
-        outer, env = self.op.source, self.environment(graph, inputs)
+        op, env = self.op, self.environment(graph, inputs)
+        outer = op.source, op._provenance
         try:
             for node in graph:
+                # A body that is inlined again, as a loop's condition is, can give its names only once.
+                gives_names = op._scope.parent is not None and node not in self.named
+                op._provenance = self.provenance(node) if gives_names else outer[1]
+                first_new = len(op._scope.nodes)
                 try:
                     self.translate_node(node, env)
                 except UnsupportedError as refusal:
                     raise UnsupportedError(f"inside it, {self.registry.op_name(node)}: {refusal}") from None
+                if gives_names:
+                    self.name_results(node, env, op._scope.nodes[first_new:])
         finally:
-            self.op.source = outer
+            op.source, op._provenance = outer
         return [env[value] for value in graph.outputs]
+
+    def name_results(self, node: ir.Node, env: dict[ir.Value, Any], made: Collection[ir.Node]) -> None:
+        """Lets verification pair the values inside a body with the source's."""
+        self.named.add(node)
+        for value in node.outputs:
+            if isinstance(result := env[value], Value) and result not in self.named and result.producer() in made:
+                result.name = value.name
+                self.named.add(result)
 
     def candidates(self, node: ir.Node) -> Iterator[Entry]:
         if entry := self.registry.find(node):

@@ -41,13 +41,13 @@ def full_precision() -> Iterator[None]:
                 each.fp32_precision = precision
 
 
-def beside_the_weights(model: Any, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """`tensors` on the model's device. If one is there already, the others are elsewhere on purpose, as lengths are."""
+def beside_the_weights(model: Any, tensors: list[torch.Tensor]) -> list[torch.Tensor] | None:
+    """`tensors` on the model's device. None if one is there: others may be elsewhere on purpose, as lengths are."""
     weights = [*model.parameters(), *model.buffers()] if isinstance(model, torch.nn.Module) else []
     devices = {weight.device for weight in weights}
     if len(devices) > 1:  # A model on a GPU may keep a counter on the CPU.
         devices.discard(torch.device("cpu"))
     if len(devices) != 1 or any(tensor.device in devices or tensor.is_meta for tensor in tensors):
-        return tensors
+        return None
     (device,) = devices
-    return tensors if device.type == "meta" else [tensor.to(device) for tensor in tensors]
+    return None if device.type == "meta" else [tensor.to(device) for tensor in tensors]

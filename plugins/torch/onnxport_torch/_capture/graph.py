@@ -229,6 +229,7 @@ class Converter:
 
     def _body(self, module: fx.GraphModule) -> ir.Graph:
         inner = Converter(Sizes(self.sizes.known), self.names)
+        inner.origins = self.origins
         inputs, arguments = [], []
         for placeholder in module.graph.find_nodes(op="placeholder"):
             example = placeholder.meta.get("val")

@@ -18,6 +18,7 @@ from onnxport import InputError
 from onnxport.plugin import input_specs
 from onnxport_torch._base import private
 from onnxport_torch._base.call import Arguments
+from onnxport_torch._base.devices import beside_the_weights
 from onnxport_torch._base.options import TorchOptions
 from onnxport_torch._base.trees import leaves
 from onnxport_torch._sources.archives import fitted_to, is_torchscript_file, of_program, read_archive, read_torchscript
@@ -46,6 +47,8 @@ def load(model: Any, inputs: Any, options: TorchOptions) -> Source:
     given = leaves((source.arguments.args, source.arguments.kwargs), (torch.Tensor, np.ndarray))
     if any(isinstance(leaf, np.ndarray) for _, leaf in given):
         raise InputError("a numpy array among the arguments would be fixed in the file; pass torch.from_numpy(array)")
+    if (moved := beside_the_weights(source.model, source.arguments.tensors())) is not None:
+        source.arguments = source.arguments.holding(moved)
     if source.program is not None:
         source.arguments = fitted_to(source.program, source.arguments)
     elif is_named and not source.arguments.tensors():
