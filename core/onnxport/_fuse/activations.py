@@ -59,11 +59,17 @@ def _argument(curve: ir.Node) -> ir.Value:
         candidates = [each for each in scaled.inputs if each is not None and each.const_value is None]
     else:
         sums = [node for each in factors(operand(curve))[1] if (node := source_of(each, "Add"))]
-        candidates = [each for node in sums for side in (0, 1) for each in (operand(node, side), *factors(operand(node, side))[1])]
+        candidates = [
+            each for node in sums for side in (0, 1) for each in (operand(node, side), *factors(operand(node, side))[1])
+        ]
     for x in dict.fromkeys(candidates):
         found = _polynomial(operand(curve), x)
         wanted = {1: math.sqrt(0.5)} if curve.op_type == "Erf" else {1: _SLOPE, 3: _SLOPE * _CUBIC}
-        if found is not None and found.keys() == wanted.keys() and all(_is(found[power], wanted[power]) for power in wanted):
+        if (
+            found is not None
+            and found.keys() == wanted.keys()
+            and all(_is(found[power], wanted[power]) for power in wanted)
+        ):
             return x
     raise NoMatch
 

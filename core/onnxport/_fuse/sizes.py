@@ -23,7 +23,11 @@ def measure_on_inputs(splice: Splice, graph: ir.Graph, layers: Sequence[Attentio
             splice.use(value)
     for layer in layers:
         past = layer.total - layer.key.length
-        if isinstance(past, Size) and not op._scope.knows(past) and all(map(op._scope.knows, (layer.total, layer.key.length))):
+        if (
+            isinstance(past, Size)
+            and not op._scope.knows(past)
+            and all(map(op._scope.knows, (layer.total, layer.key.length)))
+        ):
             op._scope.computed[past,] = op.tensor([layer.total]) - op.tensor([layer.key.length])
     for value in inputs:
         splice.use(value)
@@ -44,4 +48,6 @@ def measure_on_inputs(splice: Splice, graph: ir.Graph, layers: Sequence[Attentio
 
 def _is_movable(node: ir.Node, inputs: Collection[ir.Value], caches: Collection[ir.Value]) -> bool:
     value = operand(node)
-    return value.shape is not None and (value in caches or value not in inputs) and not node.outputs[0].is_graph_output()
+    return (
+        value.shape is not None and (value in caches or value not in inputs) and not node.outputs[0].is_graph_output()
+    )

@@ -11,6 +11,8 @@ from onnxport._model.tensor_info import TensorInfo
 
 # Keys of each ONNX node's metadata: the name and the op of the layer that it came from.
 SOURCE_LAYER, SOURCE_OP = "onnxport.layer", "onnxport.op"
+# Key of a model's metadata. It is there if each cache may be one long buffer that is both input and output.
+CACHE_IN_PLACE = "onnxport.cache_in_place"
 
 
 def layer_of(node: ir.Node) -> str:

@@ -51,7 +51,9 @@ class Grid:
         self.tracer, self.dims = tracer, (batch, length)
         self.batch, self.length = tracer.shape(self.dims)
         drawn = np.random.default_rng(0).integers([self.batch, self.length], size=(_DRAWN_ROWS, 2))
-        rows = np.minimum([[0, 0], [0, 1], [1, 0], [self.batch, self.length], *drawn], [self.batch - 1, self.length - 1])
+        rows = np.minimum(
+            [[0, 0], [0, 1], [1, 0], [self.batch, self.length], *drawn], [self.batch - 1, self.length - 1]
+        )
         self.sample, self.token = rows.T[:, :, None, None]
 
     def place(self, heads: int, width: int) -> list[Array]:
@@ -77,7 +79,11 @@ class Grid:
         for layout, (tokens, row) in rows.items():
             width = size // self.tracer.size(tokens)
             columns = here.index - row * width
-            if count == tokens * width and (columns == columns[0]).all() and 0 <= columns.min() <= columns.max() < width:
+            if (
+                count == tokens * width
+                and (columns == columns[0]).all()
+                and 0 <= columns.min() <= columns.max() < width
+            ):
                 return View(here.value, layout, width, columns[0].ravel())
         _, heads, width = here.index.shape
         if count == batch * length * heads * width and np.array_equal(here.index, self.in_heads(heads, width)):

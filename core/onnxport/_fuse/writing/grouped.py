@@ -70,7 +70,9 @@ def write(splice: Splice, attention: Attention, habit: Habit) -> list[Value]:
     lengths = splice.once(("lengths", batch, total), lambda: _lengths(op, batch, total))
     table = table_of(splice, query, batch) if inside else None
     lookup = [None] * 3 if table is None else splice.once(("long", table, total), lambda: _lookup(op, table, total))
-    ends = splice.once(("ends", query.length, total), lambda: [op.tensor([each]) for each in (total - query.length, total)])
+    ends = splice.once(
+        ("ends", query.length, total), lambda: [op.tensor([each]) for each in (total - query.length, total)]
+    )
 
     def fused(bias: Value | None) -> list[Value]:
         inputs = [*[*given, None, None][:3], *(past or [None, None]), *lengths, *lookup, bias, sinks]
@@ -97,7 +99,10 @@ def write(splice: Splice, attention: Attention, habit: Habit) -> list[Value]:
         queries, *new = (split_heads(op, x, each.count) for x, each in zip(rows, operands.all, strict=True))
         caches = [_appended(op, old, more, total, *ends) for old, more in zip(past, new, strict=False)]
         keys, values = [used for used, _ in caches] or new
-        return [join_heads(op, attend(op, attention, queries, keys, values, bias, sinks)), *(all_ for _, all_ in caches)]
+        return [
+            join_heads(op, attend(op, attention, queries, keys, values, bias, sinks)),
+            *(all_ for _, all_ in caches),
+        ]
 
     def general() -> list[Value]:
         return op.if_else(premises.hold, lambda: fused(finite), plain)

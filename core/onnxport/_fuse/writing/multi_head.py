@@ -40,7 +40,9 @@ def write_own_op(splice: Splice, attention: Attention, habit: Habit) -> list[Val
         given = [turned(operands.rows(each), each) for each in both]
     present = []
     if attention.cache:
-        given = present = [op.Concat(splice.use(old), new, axis=2) for old, new in zip(attention.cache.past, given, strict=True)]
+        given = present = [
+            op.Concat(splice.use(old), new, axis=2) for old, new in zip(attention.cache.past, given, strict=True)
+        ]
     if attention.key.count != query.count:
         given = [op.Gather(each, np.arange(query.count) * attention.key.count // query.count, axis=1) for each in given]
 
