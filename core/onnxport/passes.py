@@ -2,6 +2,7 @@
 can still be traced to its layer."""
 
 from onnxport._model.graphs import bodies, layer_of
+from onnxport._optimise.constants import fold_constants
 from onnxport._optimise.editing import (
     apply_rules,
     attributes_of,
@@ -23,6 +24,7 @@ from onnxport._optimise.editing import (
     substitute,
     take_over,
 )
+from onnxport._optimise.legalise import expand_node, refuse_nodes
 from onnxport._translate.replace import replace_node
 
 __all__ = [
@@ -30,6 +32,8 @@ __all__ = [
     "attributes_of",
     "bodies",
     "discard",
+    "expand_node",
+    "fold_constants",
     "forward",
     "is_used",
     "known_dims",
@@ -40,6 +44,7 @@ __all__ = [
     "operand",
     "optional",
     "record_merge",
+    "refuse_nodes",
     "replace_node",
     "same_shape",
     "set_input",

@@ -58,7 +58,7 @@ def folders_in(cache):
 
 def test_concurrent_runs_install_once_over_an_interrupted_install(cache, wheel_hash, monkeypatch, caplog):
     monkeypatch.setitem(_library.WHEEL_HASHES, ("1.9.1", _library._platform()), wheel_hash)
-    folder = _library._cache_folder("1.9.1")
+    folder = _library._download("1.9.1").folder
     (cache / f"{folder.name}.partial" / "unpacked" / "half").mkdir(parents=True)
     with ThreadPoolExecutor(3) as pool:
         (library,) = set(pool.map(_library.official_library, ["1.9.1"] * 3))

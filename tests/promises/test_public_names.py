@@ -21,8 +21,9 @@ PUBLIC = {
     "onnxport.passes": """
         apply_rules attributes_of bodies discard forward is_used known_dims layer_of new_constant node_like only_user
         operand optional record_merge replace_node same_shape set_input small_array source_of standard_nodes substitute
-        take_over
+        take_over expand_node fold_constants refuse_nodes
     """,
+    "onnxport.workers": """Download Worker WorkerRuntime""",
     "onnxport.testing": """FrameworkConformance RuntimeConformance assert_parity""",
     "onnxport.functions": """
         airy_ai argmax argmin at_least atan2 bessel_i bessel_j bessel_k bessel_y cbrt cholesky contract copysign

@@ -73,7 +73,15 @@ Quantize = Annotated[
     str | None, typer.Option(metavar="int8|int4", help="Make the file smaller and faster, and measure what that costs.")
 ]
 Target = Annotated[
-    str | None, typer.Option(metavar="NAME[@VERSION][:DEVICE]", help="Where the file will run. It is verified there.")
+    list[str] | None,
+    typer.Option(
+        metavar="NAME[@VERSION][:DEVICE]",
+        help="Where the file will run, and is verified: onnxruntime, opencv, web, openvino or tensorrt. May repeat.",
+    ),
+]
+TargetPython = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATH", help="An interpreter that has a target's runtime, or can install it. May repeat."),
 ]
 Reports = Annotated[
     list[Path] | None,
@@ -98,6 +106,7 @@ class Verification:
     strict: Any = dataclasses.field(default=None, metadata={"cli": Strict})
     budget: Any = dataclasses.field(default=None, metadata={"cli": Budget})
     target: Any = dataclasses.field(default=None, metadata={"cli": Target})
+    target_python: Any = dataclasses.field(default=None, metadata={"cli": TargetPython})
 
 
 def _end(metavar: str, text: str) -> dict[str, Any]:

@@ -27,7 +27,7 @@ _NAMED = {"probes": "probes", "judge": "a judge"}
 def _things(plugins: Plugins) -> Iterator[tuple[str, str]]:
     """All but translators: each plugin's name, with one thing that it provides."""
     for hook, kind in _LISTED.items():
-        arguments = {"version": None} if hook == "targets" else {}
+        arguments = {"version": None, "device": "cpu"} if hook == "targets" else {}
         for plugin, thing in plugins.provided(f"onnxport_{hook}", **arguments):
             yield plugin, f"{'lossy pass' if kind == 'pass' and thing.lossy else kind} {thing.name}"
     for name, caller in vars(plugins.hook).items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from onnxport._model.contracts import Check, Component, Pass, Runtime
+from onnxport._model.contracts import Check, Component, Pass, Runtime, Target
 from onnxport._plugins.hookspecs import hookimpl
 
 
@@ -28,9 +28,21 @@ def onnxport_runtimes() -> Iterable[Runtime]:
 
 
 @hookimpl
+def onnxport_targets(version: str | None, device: str) -> Iterable[Target]:
+    from onnxport._optimise.gaps import FOR_GPUS, FOR_TENSORRT
+    from onnxport._targets.releases import onnxruntime_targets, tensorrt_targets, web_targets
+
+    # ONNX Runtime's own passes go here.
+    passes = [*FOR_GPUS.get(device, ())]
+    yield from onnxruntime_targets(version, device, passes)
+    yield from web_targets(version, [])
+    yield from tensorrt_targets(version, [FOR_TENSORRT])
+
+
+@hookimpl
 def onnxport_components() -> Iterable[Component]:
-    import onnxruntime
+    from onnxport._targets.builds import installed_builds
 
     yield from map(Component.of_package, ("onnxport", "numpy", "onnx", "onnx-ir"))
-    yield Component("onnxruntime", f"{onnxruntime.__version__} with {', '.join(onnxruntime.get_available_providers())}")
+    yield from installed_builds()
     yield Component.of_package("distributed", "dask")

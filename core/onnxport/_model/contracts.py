@@ -220,13 +220,20 @@ class Target:
     runtime: Runtime
     """What the file is verified in."""
     opset: int | None = None
-    """The newest that it reads, and so the default."""
+    """The newest that it reads. The default opset is lowered to it."""
     ir_version: int | None = None
     """The newest that it reads."""
     passes: Sequence[Pass] = ()
     """Rewrites of what it lacks, gets wrong, or has a faster op for."""
     kernels: Callable[[str, int], Sequence[Kernel]] | None = None
-    """Its kernels for an op in an opset. The default is those of ONNX Runtime on the CPU."""
+    """Its kernels for an op in an opset. The default is those that ONNX Runtime has long had on the CPU."""
+    version: tuple[int, ...] = ()
+    """The release, such as (1, 17), as far as it is known."""
+    device: str = "cpu"
+    stand_in: str = ""
+    """What was not seen, if `runtime` only stands in for the target."""
+    versions: str = ""
+    """The releases that `--target` takes, in words, for a message."""
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,6 @@ _UNIVERSAL = op_set(
     "Cast CastLike Concat Constant ConstantOfShape Flatten Gather GatherElements GatherND Identity If Loop",
     "Reshape Scan Shape Slice Split Squeeze Transpose Unsqueeze",
 )
-# Up to this opset, every op has a float32 kernel.
-_COMPLETE_OPSET = 21
 _EVERYDAY = {DataType.FLOAT, DataType.BOOL, DataType.INT64}
 _EVERYDAY_OPS = op_set("Add Div Equal Expand Greater Less Mul Not Range Sub")
 # int64 does for uint64 here: these neither order nor divide.
@@ -44,13 +42,13 @@ def legalise(model: ir.Model, context: PassContext) -> list[str]:
             continue
         slots = typed_slots(node, opset)
         dtypes = {slot.variable: value.dtype for slot, value in slots if value.dtype and len(slot.dtypes) > 1}
-        if opset <= _COMPLETE_OPSET and _is_everyday(node, set(dtypes.values())):
+        if _is_everyday(node, set(dtypes.values())) and _kernels(node.op_type, opset, target):
             continue
         wanted = nearest_dtypes(_working_kernels(node, opset, target), dtypes)
         changes = {name: dtype for name, dtype in (wanted or {}).items() if dtype != dtypes[name]}
         lost = [(dtypes[name], dtype) for name, dtype in changes.items() if not _is_exact(node, dtypes[name], dtype)]
         if wanted is None or lost or (not changes and _rounds(node)):
-            if (nodes := _expand(model, node)) is not None:
+            if (nodes := expand_node(model, node)) is not None:
                 pending += [*nodes, *(inner for new in nodes for body in bodies(new) for inner in body.all_nodes())]
                 continue
             if wanted is None:
@@ -85,7 +83,7 @@ def narrows_float64(model: ir.Model) -> bool:
 
 
 def _is_everyday(node: ir.Node, dtypes: set[DataType]) -> bool:
-    """Spares ordinary models the import of ONNX Runtime."""
+    """Spares ordinary nodes the search for a kernel."""
     if node.op_type in _EVERYDAY_OPS:
         return dtypes <= _EVERYDAY
     return dtypes <= {DataType.FLOAT} and node.op_type != "OneHot"
@@ -135,7 +133,8 @@ def _rounds(node: ir.Node) -> bool:
     return dtype == DataType.DOUBLE and node.op_type == "Sigmoid"
 
 
-def _expand(model: ir.Model, node: ir.Node) -> list[ir.Node] | None:
+def expand_node(model: ir.Model, node: ir.Node) -> list[ir.Node] | None:
+    """Builds the node from simpler ops, and returns those. None if the core knows no way to."""
     expansion = EXPANSIONS.get(node.op_type)
     if expansion is None:
         return None
@@ -166,6 +165,15 @@ def compute_in(node: ir.Node, opset: int, dtypes: Mapping[str, DataType]) -> Non
             value.type = ir.TensorType(dtype)
     for name in signature.attribute_types.keys() & {"dtype", "output_datatype", "output_dtype"}:
         node.attributes[name] = ir.AttrInt64(name, int(node.outputs[0].dtype or 0))
+
+
+def refuse_nodes(runtime: str, reasons: Mapping[ir.Node, str]) -> None:
+    """Raises `UnsupportedError` with the layers of these nodes, if there are any."""
+    layers: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for node, reason in reasons.items():
+        layers[node.op_type, reason][layer_of(node)] = None
+    if ops := [UnsupportedOp(*key, tuple(names)) for key, names in layers.items()]:
+        raise UnsupportedError("\n".join([f"the file would not run in {runtime}:", *(f"  {op}" for op in ops)]), ops)
 
 
 def _no_kernel(layers: Mapping[str, list[str]], opset: int, target: Target) -> UnsupportedError:

@@ -60,8 +60,11 @@ def onnxport_runtimes() -> Iterable[Runtime] | None:
 
 
 @hookspec
-def onnxport_targets(version: str | None) -> Iterable[Target] | None:
-    """Places to deploy to. `version` is what follows the @ in `--target`; leave out those that do not have it."""
+def onnxport_targets(version: str | None, device: str) -> Iterable[Target] | None:
+    """Places to deploy to. `version` is what follows the @ in `--target`; leave out those that do not have it.
+
+    `device` is what follows the colon. Unless a target states that device, its runtime is asked for it.
+    """
 
 
 @hookspec

@@ -2,38 +2,82 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
-from onnxport._model.contracts import OnDevices, Runtime, Target
+from onnxport._model.contracts import Kernel, OnDevices, Runtime, Target
 from onnxport._model.errors import InputError
 from onnxport._plugins.manager import Plugins
-from onnxport._targets.kernels import kernels
+from onnxport._targets.kernels import common_kernels
 from onnxport._targets.runtimes import OnnxRuntime
+from onnxport._workers.runtime import WorkerRuntime, is_release
 
-DEFAULT_TARGET = Target("default", OnnxRuntime(), kernels=kernels)
+DEFAULT_TARGET = Target("default", OnnxRuntime(), kernels=common_kernels)
 
 
-def chosen_target(plugins: Plugins, text: str | None) -> Target:
+def chosen_target(plugins: Plugins, text: str, pythons: Sequence[str] = ()) -> Target:
     """`text` is NAME[@VERSION][:DEVICE]. Each runtime is also a target, in the version that is installed."""
-    if text is None:
-        return DEFAULT_TARGET
     release, _, device = text.partition(":")
     name, _, version = release.partition("@")
-    target = known_targets(plugins, version or None).get(name)
+    target = _named(plugins, name, version or None, device.lower() or "cpu")
     if target is None:
-        names = known_targets(plugins, None)
-        remedy = "install that version, or leave it out" if name in names else f"choose from: {', '.join(names)}"
-        raise InputError(f"there is no target '{release}'; {remedy}")
-    return dataclasses.replace(target, runtime=_on(target.runtime, device), kernels=target.kernels or kernels)
+        raise InputError(f"there is no target '{release}'; {_remedy(plugins, name)}")
+    runtime = target.runtime
+    if isinstance(runtime, WorkerRuntime):
+        runtime = replace(runtime, pythons=tuple(pythons))
+    if device and target.device != device.lower():
+        runtime, target = _on(runtime, device), replace(target, device=device.lower())
+    return replace(target, runtime=runtime, kernels=target.kernels or common_kernels)
 
 
-def known_targets(plugins: Plugins, version: str | None) -> dict[str, Target]:
-    runtimes = [each for each in plugins.all("onnxport_runtimes") if not version or _has_version(each, version)]
-    targets = [*(Target(each.name, each) for each in runtimes), *plugins.all("onnxport_targets", version=version)]
-    return {target.name: target for target in targets}
+def _named(plugins: Plugins, name: str, version: str | None, device: str) -> Target | None:
+    targets = {each.name: each for each in plugins.all("onnxport_targets", version=version, device=device)}
+    if name in targets:
+        return targets[name]
+    runtime = {each.name: each for each in plugins.all("onnxport_runtimes")}.get(name)
+    return Target(name, runtime) if runtime and (version is None or _has_version(runtime, version)) else None
+
+
+def _remedy(plugins: Plugins, name: str) -> str:
+    if target := _named(plugins, name, None, "cpu"):
+        return (
+            f"choose a version from {target.versions}" if target.versions else "install that version, or leave it out"
+        )
+    everything = [*plugins.all("onnxport_runtimes"), *plugins.all("onnxport_targets", version=None, device="cpu")]
+    return f"choose from: {', '.join(dict.fromkeys(each.name for each in everything))}"
+
+
+def combined(targets: Sequence[Target]) -> Target:
+    """A target for what all of them can run. A pass that is only for speed stays if each of them has it."""
+    if len(targets) <= 1:
+        return targets[0] if targets else DEFAULT_TARGET
+    names = list(dict.fromkeys(each.name for each in targets))
+    passes = [each for target in targets for each in target.passes]
+    devices = {each.device for each in targets}
+    return Target(
+        "+".join(names),
+        targets[0].runtime,
+        min((each.opset for each in targets if each.opset), default=None),
+        min((each.ir_version for each in targets if each.ir_version), default=None),
+        [each for each in dict.fromkeys(passes) if each.required or all(each in other.passes for other in targets)],
+        functools.cache(functools.partial(_shared_kernels, tuple(targets))),
+        min(each.version for each in targets) if len(names) == 1 else (),
+        devices.pop() if len(devices) == 1 else "several",
+        "; ".join(each.stand_in for each in targets if each.stand_in),
+    )
+
+
+def _shared_kernels(targets: Sequence[Target], op_type: str, opset: int) -> list[Kernel]:
+    shared = []
+    for kernels in itertools.product(*(each.kernels(op_type, opset) for each in targets if each.kernels)):
+        variables = {name for kernel in kernels for name in kernel}
+        both = {name: set.intersection(*(set(each[name]) for each in kernels if name in each)) for name in variables}
+        shared += [both] if all(both.values()) else []
+    return list(shared)
 
 
 def too_new_for(target: Target, model: ir.Model) -> str | None:
@@ -59,7 +103,7 @@ def chosen_runtimes(plugins: Plugins, texts: Sequence[str]) -> list[Runtime]:
 
 def _has_version(runtime: Runtime, version: str) -> bool:
     try:
-        return any(f"{word}.".startswith(f"{version}.") for word in runtime.description.split())
+        return any(is_release(word, version) for word in runtime.description.split())
     except InputError:  # It is not installed.
         return False
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
-import os
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +15,9 @@ import onnx_ir as ir
 from onnxport._model.arrays import Array
 from onnxport._model.contracts import Runtime, Session
 from onnxport._model.errors import InputError, UnsupportedError
+from onnxport._report.errors import NotVerifiedError
+from onnxport._targets.scripts.onnxruntime_adapter import ProviderError, short, start
 
-_FATAL_ONLY = 4
-_LARGE_DATA_BYTES = 1 << 30
-_WIDENS_WEIGHTS = "FuseFp16InitializerToFp32NodeTransformer"
 _CPU = "CPUExecutionProvider"
 # How ONNX Runtime says that a file needs what it lacks.
 _GAPS = ("NOT_IMPLEMENTED", "is not a registered function/op", "Unsupported model IR version", "official support for")
@@ -36,52 +35,29 @@ class OnnxRuntime:
     def description(self) -> str:
         import onnxruntime
 
-        return f"ONNX Runtime {onnxruntime.__version__}" + f" on {_short(self.provider)}" * (self.provider != _CPU)
+        return f"ONNX Runtime {onnxruntime.__version__}" + f" on {short(self.provider)}" * (self.provider != _CPU)
 
     def on(self, device: str) -> OnnxRuntime:
         import onnxruntime
 
-        present = {_short(provider).lower(): provider for provider in onnxruntime.get_available_providers()}
+        present = {short(provider).lower(): provider for provider in onnxruntime.get_available_providers()}
         if (wanted := device.lower().removesuffix("executionprovider")) not in present:
             raise InputError(f"ONNX Runtime has no provider '{device}' here; it has: {', '.join(present)}")
         return OnnxRuntime(present[wanted])
 
     def load(self, path: Path) -> Session:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
-        if not self.optimise:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-            options.intra_op_num_threads = int(threads)
-        # Idle threads would otherwise spin while the reference runs.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever the file's name ends in.
-        if self.of_parts:  # This step changes no value, and crashes the process on some parts of float16 graphs.
-            options.add_session_config_entry("optimization.disable_specified_optimizers", _WIDENS_WEIGHTS)
-        if _has_large_data(path):
-            # The weights then stay in the mapped file. Packing them in advance would make a private copy.
-            options.add_session_config_entry("session.disable_prepacking", "1")
         try:
-            session = onnxruntime.InferenceSession(path, options, providers=[self.provider], enable_fallback=0)
+            session = start(Path(path), self.provider, optimise=self.optimise, of_parts=self.of_parts)
+        except ProviderError as error:
+            raise NotVerifiedError(str(error)) from None
         except Exception as error:
             if any(gap in str(error) for gap in _GAPS):
                 raise UnsupportedError(str(error).rpartition(" : ")[2].strip()) from None
             raise
         loaded = _OnnxRuntimeSession(session)
-        if self.provider != _CPU and _short(self.provider) not in loaded.devices:
-            raise InputError(f"{self.provider} did not start, or took no node of the model; check its libraries")
+        if loaded.devices and short(self.provider) not in loaded.devices and self.provider != _CPU:
+            raise NotVerifiedError(f"ONNX Runtime's {short(self.provider)} provider took no node of the model")
         return loaded
-
-
-def _has_large_data(path: Path) -> bool:
-    return sum(file.stat().st_size for file in Path(path).parent.glob("*.data")) > _LARGE_DATA_BYTES
-
-
-def _short(provider: str) -> str:
-    return provider.removesuffix("ExecutionProvider")
 
 
 class _OnnxRuntimeSession:
@@ -89,8 +65,9 @@ class _OnnxRuntimeSession:
         self._session = session
         self._has_bfloat16 = any("bfloat16" in slot.type for slot in (*session.get_inputs(), *session.get_outputs()))
         self.devices: dict[str, list[str]] = {}
-        for part in session.get_provider_graph_assignment_info():
-            self.devices.setdefault(_short(part.ep_name), []).extend(node.name for node in part.get_nodes())
+        # Older releases do not tell.
+        for part in getattr(session, "get_provider_graph_assignment_info", list)():
+            self.devices.setdefault(short(part.ep_name), []).extend(node.name for node in part.get_nodes())
 
     def __call__(self, inputs: Mapping[str, Array]) -> list[Array]:
         import onnxruntime
@@ -108,7 +85,7 @@ def _to_array(value: Any) -> Array:
     import ctypes
 
     dtype = ir.DataType(value.element_type()).numpy()
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    data = ctypes.string_at(value.data_ptr(), math.prod(value.shape()) * dtype.itemsize)
     return np.frombuffer(data, dtype).reshape(value.shape()).copy()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,9 +12,10 @@ import onnx_ir as ir
 from onnxport._model.contracts import Check, Placed, Runtime
 from onnxport._model.errors import InputError, OnnxportError, UnsupportedError
 from onnxport._model.findings import Finding, Findings, Outcome, Trial
-from onnxport._model.graphs import has_shape, names_of, real_inputs
+from onnxport._model.graphs import has_shape, layer_of, names_of, real_inputs
 from onnxport._model.recording import Observation, Recording
 from onnxport._targets.portability import portability_of
+from onnxport._verify.diagnosis.crashes import first_failing_node
 from onnxport._verify.judging.budget import judge_by_budget
 from onnxport._verify.judging.hidden import wrong_scores
 from onnxport._verify.judging.judge import Judge, OwnJudge
@@ -24,6 +26,7 @@ from onnxport._verify.probes.cost import Cost
 from onnxport._verify.probes.data import notes_on_nans
 from onnxport._verify.sides.candidate import Candidate, Staged, one_line
 from onnxport._verify.sides.original import Original
+from onnxport._workers.runtime import WorkerRuntime
 
 logger = logging.getLogger("onnxport")
 
@@ -76,8 +79,17 @@ def _in_runtime(
         return judge_all(candidate, expected, original, criteria) + Findings(devices={runtime.description: devices})
     except UnsupportedError as error:
         gap = str(error).strip().rpartition("\n")[2].lstrip("- ")  # Compilers end a long trace with the cause.
-        lack = Finding(None, "not judged", f"{runtime.description}: it lacks an op: {gap}")
+        where = _lacking_layer(file.model, runtime, expected, gap) if isinstance(runtime, WorkerRuntime) else ""
+        lack = Finding(None, "not judged", f"{runtime.description}: it lacks an op: {gap}{where}")
         return Findings(trials=[Trial(Observation("loading", {}, {}, []), runtime.description, [lack])])
+
+
+def _lacking_layer(model: ir.Model, runtime: Runtime, expected: Recording, message: str) -> str:
+    """From the node that the message names, or else by a search."""
+    words = set(re.split(r"""[\s'"(),!]+""", message))
+    node = next((each for each in model.graph.all_nodes() if each.name in words), None)
+    node = node or first_failing_node(model, runtime, expected.observations[0].inputs)
+    return f" (in the layer '{layer_of(node)}')" if node else ""
 
 
 def judge_for(candidate: Candidate, expected: Recording, original: Original | None, criteria: Criteria) -> Judge:

@@ -29,7 +29,7 @@ from onnxport._optimise.dead_code import remove_dead_code
 from onnxport._optimise.legalise import legalise, narrows_float64, needs_float32
 from onnxport._plugins.manager import Plugins
 from onnxport._targets.choice import DEFAULT_TARGET
-from onnxport._translate.building.schemas import DEFAULT_OPSET, NEWEST_OPSET, OLDEST_OPSET
+from onnxport._translate.building.schemas import DEFAULT_OPSET, NEWEST_OPSET, OLDEST_OPSET, Unchosen
 from onnxport._translate.driver import Translation, translate
 from onnxport._verify.diagnosis.detective import Origin
 from onnxport._verify.probes.data import fit_data
@@ -55,8 +55,13 @@ class BuildOptions:
         if self.quantize not in (None, "int8", "int4"):
             raise InputError(f"'{self.quantize}' is not a way to quantise; choose int8 or int4")
         newest = min(self.target.opset or NEWEST_OPSET, NEWEST_OPSET)
-        if self.opset == DEFAULT_OPSET > newest:
-            object.__setattr__(self, "opset", newest)
+        if isinstance(self.opset, Unchosen):
+            object.__setattr__(self, "opset", min(int(self.opset), newest))
+        if newest < self.opset <= NEWEST_OPSET:
+            raise InputError(
+                f"opset {self.opset} is too new for the target '{self.target.name}', which reads up to {newest}; "
+                "choose an older one, or leave the opset out"
+            )
         if not OLDEST_OPSET <= self.opset <= newest:
             raise InputError(f"opset {self.opset} is not supported; choose one from {OLDEST_OPSET} to {newest}")
 

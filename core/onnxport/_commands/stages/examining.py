@@ -11,7 +11,7 @@ from onnxport._commands.stages.destination import Destination
 from onnxport._commands.stages.recording import Evidence
 from onnxport._commands.stages.settings import Settings
 from onnxport._model.errors import OnnxportError
-from onnxport._model.findings import Findings
+from onnxport._model.findings import Finding, Findings
 from onnxport._model.graphs import real_inputs
 from onnxport._plugins.manager import Plugins
 from onnxport._report.report import Diagnosis, LayerError
@@ -74,6 +74,8 @@ def examine(
         criteria,
         lambda each: verify(file, each.recording, each.original, settings.runtimes, checks, criteria),
     )
+    if settings.target.stand_in:
+        examination = replace(examination, findings=examination.findings + _stood_in(settings))
     if settings.recording and not examination.findings.differ:
         inputs = real_inputs(file.model.graph)
         gaps = unvaried(settings.recording, evidence.recording, inputs)
@@ -83,6 +85,12 @@ def examine(
     if examination.findings.failure or (settings.options.per_layer and examination.findings.trials):
         return explained(examination, lambda: _diagnosed(examination, file, criteria, settings, origin))
     return examination
+
+
+def _stood_in(settings: Settings) -> Findings:
+    if settings.options.strict:
+        return Findings(general=[Finding(None, "not judged", settings.target.stand_in)])
+    return Findings(unseen=[settings.target.stand_in])
 
 
 def heard(evidence: Evidence, criteria: Criteria, judged: Callable[[Evidence], Findings]) -> Examination:

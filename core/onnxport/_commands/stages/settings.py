@@ -18,7 +18,7 @@ from onnxport._model.errors import InputError
 from onnxport._model.options import as_list, check_types, several
 from onnxport._model.recording import Recording
 from onnxport._plugins.manager import Plugins
-from onnxport._targets.choice import chosen_runtimes, chosen_target
+from onnxport._targets.choice import chosen_runtimes, chosen_target, combined
 from onnxport._verify.diagnosis.reproducer import check_reproducer
 from onnxport._verify.judging.budget import parse_budget
 from onnxport._verify.probes.data import read_data
@@ -35,7 +35,8 @@ class VerifyOptions:
     reproducer: StrPath | None = None
     per_layer: bool = False
     strict: bool = False
-    target: str | None = None
+    target: Sequence[str] | None = None
+    target_python: Sequence[StrPath] | None = None
     budget: Any = None
 
     def __post_init__(self) -> None:
@@ -93,16 +94,20 @@ class Settings:
 
     @classmethod
     def of(cls, plugins: Plugins, options: VerifyOptions) -> Settings:
-        target = chosen_target(plugins, options.target)
+        pythons = list(map(os.fspath, several(options.target_python or ())))
+        names = () if options.target is None else dict.fromkeys(several(options.target))
+        if pythons and not names:
+            raise InputError("--target-python says where a target's runtime is; name the target too, with --target")
+        targets = [chosen_target(plugins, name, pythons) for name in names]
         runtimes = [] if options.runtimes is None else chosen_runtimes(plugins, several(options.runtimes))
-        if options.target is not None:
-            runtimes.insert(0, target.runtime)
+        runtimes = [*(each.runtime for each in targets), *runtimes]
+        runtimes = [each for index, each in enumerate(runtimes) if each not in runtimes[:index]]
         runtimes = runtimes or chosen_runtimes(plugins, ["onnxruntime"])
         recording = None if options.expected is None else load_recording(Path(options.expected))
         if recording:
             recording = dataclasses.replace(recording, reference=f"a recording of {recording.reference}")
         budget = None if options.budget is None else parse_budget(options.budget) or None
-        return cls(options, read_data(options.data), recording, target, runtimes, budget)
+        return cls(options, read_data(options.data), recording, combined(targets), runtimes, budget)
 
     def files_read(self, *others: Iterable[StrPath]) -> list[StrPath]:
         given = (*as_list(self.options.data), self.options.expected)

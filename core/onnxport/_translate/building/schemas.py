@@ -11,8 +11,12 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
-OLDEST_OPSET, DEFAULT_OPSET = 11, 20
-# The newest that the oldest ONNX Runtime we depend on loads.
+
+class Unchosen(int):
+    """A default, which a target may lower. The same number from the user is a demand."""
+
+
+OLDEST_OPSET, DEFAULT_OPSET = 11, Unchosen(20)
 NEWEST_OPSET = 28
 
 _FLOATS = (DataType.FLOAT, DataType.DOUBLE)

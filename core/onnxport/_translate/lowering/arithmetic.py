@@ -105,3 +105,12 @@ def space_to_depth(op: Builder, x: Value, *, blocksize: int, mode: str = "DCR") 
     x = op.reshape(x, [batch, channels, rows, blocksize, columns, blocksize])
     x = op.transpose(x, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
     return op.reshape(x, [batch, channels * blocksize**2, rows, columns])
+
+
+@expands("ArgMax", "ArgMin")
+def _position_of_extreme(op: Builder, x: Value, *, op_type: str, axis: int = 0, **attributes: int) -> Value | None:
+    """float64 cannot tell large integers apart."""
+    if x.dtype != DataType.INT64:
+        return None
+    extreme = op.emit("TopK", x, [1], axis=axis, largest=int(op_type == "ArgMax"))[0]
+    return op.ArgMax(op.cast(op.Equal(x, extreme), DataType.INT32), axis=axis, **attributes)

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
-import logging
 import os
 import platform
 import re
-import shutil
-import subprocess
 import sys
+import tempfile
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
-import platformdirs
-
 from onnxport import InputError, NotVerifiedError
+from onnxport.workers import Download
 
 LIBRARY_VARIABLE = "ONNXPORT_MXNET_LIBRARY"
 MXNET_1, MXNET_2 = "1.9.1", "2.0.0b1"
@@ -43,8 +39,6 @@ _SYSTEM_PACKAGES = {
     "libarmpl": "Arm Performance Libraries",
 }
 _FILE_NAMES = ("libmxnet.so", "libmxnet.dylib")
-
-_logger = logging.getLogger("onnxport")
 
 
 @dataclass(frozen=True)
@@ -80,52 +74,22 @@ def installed_library() -> Library | None:
 
 
 def cached_library(version: str) -> Library | None:
-    return _find_in([_cache_folder(version) / "mxnet"])
+    return _find_in([_download(version).folder / "mxnet"])
 
 
 def official_library(version: str, *, offline: bool = False) -> Library:
     """Return the library of the official wheel, which is installed into the cache the first time."""
     if library := cached_library(version):
         return library
-    advice = f"Set {LIBRARY_VARIABLE} to a libmxnet of your own, or verify on Linux x86-64."
     if (version, _platform()) not in WHEEL_HASHES:
-        raise NotVerifiedError(f"MXNet {version} has no official build for {_platform()}. {advice}")
-    folder = _cache_folder(version)
-    if offline or os.environ.get("ONNXPORT_OFFLINE", "").lower() not in ("", "0", "false", "no"):
         raise NotVerifiedError(
-            f"MXNet {version} is not in {folder.parent}, and offline mode forbids downloading it. "
-            f"Run once online, or set {LIBRARY_VARIABLE} to a libmxnet of your own."
+            f"MXNet {version} has no official build for {_platform()}. "
+            f"Set {LIBRARY_VARIABLE} to a libmxnet of your own, or verify on Linux x86-64."
         )
-    try:
-        install_wheel(version, WHEEL_HASHES[version, _platform()], folder)
-    except OSError as error:
-        raise NotVerifiedError(
-            f"Cannot install MXNet {version} into {folder}: {error.strerror or error}. "
-            "Set ONNXPORT_CACHE_DIR to a writable folder with 400 MB free."
-        ) from error
+    _download(version).fetch(lambda folder: _unpack_wheel(version, folder), offline=offline)
     library = cached_library(version)
     assert library is not None, "every pinned wheel holds the library"
     return library
-
-
-def install_wheel(version: str, sha256: str, folder: Path) -> None:
-    """Unpack the wheel with that hash as `folder`, which appears whole or not at all."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(f"{folder}.lock"):
-        if _find_in([folder / "mxnet"]):
-            return
-        _logger.warning("Downloading MXNet %s to verify against. It is kept in %s for later runs.", version, folder)
-        staging = Path(f"{folder}.partial")
-        # A killed run leaves the first behind, and a cache cleaner may have emptied the second.
-        for leftover in (staging, folder):
-            shutil.rmtree(leftover, ignore_errors=True)
-        staging.mkdir()
-        try:
-            with zipfile.ZipFile(_download(version, sha256, staging)) as wheel:
-                wheel.extractall(staging / "unpacked")
-            (staging / "unpacked").rename(folder)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
 
 
 def explain_load_failure(library: Path, error: str) -> str:
@@ -138,38 +102,22 @@ def explain_load_failure(library: Path, error: str) -> str:
     return f"MXNet ({library}) needs the system library {name}, which is missing. Install {source}."
 
 
-def _download(version: str, sha256: str, folder: Path) -> Path:
-    """Fetch through pip, so that the user's index, proxy and certificates apply."""
-    requirements = folder / "requirements.txt"
-    requirements.write_text(f"mxnet=={version} --hash=sha256:{sha256}\n")
-    options = ["--no-deps", "--only-binary=:all:", "--require-hashes", "--no-input", "--disable-pip-version-check"]
-    result = subprocess.run(
-        [sys.executable, "-P", "-m", "pip", "download", *options, "-r", str(requirements), "-d", str(folder)],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        check=False,
-    )
-    if result.returncode:
-        lines = result.stderr.strip().splitlines() or [f"exit status {result.returncode}"]
-        reason = next((line for line in reversed(lines) if line.startswith("ERROR: ")), lines[-1])
-        if "DO NOT MATCH THE HASHES" in result.stderr:
-            reason = "the file on the index is not the official wheel (its hash differs)"
-        raise NotVerifiedError(
-            f"pip could not download MXNet {version}: {reason.removeprefix('ERROR: ').rstrip('.')}. "
-            f"Check the network and pip's index, or set {LIBRARY_VARIABLE} to a libmxnet of your own."
-        )
-    return next(folder.glob("*.whl"))
+def _download(version: str) -> Download:
+    alternative = f"set {LIBRARY_VARIABLE} to a libmxnet of your own"
+    return Download(f"MXNet {version}", f"mxnet-{version}-{_platform()}", "mxnet/libmxnet.*", alternative)
+
+
+def _unpack_wheel(version: str, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        requirements = Path(scratch, "requirements.txt")
+        requirements.write_text(f"mxnet=={version} --hash=sha256:{WHEEL_HASHES[version, _platform()]}\n")
+        _download(version).pip("download", "--require-hashes", "-r", requirements, "-d", scratch)
+        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+            wheel.extractall(folder)
 
 
 def _platform() -> str:
     return f"{sys.platform}-{platform.machine()}"
-
-
-def _cache_folder(version: str) -> Path:
-    cache = Path(os.environ.get("ONNXPORT_CACHE_DIR") or platformdirs.user_cache_dir("onnxport"))
-    return cache.expanduser().absolute() / f"mxnet-{version}-{_platform()}"
 
 
 def _find_in(folders: Sequence[Path]) -> Library | None:

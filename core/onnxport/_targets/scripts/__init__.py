@@ -1,0 +1,1 @@
+"""What workers run. These files import nothing of onnxport's."""
