@@ -8,9 +8,10 @@ from onnxport._plugins.hookspecs import hookimpl
 
 @hookimpl
 def onnxport_passes() -> Iterable[Pass]:
+    from onnxport._fuse import FUSIONS
     from onnxport._optimise import PASSES
 
-    return PASSES
+    return [*PASSES, *FUSIONS]
 
 
 @hookimpl
