@@ -1,7 +1,8 @@
 #!/usr/bin/env python
 """Writes the table of ONNX Runtime's releases and kernels, core/onnxport/_targets/kernels.json.
 
-Give it one interpreter for each release from 1.16 on (1.15 cannot list its kernels), each with the CPU build. Run it when a new release is out:
+Give it one interpreter for each release from 1.16 on (1.15 cannot list its kernels), each with the CPU build.
+Run it when a new release is out:
 
     scripts/kernel_table.py envs/1.*/bin/python
 """

@@ -67,7 +67,7 @@ def _parsed(kernel: str) -> Kernel:
 
 @functools.cache
 def common_kernels(op_type: str, opset: int) -> list[Kernel]:
-    """Those of the newest release, without any that an older reader of the opset lacks and that has an exact stand-in."""
+    """The newest release's, but for those that an older reader of the opset lacks and that have an exact stand-in."""
     readers = [release for release in _releases() if limits(release)[0] >= opset]
     if op_type == "DeformConv":  # Its kernel came years after the op.
         return []

@@ -27,7 +27,7 @@ _KILLED = -9
 class Worker:
     """A library in a process of its own, which is started again after a crash.
 
-    The process first writes a greeting. That and each later message is one line of JSON, which arrays' bytes may follow.
+    The process first writes a greeting. That and each later message is one line of JSON, and arrays may follow it.
     """
 
     def __init__(
