@@ -1,4 +1,7 @@
-"""Runs the `python` and `sh` blocks of each page, in order, in a scratch folder."""
+"""Runs the `python` and `sh` blocks of each page, in order, in a scratch folder.
+
+An `output` block shows what the block before it prints, but for its numbers. With REWRITE_DOCS=1, it is written anew.
+"""
 
 import importlib.util
 import os
@@ -11,25 +14,57 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r'^```(python|sh|toml(?= title))(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
-PAGES = [page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]) if BLOCK.search(page.read_text())]
+BLOCK = re.compile(r'^```(python|sh|output|toml(?= title))(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+NUMBERS = re.compile(r"\d[\d.,]*(e[-+]\d+|\+\w+)?( \d[\d.,]*)*")
+END_OF_BLOCK = "\n--- end of block ---\n"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def marks_of(page):
+    """A page that says `<!-- pretrained -->` downloads a model, and one that says `<!-- slow -->` takes long."""
+    return [getattr(pytest.mark, name) for name in re.findall(r"<!-- (pretrained|slow) -->", page.read_text())]
+
+
+PAGES = [
+    pytest.param(page, id=page.name, marks=marks_of(page))
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+    if BLOCK.search(page.read_text())
+]
+
+
+def step_of(language, file, code):
+    if file:
+        return f"pathlib.Path({file!r}).write_text({code!r})"
+    if language == "sh":
+        return f"subprocess.run(['bash', '-ec', {code!r}], check=True, stderr=subprocess.STDOUT)"
+    return code if language == "python" else ""
+
+
+def without_numbers(text):
+    return [" ".join(NUMBERS.sub("0", line).split()) for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_examples_run(page, tmp_path):
-    blocks = BLOCK.findall(page.read_text())
+    text = page.read_text()
+    blocks = list(BLOCK.finditer(text))
     for extra in ("torch", "jax", "thinc"):
-        if any(re.search(rf"\b{extra}\b", code) for _, _, code in blocks) and not importlib.util.find_spec(extra):
+        if any(re.search(rf"\b{extra}\b", block[3]) for block in blocks) and not importlib.util.find_spec(extra):
             pytest.skip(f"the page needs {extra}")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     # One Python process for the page, so that a block sees what earlier ones defined. A titled block is a file.
-    steps = ["import pathlib, subprocess"]
-    for language, file, code in blocks:
-        if file:
-            steps.append(f"pathlib.Path({file!r}).write_text({code!r})")
-        else:
-            steps.append(code if language == "python" else f"subprocess.run(['bash', '-ec', {code!r}], check=True)")
-    (tmp_path / "page.py").write_text("\n".join(steps))
+    steps = [f"{step_of(*block.groups())}\nprint({END_OF_BLOCK!r}, end='')" for block in blocks]
+    (tmp_path / "page.py").write_text("\n".join(["import pathlib, subprocess", *steps]))
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    command = [sys.executable, "-u", "page.py"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+    printed_before = ["", *done.stdout.replace(f"{tmp_path}{os.sep}", "").split(END_OF_BLOCK)]
+    shown = [(block, printed) for block, printed in zip(blocks, printed_before, strict=False) if block[1] == "output"]
+    if os.environ.get("REWRITE_DOCS"):
+        for block, printed in reversed(shown):
+            text = text[: block.start(3)] + printed + text[block.end(3) :]
+        page.write_text(text)
+        return
+    for block, printed in shown:
+        assert set(without_numbers(block[3])) <= set(without_numbers(printed)), printed
