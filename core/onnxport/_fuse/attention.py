@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -12,7 +14,7 @@ from onnxport._fuse.base.splicing import Splice
 from onnxport._fuse.finding.attention import Attention, find_attention
 from onnxport._fuse.finding.habits import Habit, habit_of
 from onnxport._fuse.sizes import measure_on_inputs
-from onnxport._fuse.writing import grouped, multi_head
+from onnxport._fuse.writing import grouped, multi_head, portable
 from onnxport._fuse.writing.operands import split_heads
 from onnxport._model.contracts import PassContext
 from onnxport._model.graphs import CACHE_IN_PLACE, bodies
@@ -23,55 +25,58 @@ from onnxport._optimise.identities import remove_identities
 from onnxport._optimise.layout import simplify_layout
 from onnxport._translate.building.value import Value
 
-Writer = Callable[[Splice], list[Value]]
+
+class _Form(NamedTuple):
+    layer: Attention
+    write: Callable[[Splice, Attention], list[Value]]
+    """Gives the result in rows, and then the new cache, if there is one."""
+    is_in_place: bool = False
 
 
 def fuse_attention(model: ir.Model, context: PassContext) -> None:
     dialect = Dialect.of(model, context.target)
-    if not dialect.has_own_ops and not dialect.has_standard("Attention"):
-        return
+    graphs = [graph for graph in model.graphs() if any(node.op_type in ("Attention", "Softmax") for node in graph)]
     in_place: list[Attention] = []
     changed = False
-    for graph in list(model.graphs()):
-        habits: dict[object, Habit] = {}
-        layers = []
-        for layer in find_attention(graph):
-            key = (layer.terms, layer.is_causal, layer.query.length, layer.total)
-            if key not in habits:
-                habits[key] = habit_of(layer, dialect.opset) if dialect.has_own_ops else Habit()
-            if writer := _writer(layer, habits[key], dialect):
-                layers.append((layer, writer))
-                in_place += [layer] * (dialect.has_grouped_attention and grouped.fits(layer, habits[key]))
-        if layers:
-            _rewrite(model, graph, layers)
-            changed = True
+    for graph in graphs:
+        layers = list(_fused_forms(graph, dialect)) if dialect.has_own_ops or dialect.has_standard_attention else []
+        in_place += [each.layer for each in layers if each.is_in_place]
+        changed |= _rewrite(model, graph, layers)
+        if dialect.runs_on_onnxruntime:  # Other runtimes have patterns of their own.
+            rest = [layer for layer in find_attention(graph, whole=False) if layer.node.op_type == "MatMul"]
+            changed |= _rewrite(model, graph, [_Form(each, portable.write) for each in rest if portable.gains(each)])
     if changed:
         _tidy(model)
         if _keeps_caches_in_place(model, in_place):
             model.metadata_props[CACHE_IN_PLACE] = "1"
 
 
-def _writer(layer: Attention, habit: Habit, dialect: Dialect) -> Writer | None:
-    if dialect.has_grouped_attention and grouped.fits(layer, habit):
-        return lambda splice: grouped.write(splice, layer, habit)
-    has_standard_ops = dialect.has_standard("Attention") and dialect.has_standard("RotaryEmbedding")
-    if has_standard_ops and multi_head.fits_standard_op(layer):
-        return lambda splice: multi_head.write_standard_op(splice, layer)
-    if dialect.has_own_ops and multi_head.fits_own_op(layer):
-        return lambda splice: multi_head.write_own_op(splice, layer, habit)
-    return None
+def _fused_forms(graph: ir.Graph, dialect: Dialect) -> Iterator[_Form]:
+    habits: dict[object, Habit] = {}
+    for layer in find_attention(graph, whole=True):
+        key = (layer.terms, layer.is_causal, layer.query.length, layer.total)
+        if key not in habits:
+            habits[key] = habit_of(layer, dialect.opset) if dialect.has_own_ops else Habit()
+        if dialect.has_grouped_attention and grouped.fits(layer, habits[key]):
+            yield _Form(layer, functools.partial(grouped.write, habit=habits[key]), is_in_place=True)
+        elif dialect.has_standard_attention and multi_head.fits_standard_op(layer):
+            yield _Form(layer, multi_head.write_standard_op)
+        elif dialect.has_own_ops and multi_head.fits_own_op(layer):
+            yield _Form(layer, functools.partial(multi_head.write_own_op, habit=habits[key]))
 
 
-def _rewrite(model: ir.Model, graph: ir.Graph, layers: Sequence[tuple[Attention, Writer]]) -> None:
+def _rewrite(model: ir.Model, graph: ir.Graph, forms: Sequence[_Form]) -> bool:
+    if not forms:
+        return False
     splice = Splice(model)
-    measure_on_inputs(splice, graph, [layer for layer, _ in layers])
-    for layer, write in layers:
+    measure_on_inputs(splice, graph, [form.layer for form in forms])
+    for layer, write, _ in forms:
         last = layer.result.producer()
         assert last is not None
         if _feeds_itself(layer):
             continue
         splice.begin(layer.node)
-        rows, *present = write(splice)
+        rows, *present = write(splice, layer)
         # The graph's next nodes usually undo this, and both are then removed.
         result = splice.op.reshape(split_heads(splice.op, rows, layer.query.count), dims(layer.result))
         splice.insert_before(last)
@@ -80,6 +85,7 @@ def _rewrite(model: ir.Model, graph: ir.Graph, layers: Sequence[tuple[Attention,
             splice.replace(old, new)
     remove_dead_code(model)
     graph.sort()  # A node that reads a cache may have come before the end of its layer.
+    return True
 
 
 def _feeds_itself(layer: Attention) -> bool:
@@ -89,15 +95,13 @@ def _feeds_itself(layer: Attention) -> bool:
     heads = (layer.query, layer.key, layer.value)
     views = [view for each in heads if each.rotation for view in (each.rotation.cos, each.rotation.sin)]
     taken = {*(view.source for view in (*views, *(each.view for each in heads))), *(term.value for term in layer.terms)}
-    pending, seen = list(layer.cache.present), set()
+    pending = list(taken)
     while pending:
-        value = pending.pop()
-        if value in taken:
-            return True
-        users = [node for node in value.consumers() if node is not layer.node and node not in seen]
-        seen.update(users)
-        pending += [output for node in users for output in node.outputs]
-    return False
+        node = pending.pop().producer()
+        earlier = set(filter(None, node.inputs if node else ())) - taken
+        taken |= earlier
+        pending += earlier
+    return not taken.isdisjoint(layer.cache.present)
 
 
 def _tidy(model: ir.Model) -> None:

@@ -34,6 +34,15 @@ class Dialect:
         return any(DataType.FLOAT in dtypes for kernel in kernels for dtypes in kernel.values())
 
     @property
+    def has_standard_attention(self) -> bool:
+        return self.has_standard("Attention") and self.has_standard("RotaryEmbedding")
+
+    @property
+    def runs_on_onnxruntime(self) -> bool:
+        """A file without a target is tuned for it too."""
+        return self.target.name in ("default", "onnxruntime", "web")
+
+    @property
     def has_own_ops(self) -> bool:
         """Whether it is ONNX Runtime, on a device that has float32 kernels for its own ops."""
         target = self.target

@@ -14,7 +14,7 @@ from onnxport._fuse.base.reading import NoMatch, dims, expect, fixed, made_by
 from onnxport._fuse.finding.elements import Elements, Tracer, broadcast
 from onnxport._fuse.finding.heads import Grid, Layout, View
 from onnxport._fuse.finding.rotary import Rotation, find_rotation
-from onnxport._fuse.finding.scores import Scores, Term, find_scores, zeroed_result
+from onnxport._fuse.finding.scores import Scores, Term, find_scores, simplified, zeroed_result
 from onnxport._model.arrays import Array
 from onnxport._model.sizes import Dim, product, terms_of
 from onnxport._optimise.editing import attributes_of, operand, optional
@@ -62,14 +62,15 @@ class Attention:
     zeroes_empty_rows: bool
 
 
-def find_attention(graph: ir.Graph) -> Iterator[Attention]:
+def find_attention(graph: ir.Graph, *, whole: bool) -> Iterator[Attention]:
+    """Unless `whole`, a layer starts after its rotation and its cache."""
     tracer = Tracer()
     claimed: set[ir.Value] = set()
     for node in graph:
         if node.domain or node.op_type not in ("Attention", "MatMul") or node.outputs[0].dtype != DataType.FLOAT:
             continue
         try:
-            found = _Finder(tracer, node, claimed).find()
+            found = _Finder(tracer, node, claimed, whole=whole).find()
         except NoMatch:
             continue
         claimed.update(found.cache.present if found.cache else ())
@@ -77,8 +78,8 @@ def find_attention(graph: ir.Graph) -> Iterator[Attention]:
 
 
 class _Finder:
-    def __init__(self, tracer: Tracer, node: ir.Node, claimed: set[ir.Value]) -> None:
-        self.tracer, self.node, self.claimed = tracer, node, claimed
+    def __init__(self, tracer: Tracer, node: ir.Node, claimed: set[ir.Value], *, whole: bool) -> None:
+        self.tracer, self.node, self.claimed, self.whole = tracer, node, claimed, whole
         self.is_one_op = node.op_type == "Attention"
         self.scores = _scores_of_op(node) if self.is_one_op else find_scores(operand(node))
         self.operands = [operand(self.scores.product, 0), operand(self.scores.product, 1)]
@@ -109,18 +110,18 @@ class _Finder:
         expect(all(_fits(term, batch, count) for term in scores.terms))
         queries, keys = Grid(self.tracer, batch, length), Grid(self.tracer, batch, total)
 
-        query, factor = _heads(queries, self.start(0, queries, count, width), scaled=True)
+        query, factor = self.heads(queries, self.start(0, queries, count, width), scaled=True)
         key_start, value_start = self.start(1, keys, count, width), self.start(2, keys, count, value_width)
         key_start, value_start = _without_repeats(self.tracer, key_start, value_start)
         try:
             cache, key, value, key_factor = self.cached(keys, key_start, value_start)
         except NoMatch:
-            cache, (key, key_factor) = None, _heads(keys, key_start, scaled=True)
+            cache, (key, key_factor) = None, self.heads(keys, key_start, scaled=True)
             value = _unturned(keys, value_start)
 
         scale = scores.scale * factor * key_factor
         expect(0 < scale < math.inf)
-        zeroed = zeroed_result(result, scores.terms)
+        zeroed, terms = zeroed_result(result, scores.terms), simplified(scores.terms)
         return Attention(
             self.node,
             zeroed or result,
@@ -132,10 +133,10 @@ class _Finder:
             cache,
             scale,
             scores.softcap,
-            tuple(scores.terms),
+            terms,
             scores.sinks,
             is_causal=self.is_one_op and bool(self.node.attributes.get_int("is_causal", 0)),
-            zeroes_empty_rows=bool(zeroed) or (self.is_one_op and bool(scores.terms)),
+            zeroes_empty_rows=bool(terms) and (bool(zeroed) or self.is_one_op),
         )
 
     def start(self, which: int, grid: Grid, count: int, width: int) -> Elements:
@@ -154,6 +155,7 @@ class _Finder:
 
     def cached(self, grid: Grid, key: Elements, value: Elements) -> tuple[Cache, Heads, Heads, float]:
         """Keys and values that are each a join of old and new tokens."""
+        expect(self.whole)
         joins, factors = [], []
         for start in (key, value):
             *_, end = self.tracer.trail(start)
@@ -173,7 +175,19 @@ class _Finder:
             for join, start in zip(joins, (key, value), strict=True)
         )
         cache = Cache((operand(joins[0]), operand(joins[1])), (joins[0].outputs[0], joins[1].outputs[0]))
-        return cache, _heads(new, new_key, scaled=False)[0], _unturned(new, new_value), factors[0]
+        return cache, self.heads(new, new_key, scaled=False)[0], _unturned(new, new_value), factors[0]
+
+    def heads(self, grid: Grid, start: Elements, *, scaled: bool) -> tuple[Heads, float]:
+        """If `scaled`, a constant factor is taken out, and returned."""
+        _, count, width = start.index.shape
+        try:
+            expect(self.whole)
+            plain, rotation = find_rotation(grid, start)
+            expect(scaled or plain.factor == 1)
+            view, factor = grid.earliest_view(plain, scaled=scaled)
+        except NoMatch:
+            rotation, (view, factor) = None, grid.earliest_view(start, scaled=scaled)
+        return Heads(view, count, width, grid.dims[1], rotation), factor
 
 
 def _scores_of_op(node: ir.Node) -> Scores:
@@ -212,18 +226,6 @@ def _without_repeats(tracer: Tracer, *starts: Elements) -> Sequence[Elements]:
 
 def _repeats(index: Array, run: int) -> bool:
     return np.array_equal(index, index[:, ::run].repeat(run, 1))
-
-
-def _heads(grid: Grid, start: Elements, *, scaled: bool) -> tuple[Heads, float]:
-    """If `scaled`, a constant factor is taken out, and returned."""
-    _, count, width = start.index.shape
-    try:
-        plain, rotation = find_rotation(grid, start)
-        expect(scaled or plain.factor == 1)
-        view, factor = grid.earliest_view(plain, scaled=scaled)
-    except NoMatch:
-        rotation, (view, factor) = None, grid.earliest_view(start, scaled=scaled)
-    return Heads(view, count, width, grid.dims[1], rotation), factor
 
 
 def _unturned(grid: Grid, start: Elements) -> Heads:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -17,7 +18,7 @@ from onnxport._optimise.editing import only_user, operand, optional, small_array
 ABSORBING = -1e30
 # No score makes up for a bias as low as this.
 HIDING = -1e8
-_LONGEST_CHAIN = 16
+_LONGEST_CHAIN, _LARGEST_READ = 16, 2**22
 
 
 @dataclass(frozen=True)
@@ -142,8 +143,30 @@ def _scaled(found: Scores, factor: float) -> Scores:
     expect(0 < factor < math.inf and all(term.fill is None or term.fill == -math.inf for term in found.terms))
     found.scale *= factor
     found.softcap *= factor
-    found.terms = [Term(term.value, term.scores, term.factor * factor, term.fill, term.hides) for term in found.terms]
+    found.terms = [replace(term, factor=term.factor * factor) for term in found.terms]
     return found
+
+
+def simplified(terms: Sequence[Term]) -> tuple[Term, ...]:
+    """The terms as the smallest tensors that give them, and without those that change nothing."""
+    kept: list[Term] = []
+    for term in terms:
+        term = _unexpanded(term)
+        choice = source_of(term.value, "Where") if term.fill is None and term.factor == 1 and not kept else None
+        numbers = [scalar(each) for each in choice.inputs[1:]] if choice else []
+        if choice and 0 in numbers and None not in numbers and (low := sum(filter(None, numbers))) <= ABSORBING:
+            term = _unexpanded(Term(operand(choice), term.scores, fill=low, hides=numbers[1] == 0))
+        constant = term.value.const_value
+        is_small = constant is not None and constant.size <= _LARGEST_READ
+        if constant is None or not is_small or (constant.numpy() != (term.fill is not None and not term.hides)).any():
+            kept.append(term)
+    return tuple(kept)
+
+
+def _unexpanded(term: Term) -> Term:
+    while len(term.scores) == 4 and (expand := source_of(term.value, "Expand")) and operand(expand).shape is not None:
+        term = replace(term, value=operand(expand))
+    return term
 
 
 def zeroed_result(result: ir.Value, terms: list[Term]) -> ir.Value | None:

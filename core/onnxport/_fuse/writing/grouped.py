@@ -99,10 +99,10 @@ def write(splice: Splice, attention: Attention, habit: Habit) -> list[Value]:
         queries, *new = (split_heads(op, x, each.count) for x, each in zip(rows, operands.all, strict=True))
         caches = [_appended(op, old, more, total, *ends) for old, more in zip(past, new, strict=False)]
         keys, values = [used for used, _ in caches] or new
-        return [
-            join_heads(op, attend(op, attention, queries, keys, values, bias, sinks)),
-            *(all_ for _, all_ in caches),
-        ]
+        result = attend(op, attention, queries, keys, values, bias, sinks)
+        if attention.zeroes_empty_rows:
+            result = op.Where(op.Equal(op.ReduceMax(bias, [3]), -math.inf), 0.0, result)
+        return [join_heads(op, result), *(whole for _, whole in caches)]
 
     def general() -> list[Value]:
         return op.if_else(premises.hold, lambda: fused(finite), plain)

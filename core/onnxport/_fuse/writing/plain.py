@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from onnxport._fuse.finding.attention import Attention
 from onnxport._translate.building.builder import Builder
 from onnxport._translate.building.value import Value
@@ -35,7 +33,4 @@ def attend(
     else:
         column = op.Expand(op.reshape(sinks, [heads, 1, 1]), [batch, heads, length, 1])
         shares = op.slice(op.Softmax(op.Concat(scores, column, axis=3), axis=-1), 3, None, -1)
-    result = regrouped(op.MatMul(regrouped(shares, groups), value), heads)
-    if attention.zeroes_empty_rows and bias is not None:
-        result = op.Where(op.Equal(op.ReduceMax(bias, [3]), -math.inf), 0.0, result)
-    return result
+    return regrouped(op.MatMul(regrouped(shares, groups), value), heads)

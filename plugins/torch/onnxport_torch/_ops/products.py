@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value, translates
 from onnxport.plugin import Step
 from onnxport_torch._ops.promotion import Scalar, to_result
+
+_SPLITS_AT_RUN_TIME = 13
 
 
 @translates("aten::matmul", "aten::mm.default", "aten::bmm.default", "aten::mv", "aten::dot", "aten::vdot")
@@ -36,6 +39,12 @@ def addmm(op: Builder, bias: Value, first: Value, second: Value, *, beta: Scalar
     return product if beta == 0 else product + (bias if beta == 1 else bias * to_result(op, beta))
 
 
+def _is_fixed(weights: ir.Value) -> bool:
+    while (node := weights.producer()) and node.op_type in ("Cast", "Identity", "Transpose") and node.inputs[0]:
+        weights = node.inputs[0]
+    return weights.const_value is not None
+
+
 @translates("aten::_grouped_mm", "transformers::grouped_mm_fallback")
 def grouped_matmul(op: Builder, x: Value, weights: Value, ends: Value | None = None, *others: object) -> Value:
     """Rows in groups that stop at `ends`, each times its own matrix. A group without rows costs nothing."""
@@ -45,6 +54,16 @@ def grouped_matmul(op: Builder, x: Value, weights: Value, ends: Value | None = N
         return op.MatMul(x, weights)
     ends = op.cast(ends, DataType.INT64)
     starts = op.Concat(op.tensor([0]), op.slice(ends, 0, None, -1), axis=0)
+    if _is_fixed(weights) and op.opset >= _SPLITS_AT_RUN_TIME and isinstance(count := weights.dims[0], int) and count:
+        # With a product of its own, each matrix is packed or quantised ahead, and is not copied at each run.
+        sizes = op.Concat(ends - starts, op.tensor([x.dims[0]]) - op.slice(ends, 0, -1), axis=0)
+        *groups, unused = (
+            op.declare(each, [None, x.dims[1]]) for each in op.emit("Split", x, sizes, outputs=count + 1)
+        )
+        matrices = op.emit("Split", weights, num_outputs=count, outputs=count)
+        products = [op.MatMul(rows, op.Squeeze(matrix, [0])) for rows, matrix in zip(groups, matrices, strict=True)]
+        zeros = op.full([unused.dims[0], weights.dims[2]], 0, x.dtype)
+        return op.declare(op.Concat(*products, zeros, axis=0), [x.dims[0], weights.dims[2]])
     chosen = op.Squeeze(op.NonZero(ends > starts), [0])
 
     def step(index: Value, done: list[Value]) -> Step:
