@@ -90,6 +90,9 @@ def _reshapes(model: ir.Model, node: ir.Node) -> None:
         if same_shape(earlier, result):
             forward(result, earlier)
             return
+    # ONNX Runtime's transformer optimiser knows a padding mask by its two Unsqueezes.
+    if first and first.op_type == node.op_type == "Unsqueeze" and source.dtype == ir.DataType.BOOL:
+        return
     if first is not None and only_user(source) is node:
         if (codes := _shape_codes(operand(first), result)) is not None:
             record_merge(node, first)

@@ -82,7 +82,9 @@ def _as_bert(
             given = op.reshape(splice.use(term.value), [attention.batch, attention.total])
             seen = ~given if term.hides else given
             ones = op.cast(op.Unsqueeze(op.Unsqueeze(seen, [1]), [2]), DataType.FLOAT)
-            return (1.0 - ones) * max(term.fill or 0, _LOWEST), op.Squeeze(op.ReduceMax(ones, [3]), [1]) - 1.0
+            # The optimiser's shape inference fails on a ReduceMax.
+            sees_any = op.Min(op.ReduceSum(ones, [3], keepdims=0), 1.0)
+            return (1.0 - ones) * max(term.fill or 0, _LOWEST), sees_any - 1.0
 
         bias, undo = splice.once(("padding", term), make)
         scores = scores + bias
