@@ -5,6 +5,7 @@ from onnxport._optimise.channel_scaling import fuse_channel_scaling
 from onnxport._optimise.common_subexpressions import merge_common_subexpressions
 from onnxport._optimise.constants import fold_constants
 from onnxport._optimise.dead_code import remove_dead_code
+from onnxport._optimise.gaps.pooling import make_pooling_portable
 from onnxport._optimise.gemm import fuse_gemm
 from onnxport._optimise.half_precision import convert_to_half_precision
 from onnxport._optimise.identities import remove_identities
@@ -27,6 +28,7 @@ PASSES = [
     Pass("fuse padding", fuse_padding, order=400),
     Pass("fuse channel scaling", fuse_channel_scaling, order=410),
     Pass("merge common subexpressions", merge_common_subexpressions, order=420),
+    Pass("make pooling portable", make_pooling_portable, order=880, required=True),
     Pass("shield integer reciprocals", shield_integer_reciprocals, order=890, required=True),
     Pass("remove dead code", remove_dead_code, order=900, required=True),
     Pass("float16", convert_to_half_precision, order=800, lossy=True),

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from onnxport._model.sizes import Dim, product
-from onnxport._translate.building.rewrites import lowers
+from onnxport._translate.building.rewrites import expands
 from onnxport._translate.building.value import Value
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _contracted(op: Builder, left: Term, right: Term, needed: str) -> Term:
     return op.reshape(result, [*result.dims[:-2], *outer]), batch + rows + columns
 
 
-@lowers("Einsum", below=12)
+@expands("Einsum", below=12)
 def _einsum(op: Builder, *operands: Value, equation: str) -> Value:
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     terms = [
