@@ -15,7 +15,7 @@ _BUILDS = ("opencv-python", "opencv-python-headless", "opencv-contrib-python", "
 _OLDEST = (4, 8)
 # What a version means that leaves something out.
 _NEWEST = {None: "5.1", "5": "5.1", "4": "4.14"}
-_OPSETS, _IR_VERSION = {4: 13, 5: 20}, 9
+_OPSETS, _IR_VERSION = {4: 13, 5: 17}, 9
 
 
 def _installed() -> str | None:

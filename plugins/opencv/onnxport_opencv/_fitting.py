@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Mapping
 
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -20,29 +21,38 @@ from onnxport_opencv._rules import FIVE, OPS, Release
 
 # Each round opens one level of loops or of rewrites that are built on others.
 _MOST_ROUNDS = 30
+_TAKES_THREE_AXES = (4, 9)
+_MOST_CHANNELS = 512
 
 
 @functools.cache
 def fitting_pass(release: Release) -> Pass:
     """It comes after the core's own passes, which would undo some of it."""
-    return Pass("fit to OpenCV", functools.partial(_fit, release=release), order=895, required=True)
+    return Pass("fit to OpenCV", functools.partial(_fit, release=release), order=950, required=True)
 
 
 def _fit(model: ir.Model, *, release: Release) -> None:
-    runtime = f"OpenCV {release[0]}.{release[1]}"
     refused = _rewrite_ops(model, release)
-    if release >= FIVE:
-        passes.refuse_nodes(runtime, refused)
-        _compute_constant_outputs(model)
-        return
-    passes.refuse_nodes(runtime, {node: reason for node in model.graph if (reason := refused.get(node) or _gap(node))})
+    _refuse(model, release, refused)
     _compute_constant_outputs(model)
-    OPS.apply(model, release)
-    passes.refuse_nodes(runtime, RANKS.apply(model, release)[1])
-    passes.fold_constants(model)
-    merge_reshapes(model)
-    compute_in_floats(model)
-    passes.refuse_nodes(runtime, {node: reason for node in model.graph if (reason := _gap(node))})
+    if release < FIVE:
+        refused = RANKS.apply(model, release)[1]
+        passes.fold_constants(model)
+        merge_reshapes(model)
+        compute_in_floats(model)
+        _refuse(model, release, refused)
+    RemoveUnusedNodesPass()(model)
+    _read_every_input(model)
+
+
+def _refuse(model: ir.Model, release: Release, refused: Mapping[ir.Node, str]) -> None:
+    """Names each layer once, since the later nodes of one mostly fail through the first."""
+    advice = "" if all(map(_is_fixed, model.graph.inputs)) else "; try inputs of fixed shapes"
+    first: dict[str, tuple[ir.Node, str]] = {}
+    for node in model.graph:
+        if reason := refused.get(node) or (_gap(node, release) if release < FIVE else None):
+            first.setdefault(passes.layer_of(node), (node, reason + advice * ("before the run" in reason)))
+    passes.refuse_nodes(f"OpenCV {release[0]}.{release[1]}", dict(first.values()))
 
 
 def _rewrite_ops(model: ir.Model, release: Release) -> dict[ir.Node, str]:
@@ -50,7 +60,7 @@ def _rewrite_ops(model: ir.Model, release: Release) -> dict[ir.Node, str]:
     refused: dict[ir.Node, str] = {}
     for _ in range(_MOST_ROUNDS):
         _settle(model)
-        was_unrolled, refused = unroll(model)
+        was_unrolled, refused = unroll(model) if release < FIVE else (False, {})
         if was_unrolled:
             continue
         changed, more = OPS.apply(model, release)
@@ -82,18 +92,25 @@ def _is_fixed(value: ir.Value) -> bool:
     return value.shape is not None and value.shape.is_static()
 
 
-def _gap(node: ir.Node) -> str | None:
+def _gap(node: ir.Node, release: Release) -> str | None:
     """Why OpenCV 4 cannot run a node that no rewrite is left for."""
     values = [value for value in (*node.inputs, *node.outputs) if value is not None]
     if node.op_type in ("Range", "Shape", "Size"):
-        return "it cannot compute with sizes that vary; give the inputs fixed shapes, or choose opencv@5"
+        return "it needs sizes that are fixed before the run"
     if not node.domain and node.op_type not in KNOWN:
         return "it has no such op"
     if any(value.dtype == DataType.DOUBLE and (value.is_graph_input() or value.is_graph_output()) for value in values):
         return "it has no float64"
+    if release < _TAKES_THREE_AXES and any(value.is_graph_input() and _is_like_an_image(value) for value in values):
+        return "its Python interface takes an input of three axes for an image with channels; add a fourth axis"
     if any(value.const_value is None and 0 in (value.shape or ()) for value in values):
         return "it has no empty tensors"
     return None
+
+
+def _is_like_an_image(value: ir.Value) -> bool:
+    last = value.shape[-1] if value.shape is not None and len(value.shape) == 3 else None
+    return last is not None and not (isinstance(last, int) and last > _MOST_CHANNELS)
 
 
 def _compute_constant_outputs(model: ir.Model) -> None:
@@ -103,6 +120,14 @@ def _compute_constant_outputs(model: ir.Model) -> None:
         if node is not None and passes.operand(node).const_value is not None and model.graph.inputs:
             passes.set_input(node, 1, model.graph.inputs[0])
             passes.replace_node(model, node, _plus_nothing)
+
+
+def _read_every_input(model: ir.Model) -> None:
+    """OpenCV fails when it is given an input that no node reads."""
+    for value in model.graph.inputs:
+        if not passes.is_used(value):
+            copy = ir.Value(name=f"{value.name}/unused", type=value.type, shape=value.shape)
+            model.graph.insert_before(model.graph[0], ir.node("Identity", [value], outputs=[copy], name=copy.name))
 
 
 def _plus_nothing(op: Builder, constant: Value, x: Value) -> Value:

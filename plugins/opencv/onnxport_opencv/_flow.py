@@ -1,4 +1,4 @@
-"""Writes out branches and loops, which OpenCV lacks."""
+"""Writes out branches and loops, which OpenCV 4 lacks."""
 
 from __future__ import annotations
 
@@ -53,18 +53,26 @@ class _Writer:
         running = running or self._constant(True)
         runs_out = _is_true(running) and (_is_true(body.outputs[0]) or _origin(body.outputs[0]) is body.inputs[1])
         carried = list(zip(body.inputs[2:], body.outputs[1:], strict=False))
-        collects = any(map(passes.is_used, self._node.outputs[len(state) :]))
-        if not runs_out and (collects or not all(passes.same_shape(*pair) for pair in carried)):
+        collected = [value for value in self._node.outputs[len(state) :] if passes.is_used(value)]
+        is_padded = all(_padded_to(int(count.item()), value) for value in collected)
+        if not runs_out and not (is_padded and all(passes.same_shape(*pair) for pair in carried)):
             raise UnsupportedError("it has no loops, and the shape of this one's result depends on when it stops")
         values, steps = [value for value in state if value is not None], []
         for index in range(int(count.item())):
             goes_on, *results = self._inline(body, [self._constant(np.int64(index)), running, *values], f"step_{index}")
-            steps.append(results[len(values) :])
+            rows = results[len(values) :]
             if runs_out:
                 values = results[: len(values)]
             else:
+                rows = [self._build(_choose, running, row) for row in rows]
                 values = [self._build(_choose, running, *pair) for pair in zip(results, values, strict=False)]
                 running = self._build(lambda op, a, b: a & b, running, goes_on)
+            steps.append(rows)
+        # The steps after the last give zeros, which is the padding.
+        for value in () if runs_out else collected:
+            padding = _padded_to(int(count.item()), value)
+            assert padding is not None
+            passes.substitute(padding, "Identity", [value])
         return [*values, *(self._build(_stack, *each) for each in zip(*steps, strict=True))]
 
     def scan(self) -> list[ir.Value]:
@@ -123,8 +131,28 @@ class _Writer:
         return result
 
 
-def _choose(op: Builder, condition: Value, first: Value, second: Value) -> Value:
-    return op.Where(op.reshape(condition, []), first, second)
+def _choose(op: Builder, condition: Value, first: Value, second: Value | None = None) -> Value:
+    return op.Where(op.reshape(condition, []), first, 0 if second is None else second)
+
+
+def _padded_to(count: int, rows: ir.Value) -> ir.Node | None:
+    """The node that fills up a loop's rows with zeros, if nothing else reads the rows or their number."""
+    users = {user.op_type: user for user in rows.consumers()}
+    join = users.get("Concat")
+    if join is None or rows.is_graph_output() or len(rows.consumers()) > len(users) or users.keys() - {"Concat", "Shape"}:
+        return None
+    zeros = passes.source_of(join.inputs[-1], "Expand")
+    fill = passes.small_array(zeros.inputs[0]) if zeros else None
+    is_whole = (passes.known_dims(join.outputs[0]) or [None])[0] == count and join.attributes.get_int("axis") == 0
+    only_pads = "Shape" not in users or _only_feeds(users["Shape"], join)
+    return join if len(join.inputs) == 2 and fill is not None and not fill.any() and is_whole and only_pads else None
+
+
+def _only_feeds(node: ir.Node, end: ir.Node) -> bool:
+    if node is end:
+        return True
+    is_inner = not any(value.is_graph_output() for value in node.outputs)
+    return is_inner and all(_only_feeds(user, end) for user in node.successors())
 
 
 def _stack(op: Builder, *values: Value) -> Value:

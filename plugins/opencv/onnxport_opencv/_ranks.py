@@ -46,8 +46,11 @@ def _reduction(
     axes = reduced_axes(x, given, axes, how.get("noop_with_empty_axes", 0))
     kept = how.get("keepdims", 1)
     dims = [1 if axis in axes else dim for axis, dim in enumerate(x.dims) if kept or axis not in axes]
-    if long_axes := [axis + max(2 - x.rank, 0) for axis in axes if x.dims[axis] != 1]:
-        x = op.emit(node.op_type, _lifted(op, x), long_axes, keepdims=1)[0]
+    if (node.op_type, x.rank, axes) == ("ReduceMean", 4, [2, 3]):
+        return op.reshape(op.GlobalAveragePool(x), dims)
+    # Over several axes at once, it reads the wrong elements.
+    for axis in [axis + max(2 - x.rank, 0) for axis in reversed(axes) if x.dims[axis] != 1]:
+        x = op.emit(node.op_type, _lifted(op, x), [axis], keepdims=1)[0]
     return op.reshape(x, dims)
 
 
@@ -84,10 +87,12 @@ def _transpose(op: Builder, node: ir.Node, x: Value, *, perm: Sequence[int] = ()
 
 @RANKS.add("Gather")
 def _gather(op: Builder, node: ir.Node, x: Value, indices: Value, *, axis: int = 0) -> Value | None:
-    if x.rank >= 2 and (indices.rank >= 2 or indices.const_value is not None):
+    """It takes a matrix with a side of one for a vector."""
+    rank = 3 if x.rank == 1 or (x.rank == 2 and 1 in x.dims) else x.rank
+    if x.rank == rank and (indices.rank >= 2 or indices.const_value is not None):
         return None
     dims = [*x.dims[:axis], *indices.dims, *x.dims[axis + 1 :]]
-    return op.reshape(op.Gather(_lifted(op, x), _lifted(op, indices), axis=axis + (x.rank == 1)), dims)
+    return op.reshape(op.Gather(_lifted(op, x, rank), _lifted(op, indices), axis=axis + rank - x.rank), dims)
 
 
 def merge_reshapes(model: ir.Model) -> None:
@@ -111,4 +116,5 @@ def _to_a_scalar(model: ir.Model, node: ir.Node) -> None:
 
 
 def _scalar(op: Builder, x: Value, shape: Value) -> Value:
-    return op.cast(op.ReduceSum(op.cast(op.reshape(x, [1, 1]), ir.DataType.FLOAT), [0, 1], keepdims=0), x.dtype)
+    single = op.reshape(x, [1, 1])
+    return op.ReduceSum(single, [0, 1], keepdims=0) if x.dtype.is_floating_point() else op.Squeeze(single, [0, 1])

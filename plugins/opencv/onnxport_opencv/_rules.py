@@ -66,13 +66,13 @@ OPS = Table()
 
 def fixed(dims: Sequence[object]) -> list[int]:
     if not all(isinstance(dim, int) for dim in dims):
-        raise UnsupportedError("it can only be rewritten for fixed sizes; give the inputs fixed shapes")
+        raise UnsupportedError("its rewrite needs sizes that are fixed before the run")
     return [dim for dim in dims if isinstance(dim, int)]
 
 
 def constant(value: Value | None, what: str) -> list[int]:
     if value is None or value.array is None:
-        raise UnsupportedError(f"{what} must be known before the run; give the inputs fixed shapes")
+        raise UnsupportedError(f"{what} must be known before the run")
     return [int(each) for each in value.array.ravel()]
 
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxport import Builder, Value, functions
-from onnxport_opencv._rules import OPS, Expand
+from onnxport_opencv._rules import EVER, OPS, Expand
 
 
 @OPS.add("And Or Xor")
@@ -45,6 +45,12 @@ def _is_infinite(op: Builder, node: ir.Node, x: Value, *, detect_negative: int =
 def _mod(op: Builder, node: ir.Node, a: Value, b: Value, *, fmod: int = 0) -> Value:
     x, y = op.cast(a, DataType.FLOAT), op.cast(b, DataType.FLOAT)
     return op.cast(x - (functions.trunc(op, x / y) if fmod else op.Floor(x / y)) * y, a.dtype)
+
+
+@OPS.add("Pow", below=EVER)
+def _square(op: Builder, node: ir.Node, x: Value, exponent: Value) -> Value | None:
+    """A square also keeps it from taking any normalisation for one that it has a layer for."""
+    return x * x if exponent.array is not None and exponent.array.tolist() in (2, [2]) and x.rank else None
 
 
 @OPS.add("Max Min Sum")

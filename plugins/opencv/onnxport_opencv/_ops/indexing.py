@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value
-from onnxport_opencv._rules import OPS, constant, fixed
+from onnxport_opencv._rules import EVER, OPS, constant, fixed
 
 _MOST_VALUES = 2**24
 _MOST_PICKS = 64
@@ -105,7 +105,7 @@ def _one_hot(op: Builder, node: ir.Node, indices: Value, depth: Value, values: V
     return op.Where(hot, op.Gather(values, 1), op.Gather(values, 0))
 
 
-@OPS.add("ReverseSequence")
+@OPS.add("ReverseSequence", below=EVER)
 def _reverse_sequence(
     op: Builder, node: ir.Node, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Value:

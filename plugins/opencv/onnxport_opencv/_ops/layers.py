@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxport import Builder, Value
-from onnxport_opencv._rules import OPS, Expand
+from onnxport_opencv._rules import EVER, FIVE, OPS, Expand
 
 # Up to this many steps, a recurrent layer is written out. Longer ones are left to OpenCV's own.
 _MOST_STEPS = 32
@@ -44,9 +44,27 @@ def _conv_transpose(
     return None
 
 
+@OPS.add("AveragePool Conv MaxPool")
+def _as_an_image(op: Builder, node: ir.Node, x: Value, *weights: Value | None, **window: Any) -> Value | None:
+    """Along a single axis, it misreads the padding."""
+    if x.rank != 3 or len(node.outputs) > 1:
+        return None
+    window |= {name: [1, *window[name]] for name in ("dilations", "kernel_shape", "strides") if name in window}
+    if "pads" in window:
+        window["pads"] = [0, window["pads"][0], 0, window["pads"][1]]
+    images = [op.Unsqueeze(each, [2]) for each in (x, *weights[:1])]
+    return op.Squeeze(op.emit(node.op_type, *images, *weights[1:], **window)[0], [2])
+
+
+@OPS.add("GlobalAveragePool GlobalMaxPool")
+def _global_pool(op: Builder, node: ir.Node, x: Value) -> None:
+    if x.rank != 4:
+        raise Expand
+
+
 @OPS.add("AveragePool")
 def _average_pool(op: Builder, node: ir.Node, x: Value, **window: Any) -> None:
-    if window.get("count_include_pad") and window.get("ceil_mode"):
+    if (window.get("count_include_pad") and window.get("ceil_mode")) or window.get("auto_pad") == "SAME_LOWER":
         raise Expand
 
 
@@ -83,6 +101,13 @@ def _resize(
     return None
 
 
+@OPS.add("Resize", since=FIVE, below=EVER)
+def _with_its_mode(op: Builder, node: ir.Node, *inputs: Value | None, **how: Any) -> Value | None:
+    """It has no defaults."""
+    usual = {"mode": "nearest", "coordinate_transformation_mode": "half_pixel"}
+    return None if how.keys() >= usual.keys() else op.Resize(*inputs, **usual | how)
+
+
 @OPS.add("BatchNormalization")
 def _batch_normalisation(
     op: Builder, node: ir.Node, x: Value, *statistics: Value, epsilon: float = 1e-5, **_: Any
@@ -99,6 +124,7 @@ def _recurrent(op: Builder, node: ir.Node, x: Value, *inputs: Value | None, **at
         raise Expand
 
 
-@OPS.add("GlobalLpPool InstanceNormalization LpPool MaxUnpool RNN RoiAlign")
+@OPS.add("InstanceNormalization LpPool RNN RoiAlign")
+@OPS.add("GlobalLpPool MaxUnpool", below=EVER)
 def _expanded(op: Builder, node: ir.Node, *inputs: Value | None, **attributes: Any) -> None:
     raise Expand

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxport import Builder, UnsupportedError, Value, functions
 from onnxport.plugin import product
-from onnxport_opencv._rules import OPS, Expand, constant, fixed
+from onnxport_opencv._rules import EVER, OPS, Expand, constant, fixed
 
 
 def reduced_axes(x: Value, given: Value | None, axes: Sequence[int], noop_with_empty_axes: int = 0) -> list[int]:
@@ -59,7 +59,7 @@ def _running_sum(op: Builder, node: ir.Node, x: Value, axis: Value, *, exclusive
     return op.move_axis(op.reshape(sums, moved.dims), -1, place)
 
 
-@OPS.add("Einsum")
+@OPS.add("Einsum", below=EVER)
 def _expanded(op: Builder, node: ir.Node, *inputs: Value, **attributes: Any) -> None:
     raise Expand
 
