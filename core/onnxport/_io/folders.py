@@ -45,18 +45,28 @@ def _entries(folder: Path, prefix: str = "") -> Iterator[str]:
             yield f"{prefix}{entry.name}/"
 
 
-def write_manifest(folder: Path) -> None:
-    manifest = {"format": _FORMAT, "files": sorted(_entries(folder))}
+def write_manifest(folder: Path, source: str | None = None) -> None:
+    """`source` is a fingerprint of the model."""
+    manifest = {"format": _FORMAT, "files": sorted(_entries(folder)), **({"source": source} if source else {})}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def _manifest(folder: Path) -> object:
+    path = folder / MANIFEST
+    if path.is_file() and path.stat().st_size <= _MANIFEST_BYTES:
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(path.read_bytes())
+    return None
+
+
+def is_export_of(folder: Path, source: str) -> bool:
+    manifest = _manifest(folder)
+    return isinstance(manifest, dict) and manifest.get("source") == source
 
 
 def _listed(folder: Path) -> set[str]:
     """What the manifest covers: itself, its files and their folders. Nothing, if it is not one of ours."""
-    path, manifest = folder / MANIFEST, None
-    if path.is_file() and path.stat().st_size <= _MANIFEST_BYTES:
-        with contextlib.suppress(ValueError, RecursionError):
-            manifest = json.loads(path.read_bytes())
-    match manifest:
+    match _manifest(folder):
         case {"format": version, "files": list(files)} if version == _FORMAT:
             names = [name for name in files if isinstance(name, str)]
             return {MANIFEST, *names, *(f"{parent}/" for name in names for parent in PurePosixPath(name).parents)}

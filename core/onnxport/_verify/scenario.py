@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxport._model.arrays import Array, Inputs
 from onnxport._model.bundle import Bundle
@@ -15,7 +16,10 @@ from onnxport._model.capture import output_names
 from onnxport._model.contracts import Reference, Runtime
 from onnxport._model.errors import OnnxportError, PluginError
 from onnxport._model.findings import Findings
+from onnxport._model.graphs import names_of, real_inputs
 from onnxport._model.recording import Observation, Recording
+from onnxport._report.report import Diagnosis
+from onnxport._verify.diagnosis.links import Step, origin_of, wrong_input
 from onnxport._verify.probes.data import fit_data
 from onnxport._verify.sides.candidate import Candidate
 from onnxport._verify.sides.nudging import nudge
@@ -23,8 +27,18 @@ from onnxport._verify.sides.original import Original
 from onnxport._verify.verification import Criteria, judge_all
 
 _Run = Callable[[str, Inputs], Sequence[Array]]
+Files = Mapping[str, tuple[Path, ir.Model]]
+"""For each graph of a bundle, its file and what that holds."""
 
 _CALLS_KEPT = 3
+_MISSES = "each graph is right, but the scenario misses the expected results even on the original models"
+
+
+@dataclass(frozen=True)
+class _Played:
+    calls: Mapping[str, list[Inputs]]
+    results: Inputs
+    expected: Inputs
 
 
 @dataclass(frozen=True)
@@ -48,11 +62,11 @@ class Scenario:
         return {name: np.asarray(each) for name, each in results.items()}
 
     @functools.cached_property
-    def _on_originals(self) -> tuple[dict[str, list[Inputs]], dict[str, Array]]:
+    def _on_originals(self) -> _Played:
         calls: dict[str, list[Inputs]] = {name: [] for name in self.references}
 
         def run(name: str, inputs: Inputs) -> list[Array]:
-            calls[name].append(inputs)
+            calls[name][_CALLS_KEPT - 1 :] = [inputs]
             return self._run_original(name, inputs)
 
         try:
@@ -64,23 +78,23 @@ class Scenario:
             raise PluginError(f"the bundle's scenario fails on the original models: {error!r}") from error
         if expected.keys() != results.keys():
             raise PluginError(f"the scenario gives {', '.join(results)}, but expected are: {', '.join(expected)}")
-        return calls, {name: np.asarray(expected[name]) for name in results}
+        return _Played(calls, results, {name: np.asarray(expected[name]) for name in results})
 
     def calls_to(self, name: str) -> list[Inputs]:
         """What the scenario feeds a graph when the originals run it: on the first calls, and on the last."""
-        calls = self._on_originals[0][name]
-        return calls if len(calls) <= _CALLS_KEPT else [*calls[: _CALLS_KEPT - 1], calls[-1]]
+        # Further probes are drawn like the first, and an empty cache shows nothing of a cache's values.
+        return sorted(self._on_originals.calls[name], key=lambda call: sum(not each.size for each in call.values()))
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
-        return list(self._on_originals[1].values())
+        return list(self._on_originals.expected.values())
 
     def run_nudged(self, inputs: Mapping[str, Array], seed: int) -> list[Array]:
         """The expected results, moved as rounding moves the scenario's. A faulty link must not pass for noise."""
-        plain = self._play(self._run_original)
+        plain = self._on_originals.results
         moved = self._play(
             lambda name, feeds: Original(self.references[name]).near(feeds, nudge(feeds, 2 * seed), seed)
         )
-        return [_shifted(expected, plain[name], moved[name]) for name, expected in self._on_originals[1].items()]
+        return [_shifted(expected, plain[name], moved[name]) for name, expected in self._on_originals.expected.items()]
 
     def trace(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         return {}
@@ -92,24 +106,50 @@ class Scenario:
         """The scenario on the originals, against what the model's own library gives."""
         if self.bundle.expected is None:
             return Findings()
-        return self._judge(self, self._run_original, criteria)
+        return self._judge(self, lambda: self._on_originals.results, criteria)
 
-    def judge(self, folder: Path, runtime: Runtime, criteria: Criteria) -> Findings:
+    def wrong_link(self, links: Findings) -> Diagnosis:
+        """Where the scenario goes astray, given what `judge_links` found."""
+        steps: list[Step] = []
+
+        def run(name: str, inputs: Inputs) -> list[Array]:
+            outputs = self._run_original(name, inputs)
+            steps.append(Step(name, inputs, dict(zip(output_names(self.bundle.graphs[name]), outputs, strict=True))))
+            return outputs
+
+        results = self._play(run)
+        link = wrong_input(steps, self.bundle.expected_calls()) if self.bundle.expected_calls else None
+        name = next((each.output for each in links if each.outcome == "differs" and each.output), None)
+        return Diagnosis("link", _MISSES, location=link or (name and origin_of(name, results[name], steps)))
+
+    def judge(self, files: Files, runtime: Runtime, criteria: Criteria) -> Findings:
         """The scenario on the files."""
         are_several = len(self.references) > 1
-        if not self._on_originals[1]:
+        if not self._on_originals.expected:
             return Findings(unseen=["the graphs working together, since there is no scenario"] if are_several else [])
-        sessions = {name: runtime.load(folder / name) for name in self.references}
-        findings = self._judge(runtime, lambda name, feeds: sessions[name](feeds), criteria)
+        run = self.running(files, runtime)
+        findings = self._judge(runtime, lambda: self._play(run), criteria)
         if are_several and self.bundle.expected is None:
             return findings + Findings(unseen=["whether it links the graphs rightly, since nothing is expected of it"])
         return findings
 
-    def _judge(self, runner: Runtime | Reference, run: _Run, criteria: Criteria) -> Findings:
-        expected = self._on_originals[1]
+    def running(self, files: Files, runtime: Runtime) -> _Run:
+        """Links by name, as a client does. A file may lack an input that it has no use for."""
+        sessions = {name: runtime.load(path) for name, (path, _) in files.items()}
+
+        def run(name: str, feeds: Inputs) -> list[Array]:
+            graph = files[name][1].graph
+            results = sessions[name]({key: feeds[key] for key in names_of(real_inputs(graph))})
+            by_name = dict(zip(names_of(graph.outputs), results, strict=True))
+            return [by_name[key] for key in output_names(self.bundle.graphs[name])]
+
+        return run
+
+    def _judge(self, runner: Runtime | Reference, play: Callable[[], Inputs], criteria: Criteria) -> Findings:
+        expected = self._on_originals.expected
 
         def results(_: Mapping[str, Array]) -> list[Array]:
-            played = self._play(run)
+            played = play()
             return [played[name] for name in expected]
 
         observation = Observation("the scenario", {}, {}, list(expected.values()))

@@ -49,8 +49,10 @@ def _stamps(paths: Iterable[Path]) -> dict[str, tuple[int, int, int]]:
 
 
 def _fingerprint(task: Task, files: Iterable[str]) -> str:
-    stats = _stamps({*_sources(task, files), Path(task.output), Path(f"{task.output}.data")})
-    described = json.dumps([VERSION, dataclasses.asdict(task), stats], sort_keys=True, default=str)
+    written = Path(task.output).rglob("*") if task.library else (Path(task.output), Path(f"{task.output}.data"))
+    stats = _stamps({*_sources(task, files), *written})
+    asked = {name: value for name, value in dataclasses.asdict(task).items() if value is not None}
+    described = json.dumps([VERSION, asked, stats], sort_keys=True, default=str)
     return hashlib.sha256(described.encode()).hexdigest()
 
 

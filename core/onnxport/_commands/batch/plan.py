@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,9 @@ class Task:
     """What relative paths in `source` and `options` start from."""
     output: str
     options: Mapping[str, Any]
-    """Keywords of `onnxport.export`."""
+    """Keywords of `onnxport.export`, or of `export_folder`."""
+    library: str | None = None
+    """Set if the output is a folder."""
 
 
 def plan(source: Path, out: Path, options: Mapping[str, Any]) -> list[Task]:
@@ -41,16 +43,31 @@ def plan(source: Path, out: Path, options: Mapping[str, Any]) -> list[Task]:
         raise InputError(
             f"two models would be written to '{repeated[0]}.onnx'; list them in a manifest, each with a name"
         )
-    return [
-        dataclasses.replace(task, output=str(out / f"{task.name}.onnx"), options={**task.options, **options})
-        for task in tasks
-    ]
+    libraries = Plugins().libraries()
+    placed = [_placed(task, out, options, libraries) for task in tasks]
+    folders = {Path(task.output): task for task in placed if task.library}
+    for task in placed:
+        if around := next((folders[each] for each in Path(task.output).parents if each in folders), None):
+            raise InputError(
+                f"'{task.name}' would be written inside the folder of '{around.name}'; "
+                "list them in a manifest, each with a name"
+            )
+    return placed
+
+
+def _placed(task: Task, out: Path, options: Mapping[str, Any], libraries: Collection[str]) -> Task:
+    merged = {**task.options, **options}
+    if str(merged.get("framework")) not in libraries:
+        return dataclasses.replace(task, output=str(out / f"{task.name}.onnx"), options=merged)
+    own = {name: value for name, value in merged.items() if name not in ("framework", "inputs")}
+    return dataclasses.replace(task, output=str(out / task.name), options=own, library=merged["framework"])
 
 
 def _from_folder(folder: Path) -> list[Task]:
+    plugins = Plugins()
     tasks = [
         Task(name, str(path), str(folder), "", {"framework": framework.name})
-        for framework in Plugins().frameworks().values()
+        for framework in (*plugins.frameworks().values(), *plugins.libraries().values())
         for name, path in (framework.find(folder) if framework.find else ())
     ]
     return sorted(tasks, key=lambda task: task.name)

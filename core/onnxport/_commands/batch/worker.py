@@ -8,23 +8,36 @@ import os
 import queue
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from onnxport._commands.batch.outcome import Outcome
 from onnxport._commands.batch.plan import Task
+from onnxport._io.files import StrPath
 from onnxport._model.errors import INTERNAL_ERROR, InputError, OnnxportError
 from onnxport._model.lazy import import_onnx_ir_without_sympy
+from onnxport._report.report import Report
 
 _STATUSES = {1: "mismatch", 2: "bad input", 3: "unsupported", 4: "not verified"}
 
 
-def _export(task: Task) -> Outcome:
-    from onnxport._commands.export import export  # Only after `main` has imported onnx_ir in its own way.
+def _written(task: Task) -> tuple[Report, Sequence[StrPath]]:
+    """The report, and the files that the model was read from."""
+    # Only after `main` has imported onnx_ir in its own way.
+    from onnxport._commands.bundle.libraries import export_and_list
+    from onnxport._commands.export import export
 
+    if task.library is not None:
+        return export_and_list(task.library, task.source, task.output, **task.options)
+    program = export(task.source, path=task.output, **task.options)
+    return program.report, program._source_files
+
+
+def _export(task: Task) -> Outcome:
     try:
         os.chdir(task.folder)
         Path(task.output).parent.mkdir(parents=True, exist_ok=True)
-        program = export(task.source, path=task.output, **task.options)
+        done, read = _written(task)
     except OnnxportError as error:
         report = getattr(error, "report", None)
         layer = report and report.diagnosis and report.diagnosis.layer
@@ -40,7 +53,7 @@ def _export(task: Task) -> Outcome:
         return Outcome(task.name, _STATUSES[InputError.exit_code], InputError.exit_code, str(error))
     except Exception as error:
         return Outcome(task.name, "crashed", INTERNAL_ERROR, repr(error))
-    done, files = program.report, [str(Path(file).absolute()) for file in program._source_files]
+    files = [str(Path(file).absolute()) for file in read]
     weak = "; ".join(f"weak: '{name}' {reason}" for name, reason in done.weak_outputs.items())
     status = "verified" if done.verified else "exported"
     return Outcome(task.name, status, 0, weak, files=files, report=json.loads(done.to_json()))

@@ -1,0 +1,1 @@
+"""Several graphs that work together, as one folder."""
