@@ -1,0 +1,1 @@
+"""One recipe for each kind of task, and none for an architecture."""

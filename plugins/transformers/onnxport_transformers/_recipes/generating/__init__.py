@@ -1,0 +1,1 @@
+"""What the recipes that generate tokens have in common."""
