@@ -11,6 +11,8 @@ from onnxport._model.tensor_info import TensorInfo
 
 # Keys of each ONNX node's metadata: the name and the op of the layer that it came from.
 SOURCE_LAYER, SOURCE_OP = "onnxport.layer", "onnxport.op"
+# Key of a model's metadata. It is there if each cache may be one long buffer that is both input and output.
+CACHE_IN_PLACE = "onnxport.cache_in_place"
 
 
 def layer_of(node: ir.Node) -> str:
@@ -41,6 +43,10 @@ def has_shape(value: ir.Value, array: Array) -> bool:
 def real_inputs(graph: ir.Graph) -> list[ir.Value]:
     """Old exporters list the weights among the inputs."""
     return [value for value in graph.inputs if value.name not in graph.initializers]
+
+
+def shapes_of(values: Sequence[ir.Value]) -> dict[str, list[int | str]]:
+    return {each.name: [dim for dim in each.shape or () if dim is not None] for each in describe(values)}
 
 
 def describe(values: Sequence[ir.Value]) -> list[TensorInfo]:

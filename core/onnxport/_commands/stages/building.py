@@ -18,6 +18,7 @@ from onnxport._commands.stages.passes import all_passes, exact_passes, lossy_pas
 from onnxport._model.arrays import Inputs
 from onnxport._model.capture import Capture
 from onnxport._model.contracts import Pass, PassContext, Target
+from onnxport._model.edits import inputs_of, starts_inside
 from onnxport._model.errors import InputError, OnnxportError, UnsupportedError
 from onnxport._model.facts import Facts
 from onnxport._model.memory import paused_garbage_collection
@@ -28,7 +29,7 @@ from onnxport._optimise.dead_code import remove_dead_code
 from onnxport._optimise.legalise import legalise, narrows_float64, needs_float32
 from onnxport._plugins.manager import Plugins
 from onnxport._targets.choice import DEFAULT_TARGET
-from onnxport._translate.building.schemas import DEFAULT_OPSET, NEWEST_OPSET, OLDEST_OPSET
+from onnxport._translate.building.schemas import DEFAULT_OPSET, NEWEST_OPSET, OLDEST_OPSET, Unchosen
 from onnxport._translate.driver import Translation, translate
 from onnxport._verify.diagnosis.detective import Origin
 from onnxport._verify.probes.data import fit_data
@@ -54,8 +55,13 @@ class BuildOptions:
         if self.quantize not in (None, "int8", "int4"):
             raise InputError(f"'{self.quantize}' is not a way to quantise; choose int8 or int4")
         newest = min(self.target.opset or NEWEST_OPSET, NEWEST_OPSET)
-        if self.opset == DEFAULT_OPSET > newest:
-            object.__setattr__(self, "opset", newest)
+        if isinstance(self.opset, Unchosen):
+            object.__setattr__(self, "opset", min(int(self.opset), newest))
+        if newest < self.opset <= NEWEST_OPSET:
+            raise InputError(
+                f"opset {self.opset} is too new for the target '{self.target.name}', which reads up to {newest}; "
+                "choose an older one, or leave the opset out"
+            )
         if not OLDEST_OPSET <= self.opset <= newest:
             raise InputError(f"opset {self.opset} is not supported; choose one from {OLDEST_OPSET} to {newest}")
 
@@ -94,7 +100,7 @@ def build(capture: Capture, plugins: Plugins, options: BuildOptions) -> Built:
     registry = plugins.registry(capture.framework)
     translated = functools.partial(translate, capture, registry, options.opset, options.allow_domains)
     # Passes get copies, so that none can change the inputs that it is judged on.
-    data = [fit_data(each, capture.graph.inputs) for each in options.data]
+    data = [] if starts_inside(capture) else [fit_data(each, inputs_of(capture)) for each in options.data]
     return optimise(translated, capture.framework, plugins, replace(options, data=data))
 
 
