@@ -10,6 +10,7 @@ from onnxport._model.contracts import (
     Drawing,
     Framework,
     Importer,
+    Library,
     Nudgeable,
     OnDevices,
     Pass,
@@ -29,10 +30,11 @@ from onnxport._model.translator import Translator, refuses, translators_in
 from onnxport._plugins.user_code import call_factory
 
 if TYPE_CHECKING:
-    from onnxport._commands.bundle import capture, export_bundle
+    from onnxport._commands.bundle.exporting import capture, export_bundle
+    from onnxport._commands.bundle.libraries import export_folder, verify_folder
     from onnxport._commands.importing.pipeline import import_onnx
     from onnxport._model.arrays import Array
-    from onnxport._model.bundle import Bundle
+    from onnxport._model.bundle import Bundle, Request
     from onnxport._model.capture import Capture, Training, arguments_of, source_node
     from onnxport._model.inputs import Dynamic, InputSpec, dynamic_dimensions, input_specs
     from onnxport._model.sizes import Dim, Size, ceil_divide, maximum, minimum, product, static
@@ -42,8 +44,9 @@ else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "onnxport._commands.bundle": "capture export_bundle",
-            "onnxport._model.bundle": "Bundle",
+            "onnxport._commands.bundle.exporting": "capture export_bundle",
+            "onnxport._commands.bundle.libraries": "export_folder verify_folder",
+            "onnxport._model.bundle": "Bundle Request",
             "onnxport._model.capture": "Capture Training arguments_of source_node",
             "onnxport._commands.importing.pipeline": "import_onnx",
             "onnxport._model.inputs": "Dynamic InputSpec dynamic_dimensions input_specs",
@@ -69,6 +72,7 @@ __all__ = [
     "Framework",
     "Importer",
     "InputSpec",
+    "Library",
     "Nudgeable",
     "OnDevices",
     "Operand",
@@ -78,6 +82,7 @@ __all__ = [
     "Precise",
     "Probe",
     "Reference",
+    "Request",
     "Runtime",
     "SecondOpinion",
     "Size",
@@ -91,6 +96,7 @@ __all__ = [
     "ceil_divide",
     "dynamic_dimensions",
     "export_bundle",
+    "export_folder",
     "flag",
     "import_onnx",
     "input_specs",
@@ -101,4 +107,5 @@ __all__ = [
     "source_node",
     "static",
     "translators_in",
+    "verify_folder",
 ]

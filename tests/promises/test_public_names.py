@@ -16,7 +16,7 @@ PUBLIC = {
         Translator arguments_of call_factory ceil_divide dynamic_dimensions flag input_specs maximum minimum product
         refuses source_node static translators_in Autograd Importer Training import_onnx
         Bundle Differentiable Drawing Finding Nudgeable OnDevices PassContext Placed Precise Probe SecondOpinion Target
-        capture export_bundle
+        capture export_bundle Library Request export_folder verify_folder
     """,
     "onnxport.passes": """
         apply_rules attributes_of bodies discard forward is_used known_dims layer_of new_constant node_like only_user
@@ -38,16 +38,19 @@ PUBLIC = {
     "onnxport_mxnet.backend": """Backend BackendRep is_compatible prepare run_model run_node supports_device""",
     "onnxport_thinc": """ProgramWrapper""",
     "onnxport_torch": """export""",
+    "onnxport_torch.libraries": """from_array quiet safe_loading sum_of to_array""",
+    "onnxport_transformers": """export verify""",
 }
 HOOKS = (
-    "capture checks commands components frameworks judge outline passes probes reference runtimes targets translators"
+    "capture checks commands components frameworks judge libraries outline passes probes reference runtimes targets "
+    "translators"
 )
 
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_public_names_are_these(name):
-    if name in ("onnxport_thinc", "onnxport_torch"):
-        pytest.importorskip(name.removeprefix("onnxport_"))
+    if name in ("onnxport_thinc", "onnxport_torch", "onnxport_torch.libraries"):
+        pytest.importorskip(name.removeprefix("onnxport_").partition(".")[0])
     module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted(PUBLIC[name].split())
     assert all(hasattr(module, each) for each in module.__all__)

@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 from onnxport._cli import model_commands, plugin_commands
 from onnxport._cli.batch_command import batch
 from onnxport._cli.framework_commands import framework_app
+from onnxport._cli.library_commands import library_app
 from onnxport._model.version import VERSION
 from onnxport._plugins.manager import Plugins
 
@@ -52,6 +53,8 @@ def build_app() -> typer.Typer:
     plugins = Plugins()
     for name, framework in sorted(plugins.frameworks().items()):
         app.add_typer(framework_app(framework), name=name)
+    for name, library in sorted(plugins.libraries().items()):
+        app.add_typer(library_app(library), name=name)
     app.command()(batch)
     app.add_typer(model_commands.app)
     app.command()(plugin_commands.doctor)

@@ -28,21 +28,11 @@ def framework_app(framework: Framework) -> typer.Typer:
     @own_flags
     @flags.with_flags_of(flags.Ends)
     @flags.with_flags_of(flags.Verification)
+    @flags.with_flags_of(flags.Building)
     def export(
         source: Source,
         out: Annotated[Path, typer.Option("--out", "-o", help="The ONNX file to write.")],
         inputs: flags.Inputs = None,
-        opset: flags.Opset = None,
-        optimize: Annotated[bool, typer.Option(help="Simplify the graph.")] = True,
-        fp16: Annotated[bool, typer.Option("--fp16", help="Convert to float16, but for sensitive ops.")] = False,
-        quantize: flags.Quantize = None,
-        lossy: Annotated[
-            list[str] | None, typer.Option(metavar="PASS", help="Run this lossy pass. May repeat.")
-        ] = None,
-        external_data: Annotated[
-            bool | None, typer.Option(help="Put the weights in OUT.data.", show_default="above 2 GB")
-        ] = None,
-        allow_domain: Annotated[list[str] | None, typer.Option(help="Allow ops of this non-standard domain.")] = None,
         gradient: Annotated[bool | None, typer.Option("--gradient", help="Write the model's gradient instead.")] = None,
         wrt: Annotated[
             list[str] | None, typer.Option(metavar="NAME", help="Write only the gradient of this input or weight.")
@@ -54,9 +44,7 @@ def framework_app(framework: Framework) -> typer.Typer:
         **others: Any,
     ) -> None:
         """Export a model to ONNX, and write the file only if it computes what the model does."""
-        options = given(opset=opset, optimize=optimize, fp16=fp16, external_data=external_data, verify=verify)
-        options |= given(framework=framework.name, allow_domains=allow_domain, gradient=gradient, wrt=wrt)
-        options |= given(quantize=quantize, lossy=lossy, plugins=plugin, **others)
+        options = given(framework=framework.name, gradient=gradient, wrt=wrt, verify=verify, plugins=plugin, **others)
 
         def run(**more: Any) -> "Report":
             from onnxport._commands.export import export

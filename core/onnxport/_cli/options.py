@@ -12,7 +12,7 @@ from typer.models import OptionInfo
 
 from onnxport._model.contracts import YIELDING_OPTIONS
 
-_VERIFYING, _ENDS = "Verification", "What the file takes"
+VERIFYING, _ENDS = "Verification", "What the file takes"
 
 Inputs = Annotated[
     list[str] | None,
@@ -29,17 +29,17 @@ PluginFiles = Annotated[
 ]
 Opset = Annotated[int | None, typer.Option(help="ONNX opset, from 11.", show_default="20")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Verify = Annotated[bool, typer.Option(help="Compare with the original.", rich_help_panel=_VERIFYING)]
+Verify = Annotated[bool, typer.Option(help="Compare with the original.", rich_help_panel=VERIFYING)]
 Data = Annotated[
     list[Path] | None,
-    typer.Option(help="Your own inputs, as .npz or .npy. May repeat.", rich_help_panel=_VERIFYING),
+    typer.Option(help="Your own inputs, as .npz or .npy. May repeat.", rich_help_panel=VERIFYING),
 ]
-Seed = Annotated[int, typer.Option(help="Seed of the drawn inputs.", rich_help_panel=_VERIFYING)]
+Seed = Annotated[int, typer.Option(help="Seed of the drawn inputs.", rich_help_panel=VERIFYING)]
 Rtol = Annotated[
-    float | None, typer.Option(help="Relative tolerance, in place of measured noise.", rich_help_panel=_VERIFYING)
+    float | None, typer.Option(help="Relative tolerance, in place of measured noise.", rich_help_panel=VERIFYING)
 ]
 Atol = Annotated[
-    float | None, typer.Option(help="Absolute tolerance, in place of measured noise.", rich_help_panel=_VERIFYING)
+    float | None, typer.Option(help="Absolute tolerance, in place of measured noise.", rich_help_panel=VERIFYING)
 ]
 Runtimes = Annotated[
     list[str] | None,
@@ -47,26 +47,26 @@ Runtimes = Annotated[
         "--runtime",
         help="What runs the ONNX file: onnxruntime[:PROVIDER], reference, tvm or openvino[:DEVICE]. May repeat.",
         show_default="onnxruntime",
-        rich_help_panel=_VERIFYING,
+        rich_help_panel=VERIFYING,
     ),
 ]
 Expected = Annotated[
     Path | None,
-    typer.Option(help="A recording to compare with, in place of the framework.", rich_help_panel=_VERIFYING),
+    typer.Option(help="A recording to compare with, in place of the framework.", rich_help_panel=VERIFYING),
 ]
 Reproducer = Annotated[
     Path | None,
-    typer.Option(help="On a mismatch, write the first bad layer to this folder.", rich_help_panel=_VERIFYING),
+    typer.Option(help="On a mismatch, write the first bad layer to this folder.", rich_help_panel=VERIFYING),
 ]
 Strict = Annotated[
-    bool | None, typer.Option("--strict", help="Treat a weak check as not verified.", rich_help_panel=_VERIFYING)
+    bool | None, typer.Option("--strict", help="Treat a weak check as not verified.", rich_help_panel=VERIFYING)
 ]
 Budget = Annotated[
     list[str] | None,
     typer.Option(
         metavar="MEASURE=LIMIT",
         help="What a lossy model may cost: cosine=0.99, top1=0.98 or kl=0.1. May repeat.",
-        rich_help_panel=_VERIFYING,
+        rich_help_panel=VERIFYING,
     ),
 ]
 Quantize = Annotated[
@@ -86,10 +86,32 @@ TargetPython = Annotated[
 Reports = Annotated[
     list[Path] | None,
     typer.Option(
-        "--report", help="Write the report to this .html or .json file. May repeat.", rich_help_panel=_VERIFYING
+        "--report", help="Write the report to this .html or .json file. May repeat.", rich_help_panel=VERIFYING
     ),
 ]
 FrameworkName = Annotated[str | None, typer.Option("--framework", help="Whose model it is, if the path does not show.")]
+
+
+_Optimize = Annotated[bool, typer.Option(help="Simplify the graph.")]
+_Fp16 = Annotated[bool, typer.Option("--fp16", help="Convert to float16, but for sensitive ops.")]
+_Lossy = Annotated[list[str] | None, typer.Option(metavar="PASS", help="Run this lossy pass. May repeat.")]
+_ExternalData = Annotated[
+    bool | None, typer.Option(help="Put the weights in a data file beside the graph.", show_default="above 2 GB")
+]
+_Domains = Annotated[list[str] | None, typer.Option("--allow-domain", help="Allow ops of this non-standard domain.")]
+
+
+@dataclasses.dataclass
+class Building:
+    """For `with_flags_of`: the flags of every export, whether it writes a file or a folder."""
+
+    opset: Any = dataclasses.field(default=None, metadata={"cli": Opset})
+    optimize: Any = dataclasses.field(default=True, metadata={"cli": _Optimize})
+    fp16: Any = dataclasses.field(default=False, metadata={"cli": _Fp16})
+    quantize: Any = dataclasses.field(default=None, metadata={"cli": Quantize})
+    lossy: Any = dataclasses.field(default=None, metadata={"cli": _Lossy})
+    external_data: Any = dataclasses.field(default=None, metadata={"cli": _ExternalData})
+    allow_domains: Any = dataclasses.field(default=None, metadata={"cli": _Domains})
 
 
 @dataclasses.dataclass

@@ -19,7 +19,14 @@ from onnxport._report.printable import printable
 
 app = typer.Typer()
 
-_LISTED = {"frameworks": "framework", "runtimes": "runtime", "targets": "target", "checks": "check", "passes": "pass"}
+_LISTED = {
+    "frameworks": "framework",
+    "libraries": "library",
+    "runtimes": "runtime",
+    "targets": "target",
+    "checks": "check",
+    "passes": "pass",
+}
 # These need a model to be called on.
 _NAMED = {"probes": "probes", "judge": "a judge"}
 

@@ -7,7 +7,8 @@ import mmap
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import onnx
@@ -18,6 +19,7 @@ from onnxport._io.files import StrPath, beside, check_target, is_among, keep_mod
 from onnxport._io.hidden import taking_turns
 from onnxport._io.serialise import ModelWriter, data_file, streamed_weights
 from onnxport._io.sharing import store_shared
+from onnxport._model.bundle import Derived
 from onnxport._model.errors import InputError
 
 SHARED_DATA = "shared.data"
@@ -132,22 +134,39 @@ def check_folder(folder: Path, inputs: Iterable[StrPath] = ()) -> None:
             folders.check_replaceable(folder, inputs)
 
 
+@dataclass(frozen=True)
+class Layout:
+    for_hub: bool = False
+    """Whether each model has all its weights to itself, with any data file under a hub's name for it."""
+    derived: Derived | None = None
+    source: str | None = None
+    """A fingerprint of the source model."""
+    variants: Collection[str] = ()
+    """The models that stay in the folder, if an export of the same source wrote them."""
+
+    def data_name(self, model: str) -> str:
+        return f"{model}_data" if self.for_hub else f"{model}.data"
+
+
 @contextlib.contextmanager
 def saving_folder(
     models: Mapping[str, ir.Model],
     side_files: Mapping[str, bytes | Path],
     folder: Path,
     external_data: bool | None = None,
+    layout: Layout | None = None,
 ) -> Iterator[Path]:
     """Writes a staged folder, to be tested there. It takes the place of `folder` if the block ends well.
 
     Keys are relative POSIX paths. Unless `external_data` is False, the weights that several models of one directory
     have in common go to `shared.data` there. The others are stored as `saving` stores them.
     """
+    layout = layout or Layout()
+    is_shared = external_data is not False and not layout.for_hub
     directories: dict[PurePosixPath, dict[str, ir.Model]] = {}
     for name, model in models.items():
         directories.setdefault(PurePosixPath(name).parent, {})[name] = model
-    data_names = [*(f"{name}.data" for name in models), *(str(each / SHARED_DATA) for each in directories)]
+    data_names = [*map(layout.data_name, models), *(str(each / SHARED_DATA) for each in directories)]
     folders.check_names([folders.MANIFEST, *models, *side_files, *(data_names if external_data is not False else ())])
     inputs: list[StrPath] = [source for source in side_files.values() if isinstance(source, Path)]
     inputs += [file for model in models.values() for file in _files_read_by(model)]
@@ -160,14 +179,28 @@ def saving_folder(
                 _write_side_file(source, staged / name)
             for directory, neighbours in directories.items():
                 (staged / directory).mkdir(parents=True, exist_ok=True)
-                shared = {} if external_data is False else store_shared(neighbours, staged / directory / SHARED_DATA)
+                shared = store_shared(neighbours, staged / directory / SHARED_DATA) if is_shared else {}
                 for name, model in neighbours.items():
-                    ModelWriter(model, external_data, shared.get(name)).write(staged / name)
-            folders.write_manifest(staged)
+                    writer = ModelWriter(model, external_data, shared.get(name))
+                    writer.write(staged / name, staged / layout.data_name(name))
+            _keep_variants(layout, target, staged)
+            derived = layout.derived(staged, models) if layout.derived else {}
+            folders.check_names([folders.MANIFEST, *models, *side_files, *derived])
+            for name, content in derived.items():
+                _write_side_file(content, staged / name)
+            folders.write_manifest(staged, layout.source)
         yield staged
         with writing(folder), taking_turns(target.parent):
             folders.check_replaceable(folder, inputs)
             folders.swap_in(staged, target)
+
+
+def _keep_variants(layout: Layout, folder: Path, staged: Path) -> None:
+    with taking_turns(folder.parent):
+        if layout.source and folders.is_export_of(folder, layout.source):
+            for name in (*layout.variants, *map(layout.data_name, layout.variants)):
+                if (folder / name).is_file():
+                    shutil.copyfile(folder / name, staged / name)
 
 
 def _write_side_file(source: bytes | Path, path: Path) -> None:

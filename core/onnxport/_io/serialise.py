@@ -155,11 +155,12 @@ class ModelWriter:
         self.external = bool(self._weights) and bool(external_data or size > PROTOBUF_LIMIT)
         self._offsets: list[int] = []
 
-    def write(self, path: Path) -> None:
-        """Writes the model, and `data_file(path)` if it is `external`."""
+    def write(self, path: Path, data: Path | None = None) -> None:
+        """Writes the model. If it is `external`, its weights go to `data`, which by default is `data_file(path)`."""
         if self.external:
-            self._offsets = write_data(data_file(path), self._weights.values())
-            self.write_graph(path, data_file(path).name)
+            data = data or data_file(path)
+            self._offsets = write_data(data, self._weights.values())
+            self.write_graph(path, data.name)
         else:
             self._write_whole(path)
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from onnxport._model.arrays import Array
+    from onnxport._model.bundle import Bundle, Request
     from onnxport._model.inputs import InputSpec
 
 # These shared options came after the first release, so a framework's own option or flag of such a name goes first.
@@ -64,6 +65,23 @@ class Framework:
     """The models under a folder, each with a relative name for its output, for `onnxport batch`."""
     importer: Importer | None = None
     """What gives it `onnxport NAME import` and `import_onnx`."""
+
+
+@dataclass(frozen=True)
+class Library:
+    """A source of models that become folders. It gets `onnxport NAME export|verify`, and a place in batches."""
+
+    name: str
+    summary: str
+    source_help: str
+    bundle: Callable[[Any, Request], Bundle]
+    """From a model, or its name, to its graphs and side files."""
+    options: type[Any] = NoOptions
+    """As in `Framework`."""
+    find: Callable[[Path], Iterable[tuple[str, Path]]] | None = None
+    """As in `Framework`."""
+    data_help: str = "Your own inputs. May repeat."
+    """What `--data` takes. The library reads it, from `Request.data`."""
 
 
 class Reference(Protocol):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from onnxport._model.arrays import Array
     from onnxport._model.capture import Capture
-    from onnxport._model.contracts import Check, Component, Framework, Pass, Probe, Reference, Runtime, Target
+    from onnxport._model.contracts import Check, Component, Framework, Library, Pass, Probe, Reference, Runtime, Target
     from onnxport._model.findings import Finding
     from onnxport._model.translator import Translator
 
@@ -26,6 +26,11 @@ hookimpl = pluggy.HookimplMarker("onnxport")
 @hookspec
 def onnxport_frameworks() -> Iterable[Framework] | None:
     """The frameworks that this plugin can capture."""
+
+
+@hookspec
+def onnxport_libraries() -> Iterable[Library] | None:
+    """The libraries whose models this plugin turns into bundles."""
 
 
 @hookspec(firstresult=True)

@@ -14,7 +14,7 @@ from typing import Any
 
 import pluggy
 
-from onnxport._model.contracts import Framework
+from onnxport._model.contracts import Framework, Library
 from onnxport._model.errors import InputError, OnnxportError, PluginError
 from onnxport._model.options import check_types, several
 from onnxport._model.translator import Translator, translators_in
@@ -101,7 +101,7 @@ class Plugins:
                 things = list(function(*arguments) or ())
             except Exception as error:
                 # Going on without a plugin's translators, passes or checks could change the result.
-                if hook not in ("onnxport_frameworks", "onnxport_commands"):
+                if hook not in ("onnxport_frameworks", "onnxport_libraries", "onnxport_commands"):
                     raise PluginError(f"the plugin '{plugin}' failed in {hook}: {error!r}") from error
                 self._report_broken(plugin, error)
                 return []
@@ -126,6 +126,11 @@ class Plugins:
 
     def frameworks(self) -> dict[str, Framework]:
         return {framework.name: framework for framework in self.all("onnxport_frameworks")}
+
+    def libraries(self) -> dict[str, Library]:
+        """A framework keeps its name, and with it its commands."""
+        taken = self.frameworks()
+        return {library.name: library for library in self.all("onnxport_libraries") if library.name not in taken}
 
     def framework_for(self, model: object, inputs: object, name: str | None) -> Framework:
         frameworks = self.frameworks()
@@ -153,7 +158,7 @@ class Plugins:
         return Registry(framework, [*entries, *self._loose_translators])
 
 
-def framework_options(framework: Framework, given: Mapping[str, Any]) -> Any:
+def framework_options(framework: Framework | Library, given: Mapping[str, Any]) -> Any:
     known = [field.name for field in dataclasses.fields(framework.options)]
     if unknown := sorted(given.keys() - known):
         raise InputError(f"unknown option '{unknown[0]}'; the options of {framework.name} are: {', '.join(known)}")

@@ -13,7 +13,7 @@ from onnxport._model.findings import Status
 from onnxport._model.tensor_info import TensorInfo
 
 FORMAT_VERSION = 1
-Stage = Literal["original", "capture", "translation", "pass", "runtime", "file", "second model", "unknown"]
+Stage = Literal["original", "capture", "translation", "pass", "runtime", "file", "second model", "link", "unknown"]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _STAGES = {
     "runtime": "the runtime",
     "file": "the ONNX file",
     "second model": "the second model",
+    "link": "a link between the graphs and the task",
     "unknown": "not found",
 }
 
@@ -121,7 +122,7 @@ def _diagnosis_rows(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
         attributes = ", ".join(f"{name}={value}" for name, value in diagnosis.attributes.items())
         yield "first fault", f"layer '{diagnosis.layer}': {diagnosis.op}" + f"({attributes})" * bool(attributes)
     if diagnosis.location:
-        yield "source", diagnosis.location
+        yield "wrong link" if diagnosis.stage == "link" else "source", diagnosis.location
     stage = f"the pass '{diagnosis.pass_name}'" if diagnosis.stage == "pass" else _STAGES[diagnosis.stage]
     yield "cause", stage + (f" by the plugin '{diagnosis.plugin}'" if diagnosis.stage == "translation" else "")
     yield "evidence", diagnosis.detail

@@ -82,8 +82,11 @@ class Scenario:
 
     def calls_to(self, name: str) -> list[Inputs]:
         """What the scenario feeds a graph when the originals run it: on the first calls, and on the last."""
-        # Further probes are drawn like the first, and an empty cache shows nothing of a cache's values.
-        return sorted(self._on_originals.calls[name], key=lambda call: sum(not each.size for each in call.values()))
+        calls, capture = self._on_originals.calls[name], self.bundle.graphs[name]
+        # Further probes are drawn like the first. One with an empty cache is no model for them, so the example leads.
+        starts_empty = bool(calls) and not all(each.size for each in calls[0].values())
+        has_example = capture.example.keys() >= set(names_of(capture.graph.inputs))
+        return [dict(capture.example), *calls] if starts_empty and has_example else calls
 
     def run(self, inputs: Mapping[str, Array]) -> list[Array]:
         return list(self._on_originals.expected.values())

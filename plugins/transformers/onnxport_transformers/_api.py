@@ -42,7 +42,9 @@ def _saved(model: Any, processor: Any) -> Iterator[str]:
     things = [model, *([] if processor is None else [processor])]
     for each in things:
         if not hasattr(each, "save_pretrained"):
-            raise InputError(f"a {type(each).__name__} has no save_pretrained; give a model of transformers, or its name")
+            raise InputError(
+                f"a {type(each).__name__} has no save_pretrained; give a model of transformers, or its name"
+            )
     with tempfile.TemporaryDirectory(prefix="onnxport-", ignore_cleanup_errors=True) as folder:
         for each in things:
             each.save_pretrained(folder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,6 @@ from onnxport._model.findings import Findings
 from onnxport._model.options import check_types, several
 from onnxport._plugins.manager import Plugins
 from onnxport._report.report import Report
-from onnxport._translate.building.schemas import DEFAULT_OPSET
 from onnxport._verify.scenario import Scenario
 from onnxport._verify.verification import Criteria
 

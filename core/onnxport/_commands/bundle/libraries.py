@@ -20,7 +20,9 @@ from onnxport._plugins.manager import Plugins, framework_options
 from onnxport._report.report import Report
 
 
-def export_folder(library: str, model: Any, folder: StrPath, *, plugins: Iterable[object] = (), **options: Any) -> Report:
+def export_folder(
+    library: str, model: Any, folder: StrPath, *, plugins: Iterable[object] = (), **options: Any
+) -> Report:
     """Exports a model of the `Library` of that name. `options` are the library's own, `data`, and `export_bundle`'s."""
     return export_and_list(library, model, folder, plugins=plugins, **options)[0]
 
@@ -35,7 +37,9 @@ def export_and_list(
     return write(bundle, Path(folder), order), files_of(bundle)
 
 
-def verify_folder(library: str, model: Any, folder: StrPath, *, plugins: Iterable[object] = (), **options: Any) -> Report:
+def verify_folder(
+    library: str, model: Any, folder: StrPath, *, plugins: Iterable[object] = (), **options: Any
+) -> Report:
     """Compares a folder with the model. Takes options and raises as `export_folder` does."""
     order, own = _read(Plugins(plugins), options)
     if not Path(folder).is_dir():
@@ -58,5 +62,7 @@ def _bundle(name: str, model: Any, order: Order, own: Mapping[str, Any]) -> Bund
     return library.bundle(model, request)
 
 
-def _capture(hooks: Plugins, model: Any, inputs: Any = None, *, framework: str | None = None, **options: Any) -> Capture:
+def _capture(
+    hooks: Plugins, model: Any, inputs: Any = None, *, framework: str | None = None, **options: Any
+) -> Capture:
     return capture_model(hooks, hooks.framework_for(model, inputs, framework), model, inputs, options)

@@ -81,12 +81,16 @@ def _variant(bundle: Bundle, folder: Path, asked: str | None) -> tuple[str | Non
     present = _present(bundle, folder)
     if asked is not None or not present:
         return asked, []
-    return present[0], [f"the {each} files were not checked; ask for them with --quantize {each}" for each in present[1:]]
+    return present[0], [
+        f"the {each} files were not checked; ask for them with --quantize {each}" for each in present[1:]
+    ]
 
 
 def _present(bundle: Bundle, folder: Path) -> list[str | None]:
     return [
-        each for each in bundle.variants if all((folder / bundle.path_of(name, each)).is_file() for name in bundle.graphs)
+        each
+        for each in bundle.variants
+        if all((folder / bundle.path_of(name, each)).is_file() for name in bundle.graphs)
     ]
 
 

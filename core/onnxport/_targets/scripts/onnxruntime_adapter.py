@@ -56,7 +56,7 @@ def start(path: Path, provider: str, *, optimise: bool = True, of_parts: bool = 
     options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever the file's name ends in.
     if of_parts:  # This step changes no value, and crashes the process on some parts of float16 graphs.
         options.add_session_config_entry("optimization.disable_specified_optimizers", _WIDENS_WEIGHTS)
-    if sum(file.stat().st_size for file in path.parent.glob("*.data")) > _LARGE_DATA_BYTES:
+    if sum(file.stat().st_size for file in path.parent.glob("*[._]data")) > _LARGE_DATA_BYTES:
         # The weights then stay in the mapped file. Packing them in advance would make a private copy.
         options.add_session_config_entry("session.disable_prepacking", "1")
     providers = _with_options(provider, onnxruntime.__version__)

@@ -39,7 +39,9 @@ def wrong_input(steps: Sequence[Step], wanted: Mapping[str, Sequence[Mapping[str
 def origin_of(name: str, result: Array, steps: Sequence[Step]) -> str:
     """Describes where a result of the scenario comes from."""
     source = _source(result, steps)
-    return f"the result '{name}'" + (f", which is {source}" if source else ", as the scenario makes it from the outputs")
+    return f"the result '{name}'" + (
+        f", which is {source}" if source else ", as the scenario makes it from the outputs"
+    )
 
 
 def _number(steps: Sequence[Step], index: int) -> int:

@@ -27,7 +27,9 @@ def bundle(job: Job) -> Bundle:
     model = job.model
     image_token = getattr(model.config, "image_token_id", None)
     if image_token is None or not hasattr(model, "get_image_features"):
-        raise UnsupportedError(f"{type(model).__name__} does not put images in the place of tokens, as this task's models do")
+        raise UnsupportedError(
+            f"{type(model).__name__} does not put images in the place of tokens, as this task's models do"
+        )
     texts, images = job.few("text"), job.few("image")
     batch = _conversations(job, texts[:2], images[:2])
     run = watching.generate(job, batch)
@@ -46,7 +48,11 @@ def bundle(job: Job) -> Bundle:
         example[_TYPES], axes[_TYPES] = torch.zeros_like(tokens), PER_TOKEN
     graphs = {
         _VISION: job.graph(functools.partial(_image_features, model), one, varying_axes(one, other)),
-        _TABLE: job.graph(lambda inputs: {"inputs_embeds": table(inputs["input_ids"])}, {"input_ids": tokens}, {"input_ids": PER_TOKEN}),
+        _TABLE: job.graph(
+            lambda inputs: {"inputs_embeds": table(inputs["input_ids"])},
+            {"input_ids": tokens},
+            {"input_ids": PER_TOKEN},
+        ),
         MERGED_DECODER: decoding.decoder_graph(job, layout, example, axes),
     }
 
@@ -71,7 +77,9 @@ def bundle(job: Job) -> Bundle:
     def samples() -> Sequence[Any]:
         texts, images = job.given.of("passages"), job.given.of("image")
         count = min(max(len(texts), len(images)), _MOST_SAMPLES)
-        return [functools.partial(sample, texts[each % len(texts)], images[each % len(images)]) for each in range(count)]
+        return [
+            functools.partial(sample, texts[each % len(texts)], images[each % len(images)]) for each in range(count)
+        ]
 
     return Bundle(
         graphs,

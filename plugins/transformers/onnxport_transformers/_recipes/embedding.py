@@ -16,7 +16,10 @@ _BATCHES = 32
 
 def pooled(whole: Any, inputs: Tensors) -> Tensors:
     features = whole(dict(inputs))
-    return {"last_hidden_state": features["token_embeddings"], _EMBEDDING: features[_EMBEDDING][:, : whole.truncate_dim]}
+    return {
+        "last_hidden_state": features["token_embeddings"],
+        _EMBEDDING: features[_EMBEDDING][:, : whole.truncate_dim],
+    }
 
 
 def bundle(job: Job) -> Bundle:

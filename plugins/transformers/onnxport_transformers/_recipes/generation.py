@@ -40,7 +40,10 @@ def bundle(job: Job) -> Bundle:
 
     @functools.cache
     def runs() -> dict[str, Generated]:
-        return {label: watching.generate(job, each) if index else first for index, (label, each) in enumerate(prompts.items())}
+        return {
+            label: watching.generate(job, each) if index else first
+            for index, (label, each) in enumerate(prompts.items())
+        }
 
     def scenario(call: Call) -> Arrays:
         played = (_followed(start(call), label, arrays(prompts[label]), run) for label, run in runs().items())

@@ -71,7 +71,10 @@ class Job:
             samples = built_in.of(kind)
             one, other = (taken_by(taker, self.preprocessor(kind, each)) for each in (samples[:2], samples[2:5]))
             if kind in ("text", "pairs"):  # Both may have been cut to the same length.
-                other = {name: each[:, 1:] for name, each in taken_by(taker, self.preprocessor(kind, [*samples[:2], samples[0]])).items()}
+                other = {
+                    name: each[:, 1:]
+                    for name, each in taken_by(taker, self.preprocessor(kind, [*samples[:2], samples[0]])).items()
+                }
             first |= one
             axes |= varying_axes(one, other, f"{kind}_{BATCH}" if index else BATCH)
         return first, axes

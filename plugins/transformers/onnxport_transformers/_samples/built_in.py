@@ -41,7 +41,9 @@ def _image(seed: int) -> Any:
     from PIL import Image, ImageDraw
 
     rng, (height, width) = np.random.default_rng(seed), _SIZES[seed % len(_SIZES)]
-    image = Image.fromarray(rng.integers(60, 256, (4, 5, 3), np.uint8)).resize((width, height), Image.Resampling.BICUBIC)
+    image = Image.fromarray(rng.integers(60, 256, (4, 5, 3), np.uint8)).resize(
+        (width, height), Image.Resampling.BICUBIC
+    )
     draw = ImageDraw.Draw(image)
     for index in range(8):
         corner = rng.uniform(0, 0.8, 2) * (width, height)

@@ -86,7 +86,11 @@ class Preprocessor:
     def fitted(self, batch: Mapping[str, Any]) -> Tensors:
         tensors = {name: each for name, each in batch.items() if isinstance(each, torch.Tensor)}
         return {
-            name: each.to(self._model.dtype) if each.is_floating_point() else each.long() if each.dtype == torch.int32 else each
+            name: each.to(self._model.dtype)
+            if each.is_floating_point()
+            else each.long()
+            if each.dtype == torch.int32
+            else each
             for name, each in tensors.items()
         }
 
@@ -101,7 +105,9 @@ class Preprocessor:
         rows = [row | {"attention_mask": [1] * len(row["input_ids"])} for row in rows]
         # Padded here, since many a decoder's tokenizer has no token for it.
         config, length = self._model.config.get_text_config(), max(len(row["input_ids"]) for row in rows)
-        pad = next(each for each in (*(getattr(x, "pad_token_id", None) for x in (tokenizer, config)), 0) if each is not None)
+        pad = next(
+            each for each in (*(getattr(x, "pad_token_id", None) for x in (tokenizer, config)), 0) if each is not None
+        )
         is_left = (side or getattr(tokenizer, "padding_side", "right")) == "left"
 
         def padded(name: str, values: list[int]) -> list[int]:
@@ -110,7 +116,9 @@ class Preprocessor:
 
         batch = {name: torch.tensor([padded(name, row[name]) for row in rows]) for name in rows[0]}
         if batch["input_ids"].max() >= getattr(config, "vocab_size", math.inf):
-            raise InputError(f"the tokenizer of '{self._source.name}' has tokens that the model lacks; is it another's?")
+            raise InputError(
+                f"the tokenizer of '{self._source.name}' has tokens that the model lacks; is it another's?"
+            )
         return batch
 
     def _made_up(self, text: Any, most: int) -> list[int]:

@@ -33,7 +33,9 @@ def head_settings(adapter: Path, task: str) -> dict[str, Any]:
     """An adapter may bring a classifier, of whose size the base's configuration knows nothing."""
     if not task.endswith(("-classification", "-ranking")):
         return {}
-    heads = [shape[0] for name, shape in _shapes(adapter).items() if re.match(r"(classifier|score)\.(out_proj\.)?w", name)]
+    heads = [
+        shape[0] for name, shape in _shapes(adapter).items() if re.match(r"(classifier|score)\.(out_proj\.)?w", name)
+    ]
     return {"num_labels": heads[0], "ignore_mismatched_sizes": True} if heads else {}
 
 

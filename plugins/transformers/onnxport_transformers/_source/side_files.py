@@ -66,7 +66,9 @@ def _cleaned(value: Any, dtype: str) -> Any:
     if not isinstance(value, Mapping):
         return value
     return {
-        key: dtype if key in ("dtype", "torch_dtype") and item in ("float32", "float16", "bfloat16") else _cleaned(item, dtype)
+        key: dtype
+        if key in ("dtype", "torch_dtype") and item in ("float32", "float16", "bfloat16")
+        else _cleaned(item, dtype)
         for key, item in value.items()
         if not (_UNSAFE.fullmatch(key) and not isinstance(item, int))
     }

@@ -132,7 +132,9 @@ def _features(source: Source) -> Task:
 
 def _own_task(source: Source) -> Task:
     config, model_type = source.config, model_type_of(source)
-    if source.adapter and (name := _OF_ADAPTERS.get(str(read_json(source.adapter / "adapter_config.json").get("task_type")))):
+    if source.adapter and (
+        name := _OF_ADAPTERS.get(str(read_json(source.adapter / "adapter_config.json").get("task_type")))
+    ):
         return TASKS[name]
     if _has_pooling(source):
         return TASKS["sentence-similarity"]

@@ -42,7 +42,9 @@ class Slot:
     """Set for the state of a recurrent or convolutional layer, which does not grow."""
 
     def sized(self, batch: int, length: int) -> tuple[int, ...]:
-        return (batch, *self.shape[1:]) if self.state is not None else (batch, *self.shape[1:-2], length, self.shape[-1])
+        return (
+            (batch, *self.shape[1:]) if self.state is not None else (batch, *self.shape[1:-2], length, self.shape[-1])
+        )
 
     def read(self, cache: Any) -> torch.Tensor:
         if isinstance(cache, EncoderDecoderCache):
@@ -68,6 +70,8 @@ class _OfEncoder(_Growing):
     def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any) -> Any:
         keys, values = self.keys, self.values
         assert keys is not None and values is not None
+        if keys.shape[-2] > key_states.shape[-2]:
+            raise ValueError("the cache holds more of the encoder's states than there are")
         self.keys, self.values = key_states[:, :, keys.shape[-2] :], value_states[:, :, keys.shape[-2] :]
         return torch.cat([keys, self.keys], -2), torch.cat([values, self.values], -2)
 
@@ -160,4 +164,6 @@ def _states_of(layer: Any, index: int, config: Any) -> Iterator[Slot]:
         states = {key: each for key, each in getattr(layer, attribute, {}).items() if each is not None}
         for state, tensor in states.items():
             name = f"{word}.{index}" + f".{state}" * (len(states) > 1)
-            yield Slot(f"past_{name}", f"present_{name}", index, attribute, tuple(tensor.shape), tensor.dtype, state=state)
+            yield Slot(
+                f"past_{name}", f"present_{name}", index, attribute, tuple(tensor.shape), tensor.dtype, state=state
+            )

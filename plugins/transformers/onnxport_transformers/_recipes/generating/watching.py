@@ -38,7 +38,9 @@ def results(label: str, logits: Sequence[Array]) -> Arrays:
     return {f"logits after {label}": logits[0], f"logits of the steps after {label}": np.stack(logits[1:], 1)}
 
 
-def generate(job: Job, inputs: Mapping[str, torch.Tensor], layout: Layout | None = None, steps: int = STEPS) -> Generated:
+def generate(
+    job: Job, inputs: Mapping[str, torch.Tensor], layout: Layout | None = None, steps: int = STEPS
+) -> Generated:
     """With a `layout`, it also notes the calls, under the names of the graph's inputs."""
     model, run = job.model, Generated()
     keyword = cache_keyword(model) or ""
@@ -61,7 +63,10 @@ def generate(job: Job, inputs: Mapping[str, torch.Tensor], layout: Layout | None
             run.cache = outputs.get(keyword)
 
     model.generation_config.cache_implementation = None
-    with model.register_forward_pre_hook(before, with_kwargs=True), model.register_forward_hook(after, with_kwargs=True):
+    with (
+        model.register_forward_pre_hook(before, with_kwargs=True),
+        model.register_forward_hook(after, with_kwargs=True),
+    ):
         job.ask(model.generate, **inputs, **_GREEDY, min_new_tokens=steps, max_new_tokens=steps)
     if len(run.logits) < 2:
         raise UnsupportedError(f"{type(model).__name__} generates in a way of its own, which no client can follow")
@@ -71,7 +76,10 @@ def generate(job: Job, inputs: Mapping[str, torch.Tensor], layout: Layout | None
 def _as_inputs(given: Mapping[str, Any], prefix: str, layout: Layout, cache: Any) -> Arrays:
     found = {name: given.get(prefix + name) for name in ("input_ids", "attention_mask", "position_ids")}
     if prefix and given.get("encoder_outputs") is not None:
-        found |= {"encoder_hidden_states": given["encoder_outputs"][0], "encoder_attention_mask": given.get("attention_mask")}
+        found |= {
+            "encoder_hidden_states": given["encoder_outputs"][0],
+            "encoder_attention_mask": given.get("attention_mask"),
+        }
     if cache is not None:
         # A sliding window's layer has dropped tokens that the graph's keeps.
         whole = (each for each in layout.slots if prefix or not getattr(cache.layers[each.layer], "is_sliding", False))
