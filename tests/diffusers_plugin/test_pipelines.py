@@ -63,8 +63,7 @@ def test_optimum_paints_what_torch_does(make, tmp_path):
 
 @pytest.mark.slow
 def test_a_wrong_link_is_named_and_nothing_is_written(tmp_path, monkeypatch):
-    as_tensor = _bundle._as_tensor
-    monkeypatch.setattr(_bundle, "_as_tensor", lambda array, like: as_tensor(array, like).flip(0))
+    monkeypatch.setattr(_bundle, "from_array", lambda array: torch.tensor(array).flip(0))
     with pytest.raises(onnxport.MismatchError, match="encoder_hidden_states"):
         onnxport_diffusers.export(pipelines.stable_diffusion(), tmp_path / "out")
     assert not (tmp_path / "out").exists()

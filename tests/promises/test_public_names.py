@@ -34,6 +34,7 @@ PUBLIC = {
         remainder round_half_away search_sorted sign_and_log_determinant signbit singular_values solve
         solve_triangular sort svd symmetric_eigen symmetric_eigenvalues trunc variance
     """,
+    "onnxport_diffusers": """export verify""",
     "onnxport_mxnet": """export_model get_model_metadata import_model apply_op""",
     "onnxport_mxnet.backend": """Backend BackendRep is_compatible prepare run_model run_node supports_device""",
     "onnxport_thinc": """ProgramWrapper""",

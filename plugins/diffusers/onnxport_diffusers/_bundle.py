@@ -11,7 +11,6 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from onnxport import InputError, UnsupportedError
@@ -20,6 +19,7 @@ from onnxport_diffusers._files import side_files
 from onnxport_diffusers._loading import explaining, load
 from onnxport_diffusers._parts import Graph, Part, Tensors, parts_of
 from onnxport_diffusers._running import Picture, by_itself, paint
+from onnxport_torch.libraries import from_array, to_array
 
 Call = Callable[[str, Mapping[str, Array]], dict[str, Array]]
 
@@ -37,7 +37,13 @@ _PROMPTS = (
 _OTHER_SIDES = {"height": 3, "width": 4}
 _AXES = {Fraction(1, 2): "batch", Fraction(3, 2): "height", Fraction(4, 3): "width", Fraction(2): "patches"}
 # A pipeline pads every prompt to one length, but clients also pass longer embeddings.
-_TOKEN_AXES = {"input_ids": 1, "attention_mask": 1, "encoder_hidden_states": 1, "encoder_attention_mask": 1, "txt_ids": 0}
+_TOKEN_AXES = {
+    "input_ids": 1,
+    "attention_mask": 1,
+    "encoder_hidden_states": 1,
+    "encoder_attention_mask": 1,
+    "txt_ids": 0,
+}
 _RUINED_BELOW = {"cosine": 0.95}
 
 
@@ -71,7 +77,7 @@ def bundle_of(source: Any, request: Request) -> Bundle:
         def through_the_graph(part: Part, arguments: Mapping[str, Any]) -> Any:
             seen = first[part.path]
             results = call(part.path, _as_arrays(part.inputs(arguments)))
-            outputs = {name: _as_tensor(results[name], like) for name, like in seen.outputs.items()}
+            outputs = {name: from_array(results[name]).to(like) for name, like in seen.outputs.items()}
             return part.like(seen.returned, next(iter(seen.inputs)), outputs)
 
         return paint(pipeline, wanted, through_the_graph)
@@ -109,7 +115,9 @@ def _watched(pipeline: Any, picture: Picture) -> tuple[dict[str, list[_Seen]], d
     def watch(part: Part, arguments: Mapping[str, Any]) -> Any:
         earlier = calls[part.path]
         if earlier and part.settings(earlier[0].arguments) != part.settings(arguments):
-            raise UnsupportedError(f"the pipeline calls '{part.component}' in two ways, and one file can serve only one")
+            raise UnsupportedError(
+                f"the pipeline calls '{part.component}' in two ways, and one file can serve only one"
+            )
         earlier.append(_Seen(part, arguments, by_itself(part, arguments)))
         return earlier[-1].returned
 
@@ -120,7 +128,9 @@ def _watched(pipeline: Any, picture: Picture) -> tuple[dict[str, list[_Seen]], d
 def _captured(seen: _Seen, other: _Seen, request: Request) -> Capture:
     axes: dict[str, dict[int, str]] = {}
     for name, tensor in seen.inputs.items():
-        changes = (Fraction(after, before) for before, after in zip(tensor.shape, other.inputs[name].shape, strict=True))
+        changes = (
+            Fraction(after, before) for before, after in zip(tensor.shape, other.inputs[name].shape, strict=True)
+        )
         axes[name] = {axis: _AXES.get(change, f"{name}_{axis}") for axis, change in enumerate(changes) if change != 1}
         if name in _TOKEN_AXES:
             axes[name][_TOKEN_AXES[name]] = "sequence"
@@ -135,9 +145,4 @@ def _captured(seen: _Seen, other: _Seen, request: Request) -> Capture:
 
 
 def _as_arrays(tensors: Tensors) -> dict[str, Array]:
-    widened = {name: each.float() if each.dtype == torch.bfloat16 else each for name, each in tensors.items()}
-    return {name: each.numpy(force=True) for name, each in widened.items()}
-
-
-def _as_tensor(array: Array, like: torch.Tensor) -> torch.Tensor:
-    return torch.from_numpy(array.astype(np.float32) if like.is_floating_point() else array.copy()).to(like)
+    return {name: to_array(each) for name, each in tensors.items()}

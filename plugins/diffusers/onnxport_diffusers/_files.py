@@ -41,7 +41,9 @@ def _config_of(module: Any) -> bytes:
 
 
 def _read(folder: Path) -> dict[str, bytes]:
-    return {file.name: file.read_bytes() for file in sorted(folder.glob("*")) if file.is_file() and file.suffix != ".py"}
+    return {
+        file.name: file.read_bytes() for file in sorted(folder.glob("*")) if file.is_file() and file.suffix != ".py"
+    }
 
 
 def _saved(component: Any) -> dict[str, bytes]:

@@ -12,13 +12,12 @@ from typing import Any
 
 import diffusers
 import torch
-import transformers
 
 from onnxport import InputError, OnnxportError
 from onnxport_diffusers._options import Options
+from onnxport_torch.libraries import quiet
 
 INDEX = "model_index.json"
-SAFETY_CHECKER = "safety_checker"
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 _LARGEST_CONFIG = 16 << 20
 
@@ -40,7 +39,9 @@ def load(source: Any, options: Options) -> tuple[Any, Path | None]:
     if not folder.exists():
         with explaining(f"'{source}' is no folder, and diffusers cannot download it"):
             folder = Path(
-                diffusers.DiffusionPipeline.download(str(source), revision=options.revision, trust_remote_code=False, **how)
+                diffusers.DiffusionPipeline.download(
+                    str(source), revision=options.revision, trust_remote_code=False, **how
+                )
             )
     index = _checked_index(folder)
     if not options.allow_pickle:
@@ -55,20 +56,14 @@ def load(source: Any, options: Options) -> tuple[Any, Path | None]:
 @contextlib.contextmanager
 def explaining(what: str) -> Iterator[None]:
     """Keeps the libraries quiet, and turns whatever they raise into one line."""
-    with contextlib.ExitStack() as stack:
-        for library in (diffusers.utils.logging, transformers.utils.logging):
-            stack.callback(library.set_verbosity, library.get_verbosity())
-            library.set_verbosity_error()
-            if library.is_progress_bar_enabled():
-                stack.callback(library.enable_progress_bar)
-                library.disable_progress_bar()
-        try:
+    try:
+        with quiet():
             yield
-        except (MemoryError, OnnxportError):
-            raise
-        except Exception as error:
-            reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-            raise InputError(f"{what}: {reason}") from error
+    except (MemoryError, OnnxportError):
+        raise
+    except Exception as error:
+        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise InputError(f"{what}: {reason}") from error
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -37,7 +37,9 @@ class Part:
         """A call's arguments by name, without those that do not change what is computed."""
         names = inspect.signature(getattr(self.module, self.method)).parameters
         given = dict(zip(names, args, strict=False)) | dict(kwargs)
-        return {name: each for name, each in given.items() if name not in ("generator", "return_dict") and each is not None}
+        return {
+            name: each for name, each in given.items() if name not in ("generator", "return_dict") and each is not None
+        }
 
     def inputs(self, arguments: Mapping[str, Any]) -> Tensors:
         """The tensors among the arguments, also those in a dict, in the dtypes that the file takes."""
@@ -49,7 +51,9 @@ class Part:
                 elif isinstance(leaf, torch.Tensor):
                     found[self._input_name(key)] = leaf.to(self._dtype) if self.method in _OF_THE_VAE else leaf
                 elif isinstance(leaf, list | tuple) and any(map(torch.is_tensor, leaf)):
-                    raise UnsupportedError(f"the pipeline gives '{self.component}' a list of tensors as '{key}', for which optimum's layout has no place")
+                    raise UnsupportedError(
+                        f"the pipeline gives '{self.component}' a list of tensors as '{key}', for which optimum's layout has no place"
+                    )
         return found
 
     def settings(self, arguments: Mapping[str, Any]) -> str:
@@ -94,7 +98,9 @@ class Part:
 
     def _fields(self, returned: Any) -> dict[str, Any]:
         if not dataclasses.is_dataclass(returned):
-            raise UnsupportedError(f"'{self.component}' returns a {type(returned).__name__}, whose results have no names")
+            raise UnsupportedError(
+                f"'{self.component}' returns a {type(returned).__name__}, whose results have no names"
+            )
         values = {field.name: getattr(returned, field.name) for field in dataclasses.fields(returned)}
         return {name: each for name, each in values.items() if each is not None}
 

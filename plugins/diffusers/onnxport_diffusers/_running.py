@@ -13,7 +13,7 @@ import torch
 
 from onnxport import InputError
 from onnxport.plugin import Array
-from onnxport_diffusers._loading import SAFETY_CHECKER, explaining
+from onnxport_diffusers._loading import explaining
 from onnxport_diffusers._parts import Part, parts_of
 
 Runner = Callable[[Part, Mapping[str, Any]], Any]
@@ -80,5 +80,5 @@ def _with_runner(pipeline: Any, runner: Runner) -> Any:
         setattr(modules[part.component], part.method, functools.partial(stand_in, part))
     vars(twin).update(modules, scheduler=copy.deepcopy(pipeline.scheduler))
     # Clients take these two from elsewhere.
-    vars(twin).update(dict.fromkeys(vars(twin).keys() & {SAFETY_CHECKER, "watermark"}))
+    vars(twin).update(dict.fromkeys(vars(twin).keys() & {"safety_checker", "watermark"}))
     return twin
