@@ -35,7 +35,9 @@ def _dtype(node: ir.Node, index: int) -> DataType | None:
 def _data_inputs(node: ir.Node) -> list[int]:
     if node.op_type == "Where":
         return [1, 2]
-    places = range(len(node.inputs)) if node.op_type in _OF_ALL_INPUTS | {"Clip"} else [0, 2][: 1 + (node.op_type == "Pad")]
+    places = (
+        range(len(node.inputs)) if node.op_type in _OF_ALL_INPUTS | {"Clip"} else [0, 2][: 1 + (node.op_type == "Pad")]
+    )
     return [index for index in places if passes.optional(node, index) is not None]
 
 

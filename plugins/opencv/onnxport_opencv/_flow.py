@@ -139,7 +139,12 @@ def _padded_to(count: int, rows: ir.Value) -> ir.Node | None:
     """The node that fills up a loop's rows with zeros, if nothing else reads the rows or their number."""
     users = {user.op_type: user for user in rows.consumers()}
     join = users.get("Concat")
-    if join is None or rows.is_graph_output() or len(rows.consumers()) > len(users) or users.keys() - {"Concat", "Shape"}:
+    if (
+        join is None
+        or rows.is_graph_output()
+        or len(rows.consumers()) > len(users)
+        or users.keys() - {"Concat", "Shape"}
+    ):
         return None
     zeros = passes.source_of(join.inputs[-1], "Expand")
     fill = passes.small_array(zeros.inputs[0]) if zeros else None

@@ -53,7 +53,9 @@ class Table:
 def _rewrite(model: ir.Model, node: ir.Node, rewrite: Rewrite) -> bool:
     attributes = passes.attributes_of(node)
     try:
-        return passes.replace_node(model, node, lambda op, *inputs: rewrite(op, node, *inputs, **attributes)) is not None
+        return (
+            passes.replace_node(model, node, lambda op, *inputs: rewrite(op, node, *inputs, **attributes)) is not None
+        )
     except Expand:
         if passes.expand_node(model, node) is None:
             raise UnsupportedError("it lacks this form of the op, or gets it wrong") from None

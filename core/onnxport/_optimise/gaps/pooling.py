@@ -52,7 +52,9 @@ def _keep_padding_apart(model: ir.Model, pool: ir.Node) -> None:
         return
     before, after = amounts.reshape(2, -1)
     is_even = np.array_equal(before, after) and before.max() < min(pool.attributes.get_ints("kernel_shape", [0]))
-    is_plain = not any(pool.attributes.get_ints("pads", [])) and pool.attributes.keys().isdisjoint({"auto_pad", "ceil_mode"})
+    is_plain = not any(pool.attributes.get_ints("pads", [])) and pool.attributes.keys().isdisjoint(
+        {"auto_pad", "ceil_mode"}
+    )
     if pool.op_type == "AveragePool" and is_even and is_plain:
         pool.attributes["count_include_pad"] = ir.AttrInt64("count_include_pad", 1)
     else:

@@ -14,6 +14,7 @@ from onnxport._io.publishing import saving
 from onnxport._model.arrays import Array, is_float
 from onnxport._model.contracts import Runtime, Session
 from onnxport._targets.runtimes import OnnxRuntime
+from onnxport._workers.runtime import WorkerRuntime
 
 GIVEN = " (given)"
 
@@ -49,6 +50,7 @@ class Part:
 
     def __init__(self, model: ir.Model, wanted: Sequence[str], given: Collection[str] = ()) -> None:
         self.model, self._wanted = with_all_shapes_open(model.clone()), list(dict.fromkeys(wanted))
+        self._declared = {name: value.shape for name, value in values_by_name(model.graph).items()}
         graph = self.model.graph
         values = values_by_name(graph) | {str(value.name): value for value in (*graph.inputs, *graph.outputs)}
         graph.outputs.clear()
@@ -86,5 +88,8 @@ class Part:
                 array = feeds[str(value.name)]
                 value.dtype = ir.DataType.from_numpy(array.dtype) if value.dtype is None else value.dtype
                 value.shape = ir.Shape(array.shape) if value.shape is None else value.shape
+            if isinstance(runtime, WorkerRuntime):  # Some read no file without them, or need them to rank a result.
+                for value in self.model.graph.outputs:
+                    value.shape = self._declared.get(str(value.name), value.shape)
             self._session = load(self.model, runtime)
         return dict(zip(self._wanted, self._session(feeds), strict=True))

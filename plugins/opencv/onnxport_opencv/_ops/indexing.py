@@ -111,7 +111,9 @@ def _reverse_sequence(
 ) -> Value:
     steps = _along(op, fixed(x.dims)[time_axis], time_axis, x.rank)
     lengths = op.reshape(lengths, [x.dims[batch_axis], *[1] * (x.rank - batch_axis - 1)])
-    return op.GatherElements(x, op.Expand(op.Where(steps < lengths, lengths - 1 - steps, steps), x.dims), axis=time_axis)
+    return op.GatherElements(
+        x, op.Expand(op.Where(steps < lengths, lengths - 1 - steps, steps), x.dims), axis=time_axis
+    )
 
 
 @OPS.add("TopK")

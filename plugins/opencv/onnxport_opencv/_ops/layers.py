@@ -23,7 +23,9 @@ def _is_even(pads: Sequence[int]) -> bool:
 
 
 @OPS.add("Conv")
-def _conv(op: Builder, node: ir.Node, x: Value, weight: Value, bias: Value | None = None, **window: Any) -> Value | None:
+def _conv(
+    op: Builder, node: ir.Node, x: Value, weight: Value, bias: Value | None = None, **window: Any
+) -> Value | None:
     if not _are_constant(weight, bias):
         raise Expand
     if "kernel_shape" not in window:
@@ -84,7 +86,13 @@ def _max_pool(op: Builder, node: ir.Node, x: Value, *, dilations: Sequence[int] 
 
 @OPS.add("Resize")
 def _resize(
-    op: Builder, node: ir.Node, x: Value, roi: Value | None, scales: Value | None, sizes: Value | None = None, **how: Any
+    op: Builder,
+    node: ir.Node,
+    x: Value,
+    roi: Value | None,
+    scales: Value | None,
+    sizes: Value | None = None,
+    **how: Any,
 ) -> Value | None:
     """It is sure of images that grow by whole factors."""
     factors = None if scales is None or scales.array is None else scales.array.tolist()

@@ -58,7 +58,13 @@ def _split(op: Builder, node: ir.Node, x: Value, sizes: Value | None = None, *, 
 
 @OPS.add("Slice")
 def _slice(
-    op: Builder, node: ir.Node, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+    op: Builder,
+    node: ir.Node,
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Value | None = None,
+    steps: Value | None = None,
 ) -> Value | None:
     """It is sure only of one axis at a time, forwards in steps of one, with bounds that lie inside."""
     firsts, lasts = constant(starts, "the start"), constant(ends, "the end")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxport import Builder, UnsupportedError, Value, functions
+from onnxport import Builder, Value
 from onnxport.plugin import product
 from onnxport_opencv._rules import EVER, OPS, Expand, constant, fixed
 
@@ -49,7 +49,9 @@ def _hardmax(op: Builder, node: ir.Node, x: Value, *, axis: int = -1) -> Value:
 
 
 @OPS.add("CumSum")
-def _running_sum(op: Builder, node: ir.Node, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value | None:
+def _running_sum(
+    op: Builder, node: ir.Node, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+) -> Value | None:
     """It is sure only of the last axis of a matrix."""
     (place,) = constant(axis, "the axis")
     if (x.rank, place) == (2, 1):
