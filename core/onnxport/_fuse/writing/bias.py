@@ -54,12 +54,7 @@ def filled_out(op: Builder, bias: Value, length: Dim, total: Dim) -> Value:
     return op.declare(op.Expand(bias, [length, total]), [*bias.dims[:2], length, total])
 
 
-def without_empty_rows(splice: Splice, bias: Value) -> tuple[Value, Value]:
+def without_empty_rows(op: Builder, bias: Value) -> tuple[Value, Value]:
     """The bias with zeros in each row that is all minus infinity, and a factor that is 0 for these rows and else 1."""
-    op = splice.op
-
-    def make() -> tuple[Value, Value]:
-        empty = op.Equal(op.ReduceMax(bias, [3]), -math.inf)
-        return op.Max(bias, op.Where(empty, op.tensor(0.0), -math.inf)), op.cast(~empty, DataType.FLOAT)
-
-    return splice.once(("without empty rows", bias), make)
+    empty = op.Equal(op.ReduceMax(bias, [3]), -math.inf)
+    return op.Max(bias, op.Where(empty, op.tensor(0.0), -math.inf)), op.cast(~empty, DataType.FLOAT)

@@ -63,7 +63,7 @@ def write(splice: Splice, attention: Attention, habit: Habit) -> list[Value]:
     # What all layers share is built here, outside the branches.
     bias = bias_of(splice, attention)
     assert bias is not None
-    whole = splice.once(("whole", bias), lambda: filled_out(op, bias, query.length, total))
+    whole = splice.once(("whole", bias, query.length), lambda: filled_out(op, bias, query.length, total))
     finite = splice.once(("finite", bias), lambda: op.Max(whole, ABSORBING))
     cosines = tuple(angles(splice, query, batch)) if inside else ()
     premises = splice.once(("premises", bias, cosines), lambda: _premises(op, attention, whole, habit, cosines))

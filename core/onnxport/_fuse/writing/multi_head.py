@@ -54,17 +54,22 @@ def write_own_op(splice: Splice, attention: Attention, habit: Habit) -> list[Val
     bias = bias_of(splice, attention)
     if bias is None:
         return [fused(None), *present]
-    usable, kept = without_empty_rows(splice, bias) if attention.zeroes_empty_rows else (bias, None)
-    whole = splice.once(("whole", usable), lambda: filled_out(op, usable, query.length, attention.total))
 
-    def masked() -> Value:
-        return fused(whole) if kept is None else _scaled_rows(op, fused(whole), kept)
+    def prepared() -> tuple[Value, Value | None]:
+        usable, kept = without_empty_rows(op, bias) if attention.zeroes_empty_rows else (bias, None)
+        return filled_out(op, usable, query.length, attention.total), kept
 
-    if not habit.is_empty:
-        return [masked(), *present]
+    def masked(whole: Value, kept: Value | None) -> list[Value]:
+        return [fused(whole) if kept is None else _scaled_rows(op, fused(whole), kept)]
+
+    # A mask of padding is small, and is only filled out where it is needed.
+    is_late = habit.is_empty and bias.dims[2] == 1
+    shared = None if is_late else splice.once(("prepared", bias, attention.zeroes_empty_rows, query.length), prepared)
+    if shared and not habit.is_empty:
+        return [*masked(*shared), *present]
     # Without a bias, the op takes a faster kernel, whose memory does not grow with the square of the length.
     is_empty = splice.once(("empty", bias), lambda: op.Equal(op.ReduceMax(op.Abs(bias), keepdims=0), 0.0))
-    return [*op.if_else(is_empty, lambda: [fused(None)], lambda: [masked()]), *present]
+    return [*op.if_else(is_empty, lambda: [fused(None)], lambda: masked(*(shared or prepared()))), *present]
 
 
 def _scaled_rows(op: Builder, rows: Value, factors: Value) -> Value:
@@ -92,9 +97,8 @@ def write_standard_op(splice: Splice, attention: Attention) -> list[Value]:
 
     only_causal = attention.is_causal and not attention.terms and not past
     bias = None if only_causal else bias_of(splice, attention)
-    # Older kernels of the op give NaN for a query that sees nothing, so none is left to them.
-    usable, kept = without_empty_rows(splice, bias) if bias and attention.zeroes_empty_rows else (bias, None)
-    mask = usable and splice.once(("mask", usable), lambda: _mask(op, usable, attention))
+    key_of_mask = ("mask", bias, attention.zeroes_empty_rows, query.length)
+    mask, kept = (None, None) if bias is None else splice.once(key_of_mask, lambda: _mask(op, bias, attention))
     counts = {} if in_heads else {"q_num_heads": query.count, "kv_num_heads": key.count}
     settings = {"scale": float(attention.scale), "is_causal": int(only_causal), **counts}
     result, *present = op.emit("Attention", *given, mask, *past, outputs=1 + len(past), **settings)
@@ -106,6 +110,8 @@ def write_standard_op(splice: Splice, attention: Attention) -> list[Value]:
     return [result if kept is None else _scaled_rows(op, result, kept), *present]
 
 
-def _mask(op: Builder, bias: Value, attention: Attention) -> Value:
-    floored = op.Where(bias > -math.inf, op.Max(bias, _LOWEST_BIAS), bias)
-    return filled_out(op, floored, attention.query.length, attention.total)
+def _mask(op: Builder, bias: Value, attention: Attention) -> tuple[Value, Value | None]:
+    """Older kernels of the op give NaN for a query that sees nothing, so none is left to them."""
+    usable, kept = without_empty_rows(op, bias) if attention.zeroes_empty_rows else (bias, None)
+    floored = op.Where(usable > -math.inf, op.Max(usable, _LOWEST_BIAS), usable)
+    return filled_out(op, floored, attention.query.length, attention.total), kept

@@ -46,9 +46,9 @@ def write(splice: Splice, attention: Attention) -> list[Value]:
     query, key, value = (operands.heads(each) for each in operands.all)
     if _is_like_bert(attention) and (projection := _projection_after(attention)) is not None:
         return [_as_bert(splice, attention, query, key, value, projection)]
-    bias, kept = bias_of(splice, attention), None
-    if bias is not None and attention.zeroes_empty_rows:
-        bias, kept = without_empty_rows(splice, bias)
+    bias, kept = (given := bias_of(splice, attention)), None
+    if given is not None and attention.zeroes_empty_rows:
+        bias, kept = splice.once(("without empty rows", given), lambda: without_empty_rows(op, given))
     sinks = None if attention.sinks is None else splice.use(attention.sinks)
     result = attend(op, attention, query, key, value, bias, sinks)
     return [join_heads(op, result if kept is None else op.declare(result * kept, result.dims))]
