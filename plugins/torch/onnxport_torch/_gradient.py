@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
+import numpy as np
 import torch
+from onnx_ir import DataType
 from torch import fx
 from torch.export import ExportedProgram
 
@@ -20,7 +24,7 @@ from onnxport_torch._capture.locations import source_line, without_wrapper
 from onnxport_torch._capture.mutation import graphs_in, storages_of, writes
 from onnxport_torch._capture.programs import weights_of
 from onnxport_torch._ops import attention
-from onnxport_torch._ops.promotion import result_dtype
+from onnxport_torch._ops.promotion import result_dtype, to_result
 
 
 def _embedding(
@@ -35,6 +39,39 @@ def _embedding(
 
 def _strictly_between(op: Builder, x: Value, low: float = 0, high: float = 6) -> Value:
     return op.Where((x > low) & (x < high), x, 0)
+
+
+def _clamp_gradients(*numbers: float | None, as_tensors: bool) -> list[float]:
+    """Asks torch how it shares the gradient between `x` and its bounds. Its releases differ where they are equal."""
+    with torch.inference_mode(False), torch.enable_grad():
+        leaves = [None if each is None else torch.tensor(float(each), requires_grad=True) for each in numbers]
+        bounds: Any = leaves[1:] if as_tensors else numbers[1:]
+        torch.clamp(cast(torch.Tensor, leaves[0]), *bounds).backward()  # type: ignore[no-untyped-call]
+    return [0 if each is None or each.grad is None else each.grad.item() for each in leaves]
+
+
+def _clamp(op: Builder, x: Value, low: Value | float | None = None, high: Value | float | None = None) -> Any:
+    if isinstance(low, Value) or isinstance(high, Value):
+        return _clamp_by_tensors(op, [None if each is None else to_result(op, each) for each in (x, low, high)])
+    if _clamp_gradients(0, 0, 1, as_tensors=False)[0] == 1:
+        return NotImplemented
+    inside = [compare(x, bound) for compare, bound in ((operator.gt, low), (operator.lt, high)) if bound is not None]
+    return op.Where(functools.reduce(operator.and_, inside), x, 0)
+
+
+def _clamp_by_tensors(op: Builder, operands: Sequence[Value | None]) -> Value:
+    """The shares depend only on the operands' order, so a table holds them all."""
+
+    def order_of(items: Sequence[Any], as_number: Callable[[Any], Any]) -> Any:
+        pairs = itertools.combinations([each for each in items if each is not None], 2)
+        return sum((as_number(a > b) + as_number(a >= b)) * 3**digit for digit, (a, b) in enumerate(pairs))
+
+    table = np.zeros((3, 3**3))
+    for numbers in itertools.product(*([None] if each is None else range(3) for each in operands)):
+        table[:, order_of(numbers, int)] = _clamp_gradients(*numbers, as_tensors=True)
+    order = order_of(operands, lambda flags: op.cast(flags, DataType.INT64))
+    given = [(each, shares) for each, shares in zip(operands, table, strict=True) if each is not None]
+    return functools.reduce(operator.add, (each * op.Gather(op.tensor(row, each.dtype), order) for each, row in given))
 
 
 def _at_its_index(find: Callable[..., Value], op: Builder, x: Value, dim: int, keepdim: bool = False) -> Value:
@@ -75,6 +112,8 @@ _SURROGATES: dict[str, Callable[..., Any]] = {
     "detach detach_copy": lambda op, x: None,
     "embedding": _embedding,
     "fmod": _fmod,
+    "clamp clip clamp_min": _clamp,
+    "clamp_max": lambda op, x, high: _clamp(op, x, None, high),
     "relu6 hardtanh": _strictly_between,
     "max.dim": functools.partial(_at_its_index, functions.argmax),
     "min.dim": functools.partial(_at_its_index, functions.argmin),
