@@ -110,3 +110,23 @@ def test_a_fault_inside_a_branch_is_traced_to_its_layer(export):
     with pytest.raises(onnxport.MismatchError) as caught:
         export(Calling(_in_nested_branches), torch.randn(300), dynamic_shapes=({0: "count"},), plugins=[wrong_round])
     assert caught.value.report.diagnosis.op == "round"
+
+
+def _in_a_loop(x, rank=_ranked, last=0):
+    total, rows = x[0] * 0, []
+    for index in range(x.shape[0] - last):
+        total = total + x[index]
+        rows.append(rank(total) if total.sum() > 0 else total.long())
+    return torch.stack(rows)[:2], total
+
+
+def test_equal_scores_may_come_in_any_order_inside_a_loop(export):
+    assert export(Calling(_in_a_loop), torch.randn(3, 300) + 0.5, dynamic_shapes=({0: "rows"},)).report.verified
+
+
+@pytest.mark.parametrize("fault", [{"rank": lambda x: _ranked(x * 1.1)}, {"last": 1}])
+def test_a_tie_inside_a_loop_excuses_no_fault(export, tmp_path, fault):
+    x = torch.randn(3, 300) + 0.5
+    export(Calling(lambda x: _in_a_loop(x, **fault)), x, dynamic_shapes=({0: "rows"},), verify=False)
+    with pytest.raises(onnxport.MismatchError):
+        onnxport.verify(Calling(_in_a_loop).eval(), tmp_path / "m.onnx", (x,))

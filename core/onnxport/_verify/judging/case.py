@@ -19,10 +19,10 @@ from onnxport._verify.judging.layers import Measurement, measure_layers
 from onnxport._verify.judging.reruns import Reruns
 from onnxport._verify.judging.scales import Usual
 from onnxport._verify.judging.tolerance import Noise, Standard
-from onnxport._verify.sides.branches import has_branches, straightened
 from onnxport._verify.sides.candidate import Candidate
 from onnxport._verify.sides.layers import Layers
 from onnxport._verify.sides.original import Original
+from onnxport._verify.sides.straightening import has_paths, straightened
 
 Open = Mapping[int, Comparison]
 """The outputs that still differ, by their positions."""
@@ -75,10 +75,10 @@ class Case:
 
     @functools.cached_property
     def layers(self) -> Layers | None:
-        """Like `outer_layers`, but with the layers that this probe meets inside each If, in place of the If."""
+        """Like `outer_layers`, but with the layers that this probe meets inside an If or a Loop in place of it."""
         outer = self.outer_layers
-        if outer is not None and has_branches(outer.model.graph):
-            with contextlib.suppress(Exception):  # A file that cannot be taken apart keeps its Ifs.
+        if outer is not None and has_paths(outer.model.graph):
+            with contextlib.suppress(Exception):  # A file that cannot be taken apart stays as it is.
                 return straightened(outer.model, outer.original, outer.inputs, self.runtime)
         return outer
 

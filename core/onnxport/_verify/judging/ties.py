@@ -39,7 +39,7 @@ def flipped_decisions(case: Case, differing: Open) -> Open:
     explained = _explained(case, case.layers, differing)
     if explained or case.has_no_tie or not case.layers.sides:
         return explained
-    # The flipped decision may be which side of an If to take, and then the other side must be there.
+    # The flipped decision may be which path to take, and then the others must be there.
     return _explained(case, case.outer_layers, differing)
 
 
@@ -99,7 +99,7 @@ def _with_pinned_decisions(case: Case, layers: Layers, differing: Open) -> dict[
 
 
 def _takes_the_same_sides(layers: Layers, values: Mapping[str, Array]) -> bool:
-    """Whether the file would have done in this run what its copy without Ifs did."""
+    """Whether the file would have done in this run what its copy with a single path did."""
     return all(values[name].item() == side for name, side in layers.sides.items())
 
 

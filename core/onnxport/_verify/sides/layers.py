@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
@@ -11,12 +12,20 @@ from onnxport._verify.sides.original import Original
 from onnxport._verify.sides.surgery import Part, values_by_name
 from onnxport._verify.sides.traits import with_bodies
 
+PASS = "#"
+"""A value in the body of a loop is asked for as `name#3` for the fourth pass, and as `name#3#0` in a nested loop."""
+_PASSES = re.compile(rf"(?:{PASS}\d+)+$")
+
 
 def match_values(source: ir.Graph, graph: ir.Graph) -> dict[str, ir.Value]:
     """The source value behind each ONNX value that bears its name or its layer's, in the source's order."""
     ours = values_by_name(graph)
     by_node = {node.name: node.outputs[0].name for node in graph if node.outputs}
     exact = {value.name for node in source.all_nodes() for value in node.outputs}
+    in_passes: dict[str | None, list[str]] = {}
+    for each in ours.keys() - exact:
+        if passes := _PASSES.search(each):
+            in_passes.setdefault(each[: passes.start()], []).append(each)
     matched: dict[str, ir.Value] = {}
     for node in _in_order(source):
         for index, value in enumerate(node.outputs):
@@ -24,6 +33,7 @@ def match_values(source: ir.Graph, graph: ir.Graph) -> dict[str, ir.Value]:
             guesses = [name for name in (*value.meta.get("aliases", ()), *by_layer) if name not in exact]
             if name := next((name for name in (value.name, *guesses) if name in ours and name not in matched), None):
                 matched[name] = value
+            matched.update(dict.fromkeys(sorted(in_passes.get(value.name, ())), value))
     return matched
 
 
@@ -44,7 +54,7 @@ class Layers:
     ) -> None:
         self.model, self.original, self.inputs = model, original, inputs
         self.sides = sides
-        """The conditions of the Ifs that were taken out of `model`, and the value that each must have."""
+        """The conditions of the Ifs and Loops that were taken out of `model`, and the value that each must have."""
         self.matched = match_values(original.graph, model.graph) if original.graph is not None else {}
 
     def layer(self, name: str) -> ir.Node:
@@ -56,9 +66,13 @@ class Layers:
     def trace(self, names: Sequence[str], inputs: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """The inputs, and those of the original's values that it yields, by their ONNX names."""
         inputs = self.inputs if inputs is None else inputs
-        wanted = {name: str(self.matched[name].name) for name in names if name in self.matched}
+        wanted = {name: self._source_name(name) for name in names if name in self.matched}
         traced = self.original.trace(inputs, list(wanted.values()))
         return {**inputs, **{name: traced[theirs] for name, theirs in wanted.items() if theirs in traced}}
+
+    def _source_name(self, name: str) -> str:
+        theirs = str(self.matched[name].name)
+        return name if _PASSES.sub("", name) == theirs else theirs
 
     def isolate(self, wanted: Sequence[str]) -> tuple[Part, dict[str, Array]]:
         """The part that computes `wanted` from the nearest values that the original yields, and those values."""

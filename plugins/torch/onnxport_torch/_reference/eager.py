@@ -23,7 +23,7 @@ from onnxport_torch._reference import noise
 from onnxport_torch._reference.autograd import EagerAutograd
 from onnxport_torch._reference.draws import Draw, GivenDraws
 from onnxport_torch._reference.original import Original
-from onnxport_torch._reference.recorder import Recorder
+from onnxport_torch._reference.recorder import Recorder, wanted_from
 
 _LARGEST_COPIED_BUFFER = 2**16
 
@@ -125,7 +125,8 @@ class EagerReference:
         original = self._original
         if original.program is None:
             return {}
-        recorder = Recorder(original.program.graph_module, original.origins, names)
+        found: dict[str, Array] = {}
+        recorder = Recorder(original.program.graph_module, wanted_from(original.origins, names), found)
         written = set(map(id, original.written))
 
         def weight(_: str, data: torch.Tensor) -> torch.Tensor:
@@ -138,7 +139,7 @@ class EagerReference:
             arguments = arguments_for(original.program, self.tensors(inputs), weight)
             with failures, checks:
                 recorder.run(*arguments, enable_io_processing=False)
-        return recorder.found
+        return found
 
     def close(self) -> None:
         pass
