@@ -17,6 +17,7 @@ from onnxport_torch._base.options import TorchOptions
 from onnxport_torch._base.watching import Watching
 from onnxport_torch._plugin import onnxport_capture, onnxport_outline, onnxport_reference
 from onnxport_torch._reference import noise
+from tests.torch_plugin import torchscript
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -189,11 +190,11 @@ def doubled(values):
     "build",
     [
         Branching,
-        lambda: torch.jit.script(Branching()),
-        lambda: torch.jit.freeze(torch.jit.script(Branching().eval())),
-        lambda: torch.jit.script(doubled),
-        lambda: torch.jit.trace(doubled, torch.ones(2, 3)),
-        lambda: torch.jit.trace(Branching(), torch.ones(2, 3)),
+        lambda: torchscript.script(Branching()),
+        lambda: torchscript.freeze(torchscript.script(Branching().eval())),
+        lambda: torchscript.script(doubled),
+        lambda: torchscript.trace(doubled, torch.ones(2, 3)),
+        lambda: torchscript.trace(Branching(), torch.ones(2, 3)),
         lambda: lambda values: torch.from_numpy(np.sort(values.numpy())),
     ],
 )
@@ -217,7 +218,7 @@ def test_any_callable_has_an_outline(build):
 
 
 def test_a_torchscript_file(tmp_path):
-    torch.jit.script(Branching()).save(path := tmp_path / "model.pt")
+    torchscript.script(Branching()).save(path := tmp_path / "model.pt")
     with pytest.raises(onnxport.InputError, match="--allow-pickle"):
         outline(path, ["values:2,3"])
     assert outline(path, ["values:2,3"], allow_pickle=True).files == [str(path)]
@@ -242,7 +243,7 @@ class Summing(nn.Module):
         return self.total.add_(x) * 2
 
 
-@pytest.mark.parametrize("compiled", [lambda model: model, torch.jit.script])
+@pytest.mark.parametrize("compiled", [lambda model: model, torchscript.script])
 @pytest.mark.parametrize(
     ("build", "message"),
     [

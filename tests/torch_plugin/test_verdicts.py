@@ -121,7 +121,8 @@ def _in_a_loop(x, rank=_ranked, last=0):
 
 
 def test_equal_scores_may_come_in_any_order_inside_a_loop(export):
-    assert export(Calling(_in_a_loop), torch.randn(3, 300) + 0.5, dynamic_shapes=({0: "rows"},)).report.verified
+    shapes = ({0: torch.export.Dim("rows", max=5)},)
+    assert export(Calling(_in_a_loop), torch.randn(3, 300) + 0.5, dynamic_shapes=shapes).report.verified
 
 
 @pytest.mark.parametrize("fault", [{"rank": lambda x: _ranked(x * 1.1)}, {"last": 1}])

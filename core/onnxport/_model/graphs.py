@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -21,6 +22,14 @@ def layer_of(node: ir.Node) -> str:
 
 def bodies(node: ir.Node) -> list[ir.Graph]:
     return [attribute.value for attribute in node.attributes.values() if attribute.type is ir.AttributeType.GRAPH]
+
+
+def named_in_bodies(graph: ir.Graph) -> set[ir.Value]:
+    """The results of the nodes in bodies whose names no other value has. Some frameworks start afresh in each body."""
+    inner = [value for body in graph.subgraphs() for node in body for value in node.outputs]
+    outer = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs)]
+    counts = Counter(value.name for value in (*inner, *outer))
+    return {value for value in inner if value.name and counts[value.name] == 1}
 
 
 def names_of(values: Sequence[ir.Value]) -> list[str]:

@@ -18,7 +18,7 @@ from onnxport._model.capture import Capture, arguments_of, map_leaves, output_na
 from onnxport._model.edits import entered, inputs_of, layers_of
 from onnxport._model.errors import InputError, PluginError, UnsupportedError, UnsupportedOp, all_unsupported
 from onnxport._model.facts import Facts
-from onnxport._model.graphs import SOURCE_LAYER, SOURCE_OP, bodies
+from onnxport._model.graphs import SOURCE_LAYER, SOURCE_OP, bodies, named_in_bodies
 from onnxport._model.sizes import dims_of
 from onnxport._model.translator import Translator
 from onnxport._plugins.registry import Entry, Registry
@@ -57,6 +57,7 @@ class Driver:
         self.routes: Counter[tuple[str, str, str]] = Counter()
         self.plugins: dict[str, str] = {}
         self.named: set[ir.Value | ir.Node] = set()
+        self.unused_names = named_in_bodies(capture.graph)
         op.inline = self.inline
         # A constant that took a weight's name would take its place among the initializers.
         op._source_names = {*capture.graph.initializers, *(value.name for value in inputs_of(capture))}
@@ -183,7 +184,7 @@ class Driver:
         try:
             for node in graph:
                 # A body that is inlined again, as a loop's condition is, can give its names only once.
-                gives_names = op._scope.parent is not None and node not in self.named
+                gives_names = op._scope.parent is not None and not self.unused_names.isdisjoint(node.outputs)
                 op._provenance = self.provenance(node) if gives_names else outer[1]
                 first_new = len(op._scope.nodes)
                 try:
@@ -198,8 +199,8 @@ class Driver:
 
     def name_results(self, node: ir.Node, env: dict[ir.Value, Any], made: Collection[ir.Node]) -> None:
         """Lets verification pair the values inside a body with the source's."""
-        self.named.add(node)
-        for value in node.outputs:
+        for value in [each for each in node.outputs if each in self.unused_names]:
+            self.unused_names.remove(value)
             if isinstance(result := env[value], Value) and result not in self.named and result.producer() in made:
                 result.name = value.name
                 self.named.add(result)

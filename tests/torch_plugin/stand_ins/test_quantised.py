@@ -10,6 +10,7 @@ from torch.ao.quantization import quantize_fx
 
 import onnxport
 import onnxport_torch
+from tests.torch_plugin import torchscript
 from tests.torch_plugin.stand_ins.models import Using, exported, on_batches, op_types
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
@@ -86,7 +87,7 @@ def test_a_model_converted_in_graph_mode_and_then_traced():
     prepared = quantize_fx.prepare_fx(model.eval(), quantization.get_default_qconfig_mapping("x86"), (x,))
     prepared(x)
     converted = quantize_fx.convert_fx(prepared)
-    for each in (converted, torch.jit.trace(converted, x)):
+    for each in (converted, torchscript.trace(converted, x)):
         on_batches(whole(each), 2, 5, 5)
 
 

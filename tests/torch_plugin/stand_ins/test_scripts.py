@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 import onnxport
 import onnxport_torch
+from tests.torch_plugin import torchscript
 from tests.torch_plugin.stand_ins.models import Using, exported, on_batches, op_types
 
 pytestmark = pytest.mark.filterwarnings(
@@ -32,9 +33,9 @@ class Classifier(nn.Module):
 
 
 WAYS = {
-    "script": lambda model, x: torch.jit.script(model),
-    "trace": lambda model, x: torch.jit.trace(model, x, check_trace=False),
-    "freeze": lambda model, x: torch.jit.freeze(torch.jit.script(model)),
+    "script": lambda model, x: torchscript.script(model),
+    "trace": lambda model, x: torchscript.trace(model, x, check_trace=False),
+    "freeze": lambda model, x: torchscript.freeze(torchscript.script(model)),
 }
 
 
@@ -85,7 +86,7 @@ class Decisions(nn.Module):
 
 def test_branches_and_loops_on_values():
     calls = [(torch.rand(rows, 3) * scale,) for rows, scale in [(2, 9), (3, -9), (6, 50), (1, 0.1)]]
-    program = exported(part(torch.jit.script(Decisions().eval())), *calls, free=[[0]])
+    program = exported(part(torchscript.script(Decisions().eval())), *calls, free=[[0]])
     assert {"If", "Loop"} <= set(op_types(program))
     assert [each.name for each in program.model.graph.outputs] == ["value", "count"]
 
@@ -129,11 +130,11 @@ def early(x: Tensor, weight: Tensor):
 @pytest.mark.parametrize("function", [unrolled, filled, early, collected])
 def test_a_scripted_function_keeps_its_loop(function):
     calls = [(torch.randn(2, length, 3) * scale, torch.randn(3, 3)) for length, scale in [(4, 9), (7, 0.01), (1, 1)]]
-    exported(Using(torch.jit.script(function)), *calls, free=[[1], []])
+    exported(Using(torchscript.script(function)), *calls, free=[[1], []])
 
 
 def test_a_module_is_verified_and_left_as_it_was():
-    module = torch.jit.script(Classifier().eval())
+    module = torchscript.script(Classifier().eval())
     before = dict(module.state_dict(keep_vars=True))
     program = onnxport_torch.export(module, (torch.randn(2, 2, 6, 6),), dynamic_shapes={"x": {0: "batch"}})
     assert program.report.verified
@@ -142,7 +143,7 @@ def test_a_module_is_verified_and_left_as_it_was():
 
 
 def test_a_file(tmp_path):
-    torch.jit.script(Classifier().eval()).save(tmp_path / "model.pt")
+    torchscript.script(Classifier().eval()).save(tmp_path / "model.pt")
     with pytest.raises(onnxport.InputError, match="--allow-pickle"):
         onnxport.export(tmp_path / "model.pt", "x:batch,2,6,6", framework="torch")
     program = onnxport.export(tmp_path / "model.pt", "x:batch,2,6,6", framework="torch", allow_pickle=True)
@@ -180,7 +181,7 @@ class Total(nn.Module):
 
 @pytest.mark.parametrize(("kind", "name"), [(Counter, "calls"), (History, "seen"), (Total, "")])
 def test_state_in_a_script_is_refused(kind, name):
-    script = torch.jit.script(kind())
+    script = torchscript.script(kind())
     with pytest.raises(onnxport.UnsupportedError, match=f"state from call to call in '{name}"):
         on_batches(part(script), 2)
     torch.testing.assert_close(script(torch.ones(1, 2)), kind()(torch.ones(1, 2)))
@@ -195,4 +196,4 @@ def collecting(x: Tensor):
 
 def test_a_refusal_names_the_line_of_the_script():
     with pytest.raises(onnxport.UnsupportedError, match=r"(?s)pop on a list.*at .*parts.pop"):
-        on_batches(Using(torch.jit.script(collecting)), 2)
+        on_batches(Using(torchscript.script(collecting)), 2)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from onnxport._model.arrays import Array
+from onnxport._model.graphs import named_in_bodies
 from onnxport._verify.sides.original import Original
 from onnxport._verify.sides.surgery import Part, values_by_name
 from onnxport._verify.sides.traits import with_bodies
@@ -21,7 +22,8 @@ def match_values(source: ir.Graph, graph: ir.Graph) -> dict[str, ir.Value]:
     """The source value behind each ONNX value that bears its name or its layer's, in the source's order."""
     ours = values_by_name(graph)
     by_node = {node.name: node.outputs[0].name for node in graph if node.outputs}
-    exact = {value.name for node in source.all_nodes() for value in node.outputs}
+    inner = named_in_bodies(source)
+    exact = {value.name for node in source for value in node.outputs} | {value.name for value in inner}
     in_passes: dict[str | None, list[str]] = {}
     for each in ours.keys() - exact:
         if passes := _PASSES.search(each):
@@ -29,6 +31,8 @@ def match_values(source: ir.Graph, graph: ir.Graph) -> dict[str, ir.Value]:
     matched: dict[str, ir.Value] = {}
     for node in _in_order(source):
         for index, value in enumerate(node.outputs):
+            if node.graph is not source and value not in inner:
+                continue
             by_layer = [node.name, by_node.get(node.name)] if len(node.outputs) == 1 else [f"{node.name}{index}"]
             guesses = [name for name in (*value.meta.get("aliases", ()), *by_layer) if name not in exact]
             if name := next((name for name in (value.name, *guesses) if name in ours and name not in matched), None):

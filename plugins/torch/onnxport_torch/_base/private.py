@@ -12,7 +12,7 @@ import torch
 
 from onnxport import PluginError
 
-_TESTED_WITH = "2.13"
+_TESTED_WITH = "2.16"
 
 
 def _lacking(name: str) -> PluginError:
@@ -175,6 +175,7 @@ is_fake = _late("torch._subclasses.fake_tensor.is_fake")
 SPARSE_PARTS = ("indices", "values", "_indices", "_values")
 kernel_for = _late("torch.library.get_kernel")
 key_set = _late("torch._C.DispatchKeySet")
+load_script = _late("torch.jit._serialization.load")  # The newest releases have no `torch.jit.load`.
 new_script_graph = _late("torch._C.Graph")
 new_symbolic_context = _late("torch.onnx._internal.torchscript_exporter.jit_utils.GraphContext")
 inline_calls = _late("torch._C._jit_pass_inline")

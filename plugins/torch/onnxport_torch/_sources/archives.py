@@ -11,6 +11,7 @@ import torch
 from torch.export import ExportedProgram
 
 from onnxport import InputError
+from onnxport_torch._base import private
 from onnxport_torch._base.call import Arguments, by_parameter
 from onnxport_torch._base.process import quiet
 from onnxport_torch._base.trees import leaves, name_of
@@ -110,7 +111,7 @@ def read_torchscript(path: Path, allow_pickle: bool) -> torch.nn.Module:
         )
     try:
         with quiet():
-            model: torch.nn.Module = torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
+            model: torch.nn.Module = private.load_script(path, map_location="cpu")
     except (RuntimeError, ValueError) as error:
         raise InputError(f"torch {torch.__version__} cannot load '{path}': {first_line(error)}") from error
     return model.eval()
