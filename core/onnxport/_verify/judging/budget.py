@@ -4,57 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from onnxport._model.arrays import Array, is_float
 from onnxport._model.errors import InputError, UnsupportedError
-from onnxport._model.findings import Finding, Findings, Trial
+from onnxport._model.findings import Finding, Findings, Measured, Trial
 from onnxport._model.options import several
 from onnxport._model.recording import Observation
 from onnxport._report.errors import NotVerifiedError
 from onnxport._verify.judging.comparison import compare
+from onnxport._verify.judging.measures import MEASURES, Tally
 from onnxport._verify.judging.tolerance import Standard
 from onnxport._verify.sides.candidate import Candidate, one_line
 
 Budget = Mapping[str, float]
 
+DRAWN = "drawn inputs, not real ones"
 _ALL_PROBES = Observation("all probes together", {}, {}, [])
-
-
-def _cosine(actual: Array, expected: Array) -> Array:
-    norms = np.linalg.norm(actual, axis=1) * np.linalg.norm(expected, axis=1)
-    cosine = np.where(norms != 0, (actual * expected).sum(1) / norms, 0)
-    return np.where((actual == expected).all(1), 1, cosine)
-
-
-def _top1(actual: Array, expected: Array) -> Array:
-    return np.where(np.isnan(actual).any(1), 0.0, actual.argmax(1) == expected.argmax(1))
-
-
-def _kl(actual: Array, expected: Array) -> Array:
-    """Rows that the original gives as probabilities are taken as such, and all others as logits."""
-    if expected.min() >= 0 and np.allclose(expected.sum(1), 1, atol=1e-2):
-        actual, expected = (np.log(np.maximum(each, 1e-30)) for each in (actual, expected))
-    ours, theirs = (each - np.logaddexp.reduce(each, 1, keepdims=True) for each in (actual, expected))
-    divergence: Array = (np.exp(theirs) * (theirs - ours)).sum(1)
-    return divergence
-
-
-@dataclass(frozen=True)
-class _Measure:
-    of_rows: Callable[[Array, Array], Array]
-    higher_is_better: bool
-    first_output_only: bool
-
-
-_MEASURES = {
-    "cosine": _Measure(_cosine, True, False),
-    "top1": _Measure(_top1, True, True),
-    "kl": _Measure(_kl, False, True),
-}
 
 
 def parse_budget(given: Budget | str | Iterable[str]) -> dict[str, float]:
@@ -67,72 +36,126 @@ def parse_budget(given: Budget | str | Iterable[str]) -> dict[str, float]:
         limit = math.nan
         with contextlib.suppress(ValueError):
             limit = float(number)
-        if name not in _MEASURES or not 0 <= limit <= (1 if _MEASURES[name].higher_is_better else 1e6):
-            raise InputError(f"'{text}' is not a budget; write one such as cosine=0.99, top1=0.98 or kl=0.1")
+        if name not in MEASURES or not 0 <= limit <= (1 if MEASURES[name].higher_is_better else 1e6):
+            raise InputError(
+                f"'{text}' is not a budget; write one such as cosine=0.99, top1=0.98, kl=0.1 or error=0.05"
+            )
         budget[name] = limit
     return budget
+
+
+@dataclass(frozen=True)
+class Limits:
+    """With neither kind of limit, the outputs need only have their shapes and stay finite."""
+
+    budget: Budget
+    guards: Budget = field(default_factory=dict)
+    """For the outputs that no measure of the budget applies to. Of these, `top1` is for whole numbers only."""
+    is_default: bool = False
+
+    def of_output(self, index: int, expected: Array) -> Mapping[str, float | None]:
+        """A measure without a limit is only reported."""
+
+        def applying(limits: Budget) -> dict[str, float | None]:
+            return {name: limit for name, limit in limits.items() if MEASURES[name].applies_to(index, expected)}
+
+        if chosen := applying(self.budget):
+            return chosen
+        guards = applying(self.guards)
+        if "top1" in guards and is_float(expected.dtype) and guards.pop("top1") and expected.ndim == 2:
+            guards["top1"] = None
+        return guards
+
+
+class Meter:
+    """Adds up the cost over the probes."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._tallies: dict[tuple[str, str], tuple[Tally, float | None]] = {}
+
+    def add(self, names: Sequence[str], actual: Sequence[Array], expected: Sequence[Array]) -> list[Finding]:
+        outputs = enumerate(zip(names, actual, expected, strict=True))
+        return [finding for index, each in outputs for finding in self._add_output(index, *each)]
+
+    def _add_output(self, index: int, output: str, actual: Array, expected: Array) -> list[Finding]:
+        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            comparison = compare(output, actual, expected, Standard())
+            if comparison.misfit:
+                return comparison.findings()
+        limits = self.limits.of_output(index, expected) if expected.size else {}
+        width = expected.shape[-1] if expected.ndim and expected.size and is_float(expected.dtype) else 1
+        # A large output is summed in pairs, which float32 is precise enough for.
+        dtype = np.float32 if expected.dtype == np.float32 and expected.size > 2**20 else np.float64
+        ours, theirs = (np.asarray(each, dtype).reshape(-1, width) for each in (actual, expected))
+        if not (defined := np.isfinite(theirs).all(1)).all():
+            ours, theirs = ours[defined], theirs[defined]
+        if not limits and not np.isfinite(ours).all():
+            return [Finding(output, "differs", "it is NaN or infinite where the original is finite")]
+        if not expected.size or not (self.limits.budget or self.limits.guards):
+            return []
+        if not limits or not theirs.size:
+            return [Finding(output, "not judged", "no measure of the budget applies to them", expected.size)]
+        with np.errstate(all="ignore"):
+            for name, limit in limits.items():
+                tally, _ = self._tallies.setdefault((output, name), (MEASURES[name].tally(), limit))
+                tally.add(ours, theirs)
+            return [Finding(output, "agrees", None, theirs.size, float(np.abs(ours - theirs).max()))]
+
+    def measured(self, data: str = "") -> list[Measured]:
+        return [
+            Measured(output, name, tally.value, limit, tally.rows, data, self.limits.is_default or name not in self.limits.budget)
+            for (output, name), (tally, limit) in self._tallies.items()
+        ]
+
+    def findings(self, trials: Sequence[Trial], data: str) -> Findings:
+        """`trials` hold what `add` found, and `data` says what the probes were."""
+        if any(trial.differs for trial in trials):
+            return Findings(trials=trials)
+        measured = self.measured(data)
+        missed = [Finding(each.output, "differs", each.cost) for each in measured if excess(each) > 1]
+        if missed:
+            trials = [*trials, Trial(_ALL_PROBES, trials[-1].runtime, missed)]
+        asked = {} if self.limits.is_default else self.limits.budget
+        unmeasured = sorted(asked.keys() - {each.name for each in measured})
+        gaps = [Finding(None, "not judged", f"no output has rows of floats to measure {name} on") for name in unmeasured]
+        notes = [str(each) for each in measured if excess(each) <= 1]
+        return Findings(trials=trials, general=gaps, notes=notes, measures=measured)
+
+
+def loss(measured: Measured) -> float:
+    """Zero for an exact model. The losses of small, independent errors about add up."""
+    value = MEASURES[measured.name].loss(measured.value)
+    return math.inf if math.isnan(value) else value
+
+
+def excess(measured: Measured) -> float:
+    """The loss as a share of what its limit allows."""
+    if measured.limit is None:
+        return 0
+    lost, allowed = loss(measured), MEASURES[measured.name].loss(measured.limit)
+    return lost / allowed if allowed else math.inf if lost else 0
 
 
 def judge_by_budget(
     candidate: Candidate, observations: Sequence[Observation], names: Sequence[str], budget: Budget
 ) -> Findings:
-    """Each measure is a mean over the rows of all the probes. A row is an output's last axis."""
-    rows: dict[tuple[str, str], list[Array]] = {}
-    trials = []
+    meter, trials = Meter(Limits(budget)), []
     for observation in observations:
-        trials.append(Trial(observation, candidate.description, _measure(candidate, observation, names, budget, rows)))
-        if trials[-1].differs:
-            return Findings(trials=trials)
-    source = "your data" if all(each.kind == "given" for each in observations) else "drawn inputs, not real ones"
-    exceeded, notes = [], []
-    for (output, name), values in rows.items():
-        mean, limit = float(np.concatenate(values).mean()), budget[name]
-        cost = f"{name} is {mean:.6g} over {sum(map(len, values)):,} rows of {source}; the budget is {limit:g}"
-        if mean >= limit if _MEASURES[name].higher_is_better else mean <= limit:
-            notes.append(f"output '{output}': {cost}")
+        try:
+            outputs = candidate.run(observation.inputs)
+        except (UnsupportedError, NotVerifiedError, MemoryError):
+            raise
+        except Exception as error:
+            findings = [Finding(None, "differs", f"it does not run: {one_line(error)}")]
         else:
-            exceeded.append(Finding(output, "differs", cost))
-    if exceeded:
-        trials.append(Trial(_ALL_PROBES, candidate.description, exceeded))
-    unmeasured = sorted(budget.keys() - {name for _, name in rows})
-    gaps = [Finding(None, "not judged", f"no output has rows of floats to measure {name} on") for name in unmeasured]
-    return Findings(trials=trials, general=gaps, notes=notes)
+            findings = meter.add(names, outputs, observation.outputs)
+        trials.append(Trial(observation, candidate.description, findings))
+        if trials[-1].differs:
+            break
+    return meter.findings(trials, "your data" if all(each.kind == "given" for each in observations) else DRAWN)
 
 
 def exceeds_budget(findings: Findings) -> bool:
     """Such a failure is one of all the probes together, so there is no single probe to look into."""
     return findings.failure is not None and findings.failure.observation is _ALL_PROBES
-
-
-def _measure(
-    candidate: Candidate,
-    observation: Observation,
-    names: Sequence[str],
-    budget: Budget,
-    rows: dict[tuple[str, str], list[Array]],
-) -> list[Finding]:
-    try:
-        outputs = list(zip(names, candidate.run(observation.inputs), observation.outputs, strict=True))
-    except (UnsupportedError, NotVerifiedError, MemoryError):
-        raise
-    except Exception as error:
-        return [Finding(None, "differs", f"it does not run: {one_line(error)}")]
-    findings = []
-    for index, (output, actual, expected) in enumerate(outputs):
-        comparison = compare(output, actual, expected, Standard())
-        measures = [name for name in budget if not (index and _MEASURES[name].first_output_only)]
-        if comparison.misfit:
-            findings += comparison.findings()
-            continue
-        width = expected.shape[-1] if expected.ndim and expected.size else 1
-        ours, theirs = (np.asarray(each, np.float64).reshape(-1, width) for each in (actual, expected))
-        defined = np.isfinite(theirs).all(1)
-        if not (measures and is_float(expected.dtype) and width > 1 and defined.any()):
-            findings.append(Finding(output, "not judged", "no measure of the budget applies to them", expected.size))
-            continue
-        for name in measures:
-            with np.errstate(all="ignore"):
-                rows.setdefault((output, name), []).append(_MEASURES[name].of_rows(ours[defined], theirs[defined]))
-        largest = float(comparison.error.reshape(-1, width)[defined].max())
-        findings.append(Finding(output, "agrees", None, int(defined.sum()) * width, largest))
-    return findings
