@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnxport._model.graphs import bodies
+from onnxport._model.arrays import Array
+from onnxport._model.contracts import Pass
+from onnxport._model.graphs import bodies, layer_of
 from onnxport._optimise.editing import new_constant, node_like, op_set, operand
 from onnxport._optimise.identities import remove_identities
+from onnxport._optimise.switches import behind_switches
 from onnxport._translate.building import schemas
 
 # The ops that gain from float16. They take the model's data, never sizes or indices.
@@ -25,15 +29,22 @@ _FOLLOWING = op_set(
 _DISCRETE = op_set("Ceil Equal Floor Mod NonZero OneHot Range Round")
 _LARGEST, _SMALLEST = float(np.finfo(np.float16).max), float(np.finfo(np.float16).tiny)
 _TABLE_FROM_BYTES = 2**16
+# Of the ops that follow their inputs, only these give larger values than they take.
+_GROWING = op_set("Add Mul PRelu Sub Sum")
+# Inputs that calibration did not see may give values this many times as large.
+_HEADROOM = 2
+_NAMES_SHOWN = 3
 
 
 def _fits(tensor: ir.TensorProtocol) -> bool:
     """Whether float16 holds the constant: nothing overflows, and it does not sink below the normal numbers."""
-    array = tensor.numpy()
+    peak = _peak(tensor.numpy())
+    return peak == 0 or _SMALLEST <= peak <= _LARGEST
+
+
+def _peak(array: Array) -> float:
     peak = max(array.max(initial=0), -array.min(initial=0))
-    if not np.isfinite(peak):
-        peak = np.abs(array[np.isfinite(array)]).max(initial=0)
-    return bool(peak == 0 or _SMALLEST <= peak <= _LARGEST)
+    return float(peak if np.isfinite(peak) else np.abs(array[np.isfinite(array)]).max(initial=0))
 
 
 def _halved(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -41,12 +52,13 @@ def _halved(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
 
 
 class _Converter:
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, precise: Collection[str | None] = ()) -> None:
+        """`precise` names the results of the nodes that stay in float32."""
         self.model, self.opset = model, model.opset_imports[""]
         self.halves: set[ir.Value] = set()
         self.fits = functools.cache(lambda value: _fits(value.const_value))
         self.constants: dict[ir.Value, ir.Value] = {}
-        self.exact = self.must_stay_exact()
+        self.exact = self.must_stay_exact() | {node for node in model.graph if _result(node) in precise}
 
     def must_stay_exact(self) -> set[ir.Node]:
         """The nodes that compute indices, sizes, scales or positions, back to the nearest learned layer."""
@@ -153,6 +165,69 @@ def _cast(origin: ir.Node, value: ir.Value, dtype: DataType) -> ir.Node:
     return node_like(origin, "Cast", [value], {"to": int(dtype)}, dtype=dtype, shape=value.shape)
 
 
-def convert_to_half_precision(model: ir.Model) -> None:
-    _Converter(model).convert(model.graph, {})
+def _result(node: ir.Node) -> str | None:
+    return next((value.name for value in node.outputs if value.name), None)
+
+
+def convert_to_half_precision(model: ir.Model, precise: Collection[str | None] = ()) -> None:
+    _Converter(model, precise).convert(model.graph, {})
     remove_identities(model)
+
+
+FLOAT16_PASS = Pass("float16", convert_to_half_precision, order=800, lossy=True)
+
+
+class Halver:
+    """Watches a model's values, and then converts it but for the layers whose values float16 cannot hold.
+
+    ONNX Runtime's CPU kernels often compute in float32 between casts, so running the result would not show those.
+    """
+
+    def __init__(self, model: ir.Model, *, is_used: bool) -> None:
+        self._model, converter = model, _Converter(model)
+        nodes = list(model.graph) if is_used else []
+        self.layers = [(node, _weights(node)) for node in nodes if converter.converts(node)]
+        """Those that turn to float16 of their own accord, with the number of their weights."""
+        growing = [node for node in nodes if node.op_type in _GROWING]
+        self._values = {node: _floats_of(node) for node in (*(node for node, _ in self.layers), *growing)}
+        self._peaks = {name: 0.0 for names in self._values.values() for name in names}
+        self.watched = list(self._peaks)
+
+    def observe(self, values: Mapping[str, Array]) -> None:
+        for name, peak in self._peaks.items():
+            self._peaks[name] = max(peak, _peak(values[name]))
+
+    def overflows(self, node: ir.Node) -> bool:
+        return any(self._peaks[name] * _HEADROOM > _LARGEST for name in self._values[node])
+
+    def convert(self, model: ir.Model, kept: Collection[int]) -> list[str]:
+        """`model` is a copy, and `kept` are further layers to leave in float32."""
+        overflowing = [node for node in self._values if self.overflows(node)]
+        precise = [*overflowing, *(self.layers[index][0] for index in kept)]
+        convert_to_half_precision(model, {_result(node) for node in precise})
+        names = list(dict.fromkeys(f"'{layer_of(node)}'" for node, _ in self.layers if node in overflowing))
+        listed = ", ".join(names[:_NAMES_SHOWN]) + f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+        return [f"kept in float32, since their values overflow float16 or come close: {listed}"] * bool(names)
+
+    def with_switches(self, groups: Sequence[Sequence[int]]) -> ir.Model:
+        """The float32 model, in which the inputs of a group's layers are rounded when its switch is set."""
+        model = self._model.clone()
+        by_result = {_result(node): node for node in model.graph}
+        nodes = [[by_result[_result(self.layers[index][0])] for index in group] for group in groups]
+        for copy in behind_switches(model, nodes).values():
+            for index, value in enumerate(copy.inputs):
+                if value is not None and value.dtype == DataType.FLOAT:
+                    narrow = _cast(copy, value, DataType.FLOAT16)
+                    wide = _cast(copy, narrow.outputs[0], DataType.FLOAT)
+                    copy.prepend([narrow, wide])
+                    copy.replace_input_with(index, wide.outputs[0])
+        return model
+
+
+def _weights(node: ir.Node) -> int:
+    return max(1, sum(value.const_value.size for value in node.inputs if value and value.const_value is not None))
+
+
+def _floats_of(node: ir.Node) -> list[str]:
+    values = (value for value in (*node.inputs, *node.outputs) if value and value.const_value is None)
+    return [value.name for value in values if value.name and value.dtype == DataType.FLOAT]

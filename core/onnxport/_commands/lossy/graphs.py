@@ -46,6 +46,9 @@ class Graph:
     def run_exact(self) -> Runner:
         return loaded(self.built.exact, OnnxRuntime())
 
+    def in_runtime(self, runtime: Runtime) -> Runner:
+        return self.run_exact if runtime == OnnxRuntime() else loaded(self.built.exact, runtime)
+
 
 def loaded(model: ir.Model, runtime: Runtime) -> Runner:
     return taking_its_own(model, load(model, runtime))

@@ -68,14 +68,14 @@ def _taken(inputs: Inputs, rows: Array) -> Inputs:
     return {name: each[rows] if each.ndim else each for name, each in inputs.items()}
 
 
-def in_batches(data: Sequence[Inputs], graph_inputs: Sequence[ir.Value], *, halved: bool) -> list[Given]:
+def in_batches(data: Sequence[Inputs], graph_inputs: Sequence[ir.Value]) -> list[Given]:
     """Cuts the user's data into batches that the model takes. Rows are dealt in turn, since data is often sorted."""
     leading = [value.shape[0] for value in graph_inputs if value.shape]
     fixed = next((size for size in leading if isinstance(size, int) and is_fixed(size)), None)
     batches = []
     for inputs in (fit_data(each, graph_inputs) for each in data):
         rows, values = _rows(inputs), sum(each.size for each in inputs.values())
-        least = 2 if halved and len(data) == 1 else 1
+        least = 2 if len(data) == 1 else 1  # Some of it must be left to judge on.
         count = math.ceil(rows / fixed if fixed else max(rows / _BATCH_ROWS, values / _BATCH_VALUES))
         count = min(max(count, least), rows)
         dealt = [np.arange(start, rows, count) for start in range(count)]
@@ -113,10 +113,10 @@ def samples_of_model(graph: Graph, batches: Sequence[Given], seed: int, *, calib
 def samples_of_recording(graph: Graph, recording: Recording, seed: int, *, calibrates: bool) -> Samples:
     """Only the recorded inputs have outputs to compare with."""
     ordinary = [each for each in recording.observations if not each.is_extreme]
-    if real := [Given("", each.inputs) for each in ordinary if each.label == "your data"]:
+    if real := [Given("", dict(each.inputs)) for each in ordinary if each.label == "your data"]:
         return samples_of_model(graph, real, seed, calibrates=calibrates)
-    held_out = [Given("", each.inputs) for each in ordinary]
-    return Samples(drawn(graph, seed, ordinary[0].inputs) if calibrates else [], held_out, DRAWN)
+    held_out = [Given("", dict(each.inputs)) for each in ordinary]
+    return Samples(drawn(graph, seed, held_out[0].inputs) if calibrates else [], held_out, DRAWN)
 
 
 def samples_of_bundle(bundle: Bundle, graphs: Sequence[Graph], seed: int) -> Samples:

@@ -36,7 +36,7 @@ def run_passes(model: ir.Model, passes: Sequence[Pass], context: PassContext) ->
         if each not in PASSES:
             _protect_weights(model)
         try:
-            notes = each.run(model, context) if _takes_context(each) else each.run(model)
+            notes = each.run(model, context) if takes_context(each) else each.run(model)
             context.notes.extend([notes] if isinstance(notes, str) else notes or ())
         except (OnnxportError, MemoryError):
             raise
@@ -46,7 +46,7 @@ def run_passes(model: ir.Model, passes: Sequence[Pass], context: PassContext) ->
     return model
 
 
-def _takes_context(each: Pass) -> bool:
+def takes_context(each: Pass) -> bool:
     try:
         inspect.signature(each.run).bind(None)
     except TypeError:

@@ -33,7 +33,7 @@ class Quantiser:
     """A level is a place in a layer's list of forms. The level past its end leaves the layer as it is."""
 
     def __init__(self, model: ir.Model, way: str, target: Target, *, data_is_real: bool) -> None:
-        self.model, self.data_is_real = model, data_is_real
+        self.model, self.way, self.data_is_real = model, way, data_is_real
         self.can = Abilities.of(target, model.opset_imports[""])
         self.layers = find_layers(model)
         total, steps = sum(layer.size for layer in self.layers), carries_state(model.graph)
@@ -59,6 +59,15 @@ class Quantiser:
         """Ranges from drawn inputs would clip real ones, and no check on drawn inputs would show it."""
         are_static = (use.role == "convolution" and static.can_be_static(use.node, self.model.graph) for use in layer.uses)
         return self.data_is_real and all(are_static)
+
+    def notes(self) -> list[str]:
+        is_convolution = (layer.main_use.role == "convolution" for layer in self.layers)
+        if self.way != "int8" or self.data_is_real or not self.can.static or not any(is_convolution):
+            return []
+        return [
+            "the convolutions are smaller but no faster: to compute in int8 they need the ranges of real inputs; "
+            "give a few dozen with --data"
+        ]
 
     def _observed(self, layer: Layer) -> list[Use]:
         """The uses whose inputs can be watched, and meet all of the layer's rows."""

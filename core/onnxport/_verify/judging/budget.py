@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxport._model.arrays import Array, is_float
 from onnxport._model.errors import InputError, UnsupportedError
-from onnxport._model.findings import Finding, Findings, Measured, Trial
+from onnxport._model.findings import HIGHER_IS_BETTER, Finding, Findings, Measured, Trial
 from onnxport._model.options import several
 from onnxport._model.recording import Observation
 from onnxport._report.errors import NotVerifiedError
@@ -36,7 +36,7 @@ def parse_budget(given: Budget | str | Iterable[str]) -> dict[str, float]:
         limit = math.nan
         with contextlib.suppress(ValueError):
             limit = float(number)
-        if name not in MEASURES or not 0 <= limit <= (1 if MEASURES[name].higher_is_better else 1e6):
+        if name not in MEASURES or not 0 <= limit <= (1 if name in HIGHER_IS_BETTER else 1e6):
             raise InputError(
                 f"'{text}' is not a budget; write one such as cosine=0.99, top1=0.98, kl=0.1 or error=0.05"
             )
@@ -113,13 +113,13 @@ class Meter:
         if any(trial.differs for trial in trials):
             return Findings(trials=trials)
         measured = self.measured(data)
-        missed = [Finding(each.output, "differs", each.cost) for each in measured if excess(each) > 1]
+        missed = [Finding(each.output, "differs", each.cost) for each in measured if not each.holds]
         if missed:
             trials = [*trials, Trial(_ALL_PROBES, trials[-1].runtime, missed)]
         asked = {} if self.limits.is_default else self.limits.budget
         unmeasured = sorted(asked.keys() - {each.name for each in measured})
         gaps = [Finding(None, "not judged", f"no output has rows of floats to measure {name} on") for name in unmeasured]
-        notes = [str(each) for each in measured if excess(each) <= 1]
+        notes = [str(each) for each in measured if each.holds]
         return Findings(trials=trials, general=gaps, notes=notes, measures=measured)
 
 

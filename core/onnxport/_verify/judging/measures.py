@@ -95,10 +95,6 @@ class Measure:
     """Given an output's place and its values."""
     loss: Callable[[float], float]
 
-    @property
-    def higher_is_better(self) -> bool:
-        return self.loss(1) < self.loss(0)
-
 
 MEASURES = {
     "cosine": Measure(lambda: _Mean(_cosine), lambda _, output: _has_rows(output), lambda value: 1 - value),
