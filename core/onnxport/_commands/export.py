@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from onnxport._commands.ends.editing import edited
 from onnxport._commands.ends.options import flag_of
+from onnxport._commands.lossy.graphs import Graph
+from onnxport._commands.lossy.model import batches_of, export_lossy, with_cost
 from onnxport._commands.stages.building import BuildOptions, build
 from onnxport._commands.stages.capturing import capture_model, inputs_implied_by, read_ends, started_reference
 from onnxport._commands.stages.destination import Destination
-from onnxport._commands.stages.examining import examine_export
+from onnxport._commands.stages.examining import examine_exact
 from onnxport._commands.stages.program import GradientProgram, Program
 from onnxport._commands.stages.recording import evidence_for_export
 from onnxport._commands.stages.reporting import described, reporting_failure, verdict_on
@@ -76,26 +79,37 @@ def export(
     if wanted.gradient or wanted.wrt is not None:
         return gradient(wanted.wrt, verify, _unfit_for_a_gradient(fp16, wanted, settings.options), destination)
 
+    batches = batches_of(capture, settings) if how.is_lossy else []
+    if batches:
+        settings = replace(settings, data=[each.inputs for each in batches])
+
     with_reference = verify and settings.recording is None
     with started_reference(hooks, capture, needed=with_reference) as reference:
-        # Translate it, and run the passes.
+        # Translate it, and run the exact passes.
         built = build(capture, hooks, how)
-        report = described(capture, built, with_reference=with_reference)
+        report, graph, written = (
+            described(capture, built, with_reference=with_reference),
+            Graph("", capture, built),
+            built.exact,
+        )
 
-        if verify:
-            with reporting_failure(report):
-                # Run the original on the probes.
-                evidence = evidence_for_export(capture, reference, built, hooks, settings)
+        with reporting_failure(report):
+            # Run the original on the probes.
+            evidence = evidence_for_export(capture, reference, built, hooks, settings) if verify else None
 
+            if how.is_lossy:
+                written, report = export_lossy(graph, how, batches, evidence, report, destination, hooks, settings)
+            elif evidence is None:
+                destination.write(written)
+            else:
                 # Judge the very bytes that will be published. A verdict against them raises, and leaves no file.
-                with destination.staging(built.model) as staged:
-                    examination = examine_export(built, staged, evidence, hooks, settings)
+                with destination.staging(written) as staged:
+                    examination = examine_exact(built, staged, evidence, hooks, settings)
+                    examination = with_cost(examination, graph, staged, settings)
                     report = verdict_on(report, examination, strict=settings.options.strict)
-        else:
-            destination.write(built.model)
 
     report = destination.named_in(report)
-    return Program(built.model, report, settings.runtimes[0], capture.flatten_inputs, capture.files, gradient)
+    return Program(written, report, settings.runtimes[0], capture.flatten_inputs, capture.files, gradient)
 
 
 def _unfit_for_a_gradient(fp16: bool, wanted: ExportOptions, checks: VerifyOptions) -> dict[str, Any]:

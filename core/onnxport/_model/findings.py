@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Outcome = Literal["agrees", "differs", "not judged"]
 Status = Literal["verified", "mismatch", "not verified", "skipped"]
+HIGHER_IS_BETTER = ("cosine", "top1")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,38 @@ class Finding:
 
     def __str__(self) -> str:
         return f"output '{self.output}': {self.reason}" if self.output else str(self.reason)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a lossy model costs on one output, in one measure of a budget."""
+
+    output: str
+    name: str
+    value: float
+    limit: float | None
+    """None if it is only reported."""
+    rows: int
+    data: str
+    """What it was measured on, in words."""
+    is_default: bool = False
+    """Whether onnxport chose the limit."""
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.name in HIGHER_IS_BETTER
+
+    @property
+    def holds(self) -> bool:
+        return self.limit is None or (self.value >= self.limit if self.higher_is_better else self.value <= self.limit)
+
+    @property
+    def cost(self) -> str:
+        limit = "" if self.limit is None else f"; the {'default ' * self.is_default}budget is {self.limit:.12g}"
+        return f"{self.name} is {self.value:.6g} over {self.rows:,} row{'s' * (self.rows != 1)} of {self.data}{limit}"
+
+    def __str__(self) -> str:
+        return f"output '{self.output}': {self.cost}"
 
 
 @dataclass(frozen=True)
@@ -57,6 +90,7 @@ class Findings:
     """What the probes did not reach."""
     notes: Sequence[str] = ()
     devices: Mapping[str, dict[str, list[str]]] = field(default_factory=dict)
+    measures: Sequence[Measured] = ()
 
     def __iter__(self) -> Iterator[Finding]:
         yield from (finding for trial in self.trials for finding in trial.findings)
@@ -70,6 +104,7 @@ class Findings:
             list(dict.fromkeys([*self.unseen, *other.unseen])),
             list(dict.fromkeys([*self.notes, *other.notes])),
             {**self.devices, **other.devices},
+            [*self.measures, *other.measures],
         )
 
     def within(self, part: str) -> Findings:
@@ -86,6 +121,7 @@ class Findings:
             general=list(map(named, self.general)),
             unseen=[f"{part}: {text}" for text in self.unseen],
             notes=[f"{part}: {text}" for text in self.notes],
+            measures=[replace(each, output=f"{part}: {each.output}") for each in self.measures],
         )
 
     @property

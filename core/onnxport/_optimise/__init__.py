@@ -6,7 +6,7 @@ from onnxport._optimise.common_subexpressions import merge_common_subexpressions
 from onnxport._optimise.constants import fold_constants
 from onnxport._optimise.dead_code import remove_dead_code
 from onnxport._optimise.gemm import fuse_gemm
-from onnxport._optimise.half_precision import convert_to_half_precision
+from onnxport._optimise.half_precision import FLOAT16_PASS
 from onnxport._optimise.identities import remove_identities
 from onnxport._optimise.layout import simplify_layout
 from onnxport._optimise.legalise import legalise
@@ -29,5 +29,5 @@ PASSES = [
     Pass("merge common subexpressions", merge_common_subexpressions, order=420),
     Pass("shield integer reciprocals", shield_integer_reciprocals, order=890, required=True),
     Pass("remove dead code", remove_dead_code, order=900, required=True),
-    Pass("float16", convert_to_half_precision, order=800, lossy=True),
+    FLOAT16_PASS,
 ]

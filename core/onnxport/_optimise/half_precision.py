@@ -206,7 +206,9 @@ class Halver:
         precise = [*overflowing, *(self.layers[index][0] for index in kept)]
         convert_to_half_precision(model, {_result(node) for node in precise})
         names = list(dict.fromkeys(f"'{layer_of(node)}'" for node, _ in self.layers if node in overflowing))
-        listed = ", ".join(names[:_NAMES_SHOWN]) + f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+        listed = ", ".join(names[:_NAMES_SHOWN]) + f" and {len(names) - _NAMES_SHOWN} more" * (
+            len(names) > _NAMES_SHOWN
+        )
         return [f"kept in float32, since their values overflow float16 or come close: {listed}"] * bool(names)
 
     def with_switches(self, groups: Sequence[Sequence[int]]) -> ir.Model:

@@ -35,6 +35,7 @@ def concluded(report: Report, findings: Findings, *, strict: bool) -> Report:
         unseen=list(findings.unseen),
         not_judged=dict(not_judged),
         compared=sum(finding.values for finding in findings if finding.outcome == "agrees"),
+        measures=list(findings.measures),
         extreme_probes=list(dict.fromkeys(each.label for each in observations if each.is_extreme)),
     )
 

@@ -41,5 +41,7 @@ def _worst(measures: list[Measured]) -> list[Measured]:
 
 
 def _bytes(count: int) -> str:
-    unit, size = next((unit, size) for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)) if count >= size or size == 1e3)
+    unit, size = next(
+        (unit, size) for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)) if count >= size or size == 1e3
+    )
     return f"{count / size:.3g} {unit}"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from onnxport._model.errors import InputError
-from onnxport._model.findings import Status
+from onnxport._model.findings import Measured, Status
 from onnxport._model.tensor_info import TensorInfo
 
 FORMAT_VERSION = 1
@@ -91,6 +91,37 @@ class Diagnosis:
     reproducer: str | None = None
 
 
+@dataclass(frozen=True)
+class LayerCost:
+    """A layer of a quantised or float16 export."""
+
+    layer: str
+    op: str
+    weights: int
+    precision: str
+    """What it was written in."""
+    kept: bool
+    """Whether that is more precise than was asked for."""
+    cost: float | None = None
+    """What the output loses when this layer alone has the precision that was asked for, if that was measured."""
+    error: float | None = None
+    """An estimate of its own error in that precision, relative to the size of its output."""
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """What a lossy export gained, and where it loses."""
+
+    way: str
+    bytes_before: int
+    bytes_after: int
+    """Of the weights."""
+    layers: list[LayerCost] = field(default_factory=list)
+    measure: str | None = None
+    """What the layers' costs are in: `kl`, 1 less `cosine` or `top1`, or the square of `error`."""
+    speedup: float | None = None
+
+
 @dataclass
 class Report:
     """`status` is `skipped` if no verification was asked for, and `not verified` if none was possible."""
@@ -121,6 +152,9 @@ class Report:
     """How many values agree."""
     extreme_probes: list[str] = field(default_factory=list)
     """The labels of the probes whose values are far from the example's."""
+    measures: list[Measured] = field(default_factory=list)
+    """What the model costs in the measures of its budget."""
+    narrowing: Narrowing | None = None
 
     @property
     def verified(self) -> bool:
@@ -167,6 +201,14 @@ class Report:
             ]
             report.layers = [LayerError(**layer) for layer in stored["layers"]]
             report.diagnosis = stored["diagnosis"] and Diagnosis(**stored["diagnosis"])
+            # A value that is not finite is stored as null.
+            report.measures = [
+                Measured(**each | {"value": math.nan if each["value"] is None else each["value"]})
+                for each in stored.get("measures", ())
+            ]
+            if narrowing := stored.get("narrowing"):
+                layers = [LayerCost(**layer) for layer in narrowing["layers"]]
+                report.narrowing = Narrowing(**narrowing | {"layers": layers})
             if report.status not in get_args(Status):
                 raise KeyError(report.status)
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, RecursionError) as error:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from onnxport._report.cost import cost_rows
 from onnxport._report.printable import printable
 from onnxport._report.report import Diagnosis, Report
 
@@ -35,7 +36,8 @@ def summary(report: Report) -> Text:
 
 def headline(report: Report) -> str:
     if report.status == "verified":
-        return printable(f"Verified against {report.reference}") + (", but weakly" if report.weak_outputs else "")
+        within = " within a budget" * bool(report.narrowing and report.measures)
+        return printable(f"Verified against {report.reference}{within}") + ", but weakly" * bool(report.weak_outputs)
     if report.status == "mismatch" and not any(probe.problems for probe in report.probes):
         return "Mismatch: the file failed before its outputs could be compared"
     if report.status == "mismatch":
@@ -60,12 +62,14 @@ def rows(report: Report) -> Iterator[tuple[str, str]]:
         yield from _runtime_rows(report)
     if report.status != "mismatch":
         yield from _agreement_rows(report)
+    yield from cost_rows(report)
     by_route = defaultdict(list)
     for route in report.routes:
         if route.route != "translator":
             by_route[route.route].append(route.op)
     yield from (("fallback", f"{route}: {', '.join(ops)}") for route, ops in by_route.items())
-    yield from _first_few("note", report.notes)
+    shown = set(map(str, report.measures))
+    yield from _first_few("note", [note for note in report.notes if note not in shown])
 
 
 def _few(sizes: list[int]) -> str:
@@ -91,7 +95,7 @@ def _runtime_rows(report: Report) -> Iterator[tuple[str, str]]:
 
 def _agreement_rows(report: Report) -> Iterator[tuple[str, str]]:
     results = [output for probe in report.probes for output in probe.outputs]
-    if report.compared:
+    if report.compared and not (report.narrowing and report.measures):  # Those values are close, and not equal.
         kinds = dict.fromkeys(probe.label for probe in report.probes if probe.outputs)
         extreme = [label for label in kinds if label in report.extreme_probes]
         among = f", also on extreme inputs ({', '.join(extreme[:3])}{', ...' * (len(extreme) > 3)})" * bool(extreme)

@@ -39,7 +39,7 @@ class Criteria:
     standard: Standard
     own_judge: OwnJudge = lambda *_: ()
     budget: Mapping[str, float] | None = None
-    """What the candidate may cost. It then takes the place of the other two."""
+    """What the candidate may cost. It then takes the place of the other two. If empty, it need only run."""
 
 
 def verify(
@@ -111,7 +111,7 @@ def judge_all(candidate: Candidate, expected: Recording, original: Original | No
     findings = Findings(expected.reference, unseen=expected.unseen, notes=expected.notes)
     if criteria.budget is not None:
         ordinary = [each for each in observations if not each.is_extreme]
-        given = [each for each in ordinary if each.label == "your data"]
+        given = [each for each in ordinary if each.label == "your data" and criteria.budget]
         return findings + judge_by_budget(candidate, given or ordinary, judge.names, criteria.budget)
     trials = []
     for number, observation in enumerate(observations, 1):

@@ -15,7 +15,7 @@ from onnxport._commands.gradient.verification import autograd_evidence, with_fai
 from onnxport._commands.stages.building import BuildOptions
 from onnxport._commands.stages.capturing import started_reference
 from onnxport._commands.stages.destination import Destination
-from onnxport._commands.stages.examining import Examination, criteria_of, examine_export
+from onnxport._commands.stages.examining import Examination, criteria_of, examine_exact
 from onnxport._commands.stages.program import GradientProgram, Program
 from onnxport._commands.stages.recording import Evidence, gather, subject_of
 from onnxport._commands.stages.reporting import described, reporting_failure, verdict_on
@@ -141,6 +141,6 @@ def _forward(
                     replace(each, inputs={**each.inputs, **weights}) for each in evidence.recording.observations
                 ]
                 evidence = replace(evidence, recording=replace(evidence.recording, observations=observations))
-                examination = examine_export(built, staged, evidence, plugins, settings)
+                examination = examine_exact(built, staged, evidence, plugins, settings)
                 report = verdict_on(report, examination, strict=settings.options.strict)
     return Program(built.exact, report, settings.runtimes[0], source_files=capture.files)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxport._commands.lossy.graphs import Graph, calling
 from onnxport._commands.lossy.narrowing import calibrates
 from onnxport._commands.lossy.samples import Given, Samples, in_batches, samples_of_model, samples_of_recording
-from onnxport._commands.lossy.steps import Lossy, cost_of_exact
+from onnxport._commands.lossy.steps import Lossy, all_run, cost_of_exact
 from onnxport._commands.stages.building import BuildOptions
 from onnxport._commands.stages.destination import Destination
 from onnxport._commands.stages.examining import Examination, examine_exact
@@ -63,7 +63,9 @@ def export_lossy(
 
 
 def with_cost(examination: Examination, graph: Graph, path: Path, settings: Settings) -> Examination:
-    """For an exact export that was given a budget."""
+    """An exact export that was given a budget is held to that too."""
+    if settings.budget is None or not all_run(examination.findings):
+        return examination
     evidence = examination.evidence
     samples = _samples(graph, batches_of(graph.capture, settings), evidence, settings, calibrating=False)
     cost = cost_of_exact([graph], samples, _originals(graph, evidence), {graph.name: path}, settings)

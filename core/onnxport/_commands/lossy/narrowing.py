@@ -48,7 +48,9 @@ def calibrates(graphs: Sequence[Graph], how: BuildOptions) -> bool:
     return bool(how.quantize) or any(each is FLOAT16_PASS or takes_context(each) for each in passes)
 
 
-def narrow(graphs: Sequence[Graph], how: BuildOptions, samples: Samples, exam: Exam | None, runtime: Runtime) -> Narrowed:
+def narrow(
+    graphs: Sequence[Graph], how: BuildOptions, samples: Samples, exam: Exam | None, runtime: Runtime
+) -> Narrowed:
     calls, works = _calls(graphs, samples.calibration)
     schemes = {each.name: scheme_for(each, how, calls[each.name], data_is_real=samples.are_real) for each in graphs}
     for name, scheme in schemes.items():

@@ -82,7 +82,9 @@ def only_measures(findings: Findings) -> Findings:
 
 
 def weight_bytes(models: Sequence[ir.Model]) -> int:
-    weights = (value.const_value for model in models for graph in model.graphs() for value in graph.initializers.values())
+    weights = (
+        value.const_value for model in models for graph in model.graphs() for value in graph.initializers.values()
+    )
     return sum(each.nbytes for each in weights if each is not None)
 
 

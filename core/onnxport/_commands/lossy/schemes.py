@@ -90,7 +90,11 @@ class _Passes:
     def __init__(self, graph: Graph, run: _Run) -> None:
         self._built, self._run, self.model = graph.built, run, graph.built.exact
         self._halver = Halver(self.model, is_used=FLOAT16_PASS in graph.built.lossy_passes)
-        self.watched, self.observe, self.with_switches = self._halver.watched, self._halver.observe, self._halver.with_switches
+        self.watched, self.observe, self.with_switches = (
+            self._halver.watched,
+            self._halver.observe,
+            self._halver.with_switches,
+        )
 
     def choices(self) -> Sequence[Choice]:
         half, whole = Level("float16", 2), Level("float32", 4, 0)

@@ -26,7 +26,11 @@ class _Step(NamedTuple):
 
 
 def search(
-    choices: Sequence[Choice], losses: Sequence[float], first: float, excess_of: Callable[[list[int]], float], tries: int
+    choices: Sequence[Choice],
+    losses: Sequence[float],
+    first: float,
+    excess_of: Callable[[list[int]], float],
+    tries: int,
 ) -> list[int]:
     """The level of each layer: the first that hold, or else the most precise that are allowed.
 

@@ -66,7 +66,9 @@ class Lossy:
         """One file by itself, on the ordinary probes of `first`. Under limits, it need only run on them."""
         written, criteria = self.narrowed.written[name], criteria_of(plugins, settings, "float16")
         criteria = replace(criteria, budget=None if self.exam is None else {})
-        second = examine(Staged(path, written.model), first.evidence.ordinary(), criteria, plugins, settings, written.origin)
+        second = examine(
+            Staged(path, written.model), first.evidence.ordinary(), criteria, plugins, settings, written.origin
+        )
         probes = len(first.evidence.recording.observations)
         notes = [f"before its lossy passes, the model agreed at full strictness on {probes} probes"]
         notes += [f"that check was weak for the output '{each}'" for each in first.findings.weak_outputs[:1]]
@@ -76,7 +78,7 @@ class Lossy:
         self, report: Report, so_far: Findings, paths: Mapping[str, Path], runtimes: Sequence[Runtime]
     ) -> tuple[Report, Findings]:
         """`report` with the gain in speed, and `so_far` with the cost of the staged files in each runtime."""
-        if self.exam is None or not _all_run(so_far):
+        if self.exam is None or not all_run(so_far):
             return report, so_far
         for runtime in runtimes:
             logger.info("Measuring the cost in %s", runtime.description)
@@ -111,10 +113,8 @@ def cost_of_exact(
     return findings
 
 
-def _all_run(findings: Findings) -> bool:
-    return not findings.differ and not any(
-        each.outcome == "not judged" and each.output is None for each in findings
-    )
+def all_run(findings: Findings) -> bool:
+    return not findings.differ and not any(each.outcome == "not judged" and each.output is None for each in findings)
 
 
 def _calling_files(

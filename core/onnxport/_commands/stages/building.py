@@ -1,4 +1,4 @@
-"""From a capture to a finished ONNX model: the translation, the exact passes, and then the lossy ones."""
+"""From a capture to a finished ONNX model: the translation, and then the exact passes."""
 
 from __future__ import annotations
 
@@ -26,7 +26,9 @@ from onnxport._model.sizes import UNKNOWN_PREFIX
 from onnxport._model.version import VERSION
 from onnxport._optimise import PASSES
 from onnxport._optimise.dead_code import remove_dead_code
+from onnxport._optimise.half_precision import FLOAT16_PASS
 from onnxport._optimise.legalise import legalise, narrows_float64, needs_float32
+from onnxport._optimise.quantisation.forms import BLOCKS_OPSET, WAYS
 from onnxport._plugins.manager import Plugins
 from onnxport._targets.choice import DEFAULT_TARGET
 from onnxport._translate.building.schemas import DEFAULT_OPSET, NEWEST_OPSET, OLDEST_OPSET, Unchosen
@@ -37,7 +39,7 @@ from onnxport._verify.probes.data import fit_data
 logger = logging.getLogger("onnxport")
 
 METADATA_VERSION = "1"
-_TIDY_UP = Pass("remove dead code", remove_dead_code, order=900, required=True)
+TIDY_UP = Pass("remove dead code", remove_dead_code, order=900, required=True)
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,13 @@ class BuildOptions:
     quantize: str | None = None
 
     def __post_init__(self) -> None:
-        if self.quantize not in (None, "int8", "int4"):
-            raise InputError(f"'{self.quantize}' is not a way to quantise; choose int8 or int4")
+        if self.quantize not in (None, *WAYS):
+            raise InputError(f"'{self.quantize}' is not a way to quantise; choose {' or '.join(WAYS)}")
+        if self.quantize and FLOAT16_PASS.name in self.lossy:
+            raise InputError("give --quantize or --fp16, not both; the quantised layers compute in float32")
         newest = min(self.target.opset or NEWEST_OPSET, NEWEST_OPSET)
         if isinstance(self.opset, Unchosen):
-            object.__setattr__(self, "opset", min(int(self.opset), newest))
+            object.__setattr__(self, "opset", min(BLOCKS_OPSET if self.quantize else int(self.opset), newest))
         if newest < self.opset <= NEWEST_OPSET:
             raise InputError(
                 f"opset {self.opset} is too new for the target '{self.target.name}', which reads up to {newest}; "
@@ -64,6 +68,10 @@ class BuildOptions:
             )
         if not OLDEST_OPSET <= self.opset <= newest:
             raise InputError(f"opset {self.opset} is not supported; choose one from {OLDEST_OPSET} to {newest}")
+
+    @property
+    def is_lossy(self) -> bool:
+        return bool(self.quantize or self.lossy)
 
 
 @dataclass(frozen=True)
@@ -74,16 +82,12 @@ class Built:
     precision: str | None
     """The float type that the exact model must compute in, where the target lacks the original's."""
     origin: Origin
-    lossy: ir.Model | None = None
-    lossy_origin: Origin | None = None
+    lossy_passes: Sequence[Pass] = ()
+    """Those that the user named, which are still to run."""
 
     @property
     def exact(self) -> ir.Model:
         return self.translation.model
-
-    @property
-    def model(self) -> ir.Model:
-        return self.exact if self.lossy is None else self.lossy
 
 
 class Reading(NamedTuple):
@@ -107,37 +111,24 @@ def build(capture: Capture, plugins: Plugins, options: BuildOptions) -> Built:
 @paused_garbage_collection()
 def optimise(translated: Callable[[], Translation], framework: str, plugins: Plugins, options: BuildOptions) -> Built:
     """`translated` makes a new translation each time, since the search for a faulty pass starts again from one."""
-    if options.quantize:
-        raise UnsupportedError(f"no pass writes {options.quantize}; leave out --quantize")
     passes = all_passes(plugins, options.target)
     exact, lossy = exact_passes(passes, optimize=options.optimize), lossy_passes(passes, options.lossy)
-    finish = functools.partial(_finish, framework=framework, options=options)
+    finished = functools.partial(finish, framework=framework, options=options)
 
     translation = translated()
     model = translation.model
     must_narrow = _must_narrow_float64(model, options.target)
-    notes = [*translation.facts.notes, *finish(model, exact)]
+    notes = [*translation.facts.notes, *finished(model, exact)]
     precision = "float32" if must_narrow and narrows_float64(model) else None
 
-    lossy_model = None
-    if lossy:
-        lossy_model = model.clone()
-        notes += finish(lossy_model, [*lossy, _TIDY_UP])
-
-    # After a mismatch, these two build the model again with fewer passes.
+    # After a mismatch, this builds the model again with fewer passes.
     def exact_with(optional: Sequence[Pass]) -> ir.Model:
         again = translated().model
-        finish(again, [each for each in exact if each.required or each in optional])
-        return again
-
-    def lossy_with(some: Sequence[Pass]) -> ir.Model:
-        again = model.clone()
-        finish(again, [*some, _TIDY_UP])
+        finished(again, [each for each in exact if each.required or each in optional])
         return again
 
     origin = Origin([each for each in exact if not each.required], exact_with, translation.plugins)
-    lossy_origin = Origin(lossy, lossy_with, translation.plugins)
-    return Built(translation, list(dict.fromkeys(notes)), precision, origin, lossy_model, lossy_origin)
+    return Built(translation, list(dict.fromkeys(notes)), precision, origin, lossy)
 
 
 def _must_narrow_float64(model: ir.Model, target: Target) -> bool:
@@ -163,13 +154,13 @@ def reading_of(capture: Capture, plugins: Plugins) -> Reading:
     if translation.unsupported or len(translation.model.graph.outputs) != len(capture.graph.outputs):
         return Reading(None, translation.facts)
     try:
-        _finish(translation.model, exact_passes(PASSES, optimize=False), capture.framework, BuildOptions())
+        finish(translation.model, exact_passes(PASSES, optimize=False), capture.framework, BuildOptions())
     except OnnxportError:
         return Reading(None, translation.facts)
     return Reading(translation.model, translation.facts)
 
 
-def _finish(model: ir.Model, passes: Sequence[Pass], framework: str, options: BuildOptions) -> list[str]:
+def finish(model: ir.Model, passes: Sequence[Pass], framework: str, options: BuildOptions) -> list[str]:
     """Runs the passes on `model`, and makes it ready to be saved. Returns their notes."""
     context = PassContext(options.target, options.data)
     run_passes(model, passes, context)

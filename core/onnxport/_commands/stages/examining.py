@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxport._commands.stages.building import Built
-from onnxport._commands.stages.destination import Destination
 from onnxport._commands.stages.recording import Evidence
 from onnxport._commands.stages.settings import Settings
 from onnxport._model.errors import OnnxportError
@@ -41,23 +40,10 @@ def criteria_of(plugins: Plugins, settings: Settings, precision: str | None = No
     )
 
 
-def examine_export(built: Built, path: Path, evidence: Evidence, plugins: Plugins, settings: Settings) -> Examination:
-    """A lossy model is examined in two steps, so that no fault of the translation can hide in what it loses."""
+def examine_exact(built: Built, path: Path, evidence: Evidence, plugins: Plugins, settings: Settings) -> Examination:
+    """At full strictness, whatever the budget."""
     strictly = replace(criteria_of(plugins, settings, built.precision), budget=None)
-    if built.lossy is None:
-        return examine(Staged(path, built.exact), evidence, strictly, plugins, settings, built.origin)
-    with Destination().staging(built.exact) as exact_path:
-        first = examine(Staged(exact_path, built.exact), evidence, strictly, plugins, settings, built.origin)
-    if first.findings.differ:
-        return first
-    # Unless the user says what it may cost, a lossy pass may cost what rounding to float16 does.
-    leniently = criteria_of(plugins, settings, "float16")
-    second = examine(
-        Staged(path, built.lossy), first.evidence.ordinary(), leniently, plugins, settings, built.lossy_origin
-    )
-    probes = len(first.evidence.recording.observations)
-    note = f"before its lossy passes, the model agreed at full strictness on {probes} probes"
-    return replace(second, findings=Findings(general=first.findings.general, notes=[note]) + second.findings)
+    return examine(Staged(path, built.exact), evidence, strictly, plugins, settings, built.origin)
 
 
 def examine(

@@ -21,7 +21,7 @@ from onnxport._verify.probes.sizes import SizePlanner
 
 def described(capture: Capture, built: Built, *, with_reference: bool) -> Report:
     """The report of an export that has not been verified yet."""
-    graph, translation = built.model.graph, built.translation
+    graph, translation = built.exact.graph, built.translation
     notes = [*capture.notes, *built.notes]
     if not with_reference:  # Otherwise the reference gets to confirm them first.
         notes += SizePlanner(inputs_of(capture), capture.dynamic, translation.facts.requirements).restrictions()

@@ -38,7 +38,7 @@ class Quantiser:
         self.layers = find_layers(model)
         total, steps = sum(layer.size for layer in self.layers), carries_state(model.graph)
         self.forms = [
-            forms_of(layer, way, self.can, share=layer.size / total, steps=steps, has_ranges=self._has_ranges(layer))
+            forms_of(layer, way, self._abilities_at(layer), share=layer.size / total, steps=steps, has_ranges=self._has_ranges(layer))
             for layer in self.layers
         ]
         region = static.Region(model.graph, self._static(self.layers, [0] * len(self.layers)))
@@ -55,9 +55,16 @@ class Quantiser:
         self._rng = np.random.default_rng(0)
         self._rounded, self._factors = functools.cache(self._round), functools.cache(self._smooth)
 
+    def _abilities_at(self, layer: Layer) -> Abilities:
+        """ONNX Runtime fails to load a branch or a loop whose MatMul takes blocks from outside by DequantizeLinear."""
+        is_nested = any(use.node.graph is not self.model.graph for use in layer.uses if use.role == "product")
+        return replace(self.can, block_bits=()) if is_nested and not self.can.has_own_op else self.can
+
     def _has_ranges(self, layer: Layer) -> bool:
         """Ranges from drawn inputs would clip real ones, and no check on drawn inputs would show it."""
-        are_static = (use.role == "convolution" and static.can_be_static(use.node, self.model.graph) for use in layer.uses)
+        are_static = (
+            use.role == "convolution" and static.can_be_static(use.node, self.model.graph) for use in layer.uses
+        )
         return self.data_is_real and all(are_static)
 
     def notes(self) -> list[str]:
@@ -72,7 +79,9 @@ class Quantiser:
     def _observed(self, layer: Layer) -> list[Use]:
         """The uses whose inputs can be watched, and meet all of the layer's rows."""
         uses = [use for use in layer.uses if use.role in ("product", "convolution")]
-        return [use for use in uses if use.node.graph is self.model.graph and use.node.attributes.get_int("group", 1) == 1]
+        return [
+            use for use in uses if use.node.graph is self.model.graph and use.node.attributes.get_int("group", 1) == 1
+        ]
 
     def _inputs_of(self, layer: Layer) -> tuple[Hashable, ...]:
         return tuple(use.data if use.role == "product" else use.node for use in self._observed(layer))
@@ -146,7 +155,7 @@ class Quantiser:
         inputs: QuantisedInputs = {}
         for index, (layer, level) in enumerate(zip(layers, levels, strict=True)):
             if level < len(self.forms[index]):
-                self._write_layer(model, layer, index, level, scales, inputs)
+                self._write_layer(model, layer, index, level, scales, inputs, self.can)
         model.graph.sort()  # A rounded input stands before the first layer that was written, and others may share it.
         return model
 
@@ -164,9 +173,10 @@ class Quantiser:
             copy.replace_input_with(0, static.through_integers(Inserter(model, copy), operand(copy), before))
             static.round_result(model, copy.outputs[0], after)
         scales = {copies[node]: before.scale for node, (before, _) in limits.items()}
+        in_a_branch = replace(self.can, has_own_op=True)  # Only ONNX Runtime will load this model.
         for index in (index for group in groups for index in group):
             uses = [use._replace(node=copies[use.node]) for use in layers[index].uses]
-            self._write_layer(model, replace(layers[index], uses=uses), index, 0, scales, {})
+            self._write_layer(model, replace(layers[index], uses=uses), index, 0, scales, {}, in_a_branch)
         return model
 
     def _write_layer(
@@ -177,6 +187,7 @@ class Quantiser:
         level: int,
         input_scales: Mapping[ir.Node, float],
         inputs: QuantisedInputs,
+        can: Abilities,
     ) -> None:
         form, rounded = self.forms[index][level], self._rounded(index, level)
         if form.arithmetic == "static":
@@ -184,4 +195,4 @@ class Quantiser:
                 static.write_convolution(model, use.node, rounded, input_scales[use.node])
         else:
             factors = self._factors_of(self.layers[index], form)
-            LayerWriter(model, layer, form, rounded, self.can).write(factors, inputs)
+            LayerWriter(model, layer, form, rounded, can).write(factors, inputs)

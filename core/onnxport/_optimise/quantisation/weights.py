@@ -117,7 +117,9 @@ class LayerWriter:
         else:
             codes, scales = self._by_rows
             dtype = codes.dtype or DataType.INT8
-        return self._restored(op, op("Gather", codes, indices), op("Gather", scales, indices), dtype, len(indices.shape))
+        return self._restored(
+            op, op("Gather", codes, indices), op("Gather", scales, indices), dtype, len(indices.shape)
+        )
 
     def _whole(self, op: Inserter, use: Use) -> ir.Value:
         """The weight as the node took it. Runtimes compute it once, so the layer is as fast as it was."""

@@ -104,7 +104,15 @@ class Meter:
 
     def measured(self, data: str = "") -> list[Measured]:
         return [
-            Measured(output, name, tally.value, limit, tally.rows, data, self.limits.is_default or name not in self.limits.budget)
+            Measured(
+                output,
+                name,
+                tally.value,
+                limit,
+                tally.rows,
+                data,
+                self.limits.is_default or name not in self.limits.budget,
+            )
             for (output, name), (tally, limit) in self._tallies.items()
         ]
 
@@ -118,7 +126,9 @@ class Meter:
             trials = [*trials, Trial(_ALL_PROBES, trials[-1].runtime, missed)]
         asked = {} if self.limits.is_default else self.limits.budget
         unmeasured = sorted(asked.keys() - {each.name for each in measured})
-        gaps = [Finding(None, "not judged", f"no output has rows of floats to measure {name} on") for name in unmeasured]
+        gaps = [
+            Finding(None, "not judged", f"no output has rows of floats to measure {name} on") for name in unmeasured
+        ]
         notes = [str(each) for each in measured if each.holds]
         return Findings(trials=trials, general=gaps, notes=notes, measures=measured)
 
