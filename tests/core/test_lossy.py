@@ -178,8 +178,8 @@ def test_a_budget_is_not_met_by_nans_or_by_outputs_that_it_cannot_measure():
     for budget in ("cosine=0", "top1=0.01", "kl=1000"):
         mismatch(export, network(), plugin, lossy=["spoil"], budget=budget)
     labels = toy.Model(("y", "argmax", ["x"], {"axis": 1}))
-    with pytest.raises(onnxport.NotVerifiedError, match="no output has rows of floats to measure top1 on"):
-        export(labels, fp16=True, budget="top1=0.9")
+    with pytest.raises(onnxport.NotVerifiedError, match="no output has rows of floats to measure kl on"):
+        export(labels, fp16=True, budget="kl=0.9")
 
 
 @pytest.mark.parametrize("budget", [0.99, "cosine", "cosine=2", "cosine=nan", "psnr=30", {"kl": -1}, [1], True, ""])

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxport._model.arrays import Array, Inputs
-from onnxport._model.bundle import Bundle
+from onnxport._model.bundle import Bundle, Call
 from onnxport._model.capture import output_names
 from onnxport._model.contracts import Reference, Runtime
 from onnxport._model.errors import OnnxportError, PluginError
@@ -52,13 +52,18 @@ class Scenario:
     def description(self) -> str:
         return " and ".join(dict.fromkeys(each.description for each in self.references.values()))
 
-    def _play(self, run: _Run) -> dict[str, Array]:
+    def calling(self, run: _Run | None = None) -> Call:
+        """What a scenario or a sample gets. Without `run`, it calls the originals."""
+
         def call(name: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
             capture = self.bundle.graphs[name]
             fitted = fit_data({key: np.asarray(each) for key, each in inputs.items()}, capture.graph.inputs)
-            return dict(zip(output_names(capture), run(name, fitted), strict=True))
+            return dict(zip(output_names(capture), (run or self._run_original)(name, fitted), strict=True))
 
-        results = self.bundle.scenario(call) if self.bundle.scenario else {}
+        return call
+
+    def _play(self, run: _Run) -> dict[str, Array]:
+        results = self.bundle.scenario(self.calling(run)) if self.bundle.scenario else {}
         return {name: np.asarray(each) for name, each in results.items()}
 
     @functools.cached_property

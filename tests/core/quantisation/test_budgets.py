@@ -17,7 +17,7 @@ def with_a_delicate_layer():
     """The third layer's large weights meet only zeros, and leave no precision for the weights that count."""
     model = perceptron()
     model.weights["w1"][:, ::16] = 0
-    model.weights["w2"][::16] = 300
+    model.weights["w2"][::16] = 30
     return model
 
 
@@ -52,7 +52,11 @@ def test_a_budget_that_only_the_float_model_meets_is_refused(budget, verify, tmp
 def test_the_default_refuses_a_ruined_output_behind_a_large_offset():
     weight = normal(64, 64, scale=0.01)
     weight[0], weight[1] = 1e4, -1e4
-    layers = [("both", "concat", ["x", "x", "rest"], {"axis": 1}), ("a", "matmul", ["both", "w"]), ("y", "add", ["a", "c"])]
+    layers = [
+        ("both", "concat", ["x", "x", "rest"], {"axis": 1}),
+        ("a", "matmul", ["both", "w"]),
+        ("y", "add", ["a", "c"]),
+    ]
     model = toy.Model(*layers, weights={"w": weight, "c": np.float32(100)})
     data = {"x": np.zeros((64, 1)), "rest": normal(64, 62)}
     report = mismatch(export, model, {"x": ("batch", 1), "rest": ("batch", 62)}, quantize="int4", data=data)

@@ -53,7 +53,9 @@ def test_convolutions_stay_in_integers_and_cannot_saturate(tmp_path):
     session, run = loaded(path)
     assert (run["QLinearConv"], run["QLinearAdd"], run["QuantizeLinear"], run["Relu"]) == (3, 1, 1, 0)
     assert error(session, model, {"x": normal(8, 3, 8, 8, seed=1)}) < 0.02
-    stored = [each.const_value.numpy() for each in program.model.graph.initializers.values() if each.dtype == DataType.INT8]
+    stored = [
+        each.const_value.numpy() for each in program.model.graph.initializers.values() if each.dtype == DataType.INT8
+    ]
     assert max(np.abs(each).max() for each in stored) == 64  # Two products with 255 then fit in 16 bits.
 
 

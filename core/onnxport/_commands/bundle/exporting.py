@@ -4,31 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from onnxport._commands.bundle.whole import examine_whole, joined
-from onnxport._commands.stages.building import BuildOptions, Built, build
+import onnx_ir as ir
+
+from onnxport._commands.bundle.parts import Export, Part
+from onnxport._commands.bundle.whole import joined
+from onnxport._commands.stages.building import BuildOptions, build
 from onnxport._commands.stages.capturing import capture_model, started_reference
-from onnxport._commands.stages.examining import Examination, criteria_of, examine_export
-from onnxport._commands.stages.recording import evidence_for_export
-from onnxport._commands.stages.reporting import described, reporting_failure, verdict_on
+from onnxport._commands.stages.reporting import described, reporting_failure
 from onnxport._commands.stages.settings import Settings, VerifyOptions
 from onnxport._io.files import StrPath
 from onnxport._io.publishing import Layout, check_folder, saving_folder
 from onnxport._io.serialise import pieces
 from onnxport._model.bundle import Bundle
 from onnxport._model.capture import Capture, output_names
-from onnxport._model.contracts import Reference
 from onnxport._model.errors import InputError
-from onnxport._model.findings import Findings
 from onnxport._model.options import check_types, several
 from onnxport._plugins.manager import Plugins
 from onnxport._report.report import Report
-from onnxport._verify.scenario import Scenario
-from onnxport._verify.verification import Criteria
 
 
 def capture(
@@ -86,16 +83,6 @@ class Order:
         return cls(hooks, settings, BuildOptions(**of_build | {"target": settings.target}), wanted)
 
 
-@dataclass(frozen=True)
-class _Part:
-    name: str
-    path: str
-    """Its file in the folder."""
-    capture: Capture
-    reference: Callable[[], Reference]
-    built: Built
-
-
 def write(bundle: Bundle, folder: Path, order: Order) -> Report:
     check_bundle(bundle)
     hooks, settings, verify = order.hooks, order.settings, order.wanted.verify
@@ -109,22 +96,23 @@ def write(bundle: Bundle, folder: Path, order: Order) -> Report:
         parts = []
         for name, graph in bundle.graphs.items():
             reference = stack.enter_context(started_reference(hooks, graph, needed=verify))
-            parts.append(_Part(name, bundle.path_of(name, how.quantize), graph, reference, build(graph, hooks, how)))
+            parts.append(Part(name, graph, build(graph, hooks, how), bundle.path_of(name, how.quantize), reference))
         report = joined(
             bundle, {part.path: described(part.capture, part.built, with_reference=verify) for part in parts}
         )
-        models = {part.path: part.built.model for part in parts}
-        layout = _layout(bundle, how.quantize)
-        # A verdict against the staged folder raises, and leaves `folder` as it was.
-        with (
-            saving_folder(models, bundle.files, folder, order.wanted.external_data, layout) as staged,
-            reporting_failure(report),
-        ):
-            kept = [f"'{name}'" for name in sorted(layout.variants) if (staged / name).exists()]
-            report.notes += [f"kept from an earlier export of this model: {', '.join(kept)}"] * bool(kept)
-            if verify:
-                examination = _examine(bundle, parts, staged, hooks, settings)
-                report = verdict_on(report, examination, strict=settings.options.strict)
+        export = Export(bundle, parts, hooks, settings, how)
+
+        @contextlib.contextmanager
+        def staging(models: Mapping[str, ir.Model], notes: list[str]) -> Iterator[Path]:
+            """A verdict against the staged folder raises, and leaves `folder` as it was."""
+            layout, by_path = _layout(bundle, how.quantize), {part.path: models[part.name] for part in parts}
+            with saving_folder(by_path, bundle.files, folder, order.wanted.external_data, layout) as staged:
+                kept = [f"'{name}'" for name in sorted(layout.variants) if (staged / name).exists()]
+                notes += [f"kept from an earlier export of this model: {', '.join(kept)}"] * bool(kept)
+                yield staged
+
+        with reporting_failure(report):
+            report = (export.lossy if how.is_lossy else export.exact)(report, staging, verify=verify)
     return replace(report, path=str(folder))
 
 
@@ -164,26 +152,3 @@ def _fingerprint(bundle: Bundle) -> str:
     for name, file in sorted(bundle.files.items()):
         digest.update(name.encode() + (file if isinstance(file, bytes) else b""))
     return digest.hexdigest()
-
-
-def _examine(bundle: Bundle, parts: Sequence[_Part], folder: Path, hooks: Plugins, settings: Settings) -> Examination:
-    """Each graph goes first, by itself, so that a fault shows in its own graph and layer. Then they run together."""
-    scenario = Scenario(bundle, {part.name: part.reference() for part in parts})
-    findings = Findings()
-    for part in parts:
-        with_calls = replace(settings, data=scenario.calls_to(part.name))
-        evidence = evidence_for_export(part.capture, part.reference, part.built, hooks, with_calls)
-        examination = examine_export(part.built, folder / part.path, evidence, hooks, with_calls)
-        findings += examination.findings.within(part.path)
-        if findings.differ:
-            return replace(examination, findings=findings)
-    files = {part.name: (folder / part.path, part.built.model) for part in parts}
-    criteria = _criteria_of_whole(parts, hooks, settings)
-    return examine_whole(replace(examination, findings=findings), scenario, files, criteria, hooks, settings)
-
-
-def _criteria_of_whole(parts: Sequence[_Part], hooks: Plugins, settings: Settings) -> Criteria:
-    if any(part.built.lossy is not None for part in parts):
-        return criteria_of(hooks, settings, "float16")
-    precision = next((part.built.precision for part in parts if part.built.precision), None)
-    return replace(criteria_of(hooks, settings, precision), budget=None)

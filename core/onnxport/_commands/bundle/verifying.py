@@ -12,11 +12,14 @@ import onnx_ir as ir
 
 from onnxport._commands.bundle.exporting import Order, check_bundle
 from onnxport._commands.bundle.whole import examine_whole, joined
+from onnxport._commands.lossy.pricing import UNRECOGNISABLE, Exam, limits_for
+from onnxport._commands.lossy.samples import Given, own_samples
 from onnxport._commands.stages.building import reading_of
 from onnxport._commands.stages.capturing import started_reference
 from onnxport._commands.stages.examining import Examination, criteria_of, examine
 from onnxport._commands.stages.recording import Evidence, gather, subject_of
 from onnxport._commands.stages.reporting import refuse, reporting_failure, verdict_on
+from onnxport._commands.stages.settings import Settings
 from onnxport._io.onnx_file import load_model, with_shapes
 from onnxport._model.bundle import Bundle
 from onnxport._model.capture import Capture, output_names
@@ -26,7 +29,8 @@ from onnxport._model.graphs import describe, names_of, real_inputs
 from onnxport._model.recording import Recording
 from onnxport._report.report import Report
 from onnxport._targets.choice import too_new_for
-from onnxport._verify.scenario import Scenario
+from onnxport._verify.judging.budget import Limits
+from onnxport._verify.scenario import Files, Scenario
 from onnxport._verify.sides.alignment import Alignment
 from onnxport._verify.sides.original import Original
 
@@ -48,8 +52,8 @@ def check(bundle: Bundle, folder: Path, order: Order) -> Report:
 
     precision = "float16" if order.wanted.fp16 else None
     criteria = criteria_of(hooks, settings, precision)
-    if quantize and criteria.budget is None:
-        criteria = replace(criteria, budget=bundle.budget)
+    if limits := limits_for(settings.budget, quantize, bundle.budget):
+        criteria = replace(criteria, budget=limits.budget or limits.guards)
     findings = Findings(general=list(_side_file_faults(bundle, folder)))
     examination = Examination(findings, Evidence(Recording("", "", [], [])))
     with contextlib.ExitStack() as stack, reporting_failure(report):
@@ -72,8 +76,26 @@ def check(bundle: Bundle, folder: Path, order: Order) -> Report:
         examination = replace(examination, findings=findings)
         if not findings.differ:
             files = {name: (folder / paths[name], model) for name, model in models.items()}
-            examination = examine_whole(examination, scenario, files, criteria, hooks, settings)
+            if limits is None or bundle.samples is None:
+                examination = examine_whole(examination, scenario, files, criteria, hooks, settings)
+            else:
+                examination = replace(examination, findings=findings + _cost(scenario, files, limits, settings))
         return verdict_on(report, examination, strict=settings.options.strict)
+
+
+def _cost(scenario: Scenario, files: Files, limits: Limits, settings: Settings) -> Findings:
+    """On the samples. The scenario's calls are replayed too, since they reach more of a graph, such as its cache."""
+    samples = own_samples(scenario.bundle)
+    replayed = [Given(name, inputs) for name in files for inputs in scenario.calls_to(name)]
+    exams = [Exam.of(samples.held_out, scenario.calling(), limits, samples.source)]
+    if replayed:
+        exams.append(Exam.of(replayed, scenario.calling(), Limits({}, UNRECOGNISABLE), "the scenario's calls"))
+    findings = Findings(scenario.description, unseen=scenario.bundle.unseen)
+    for runtime in settings.runtimes:
+        call = scenario.calling(scenario.running(files, runtime))
+        for exam in exams:
+            findings += exam.sit(call, runtime.description)
+    return findings
 
 
 def _variant(bundle: Bundle, folder: Path, asked: str | None) -> tuple[str | None, list[str]]:

@@ -68,8 +68,7 @@ def narrow(
             losses = losses_by_layer(graphs, schemes, job.places, samples.calibration, worst.output, measure, runs)
         if over > 1:
             tries = min(max(int(_REFINING_WORK / work / len(exam.cases)), _FEWEST_REFINEMENTS), _MOST_REFINEMENTS)
-            guesses = losses or [(schemes[graph].error(layer, 0) or 1) ** 2 for graph, layer in job.places]
-            levels = search(job.choices, guesses, over, lambda each: _excess(job.sit(exam, each)), tries)
+            levels = search(job.choices, job.by_level(losses), over, lambda each: _excess(job.sit(exam, each)), tries)
             notes.append(_account(found, is_met=_excess(job.sit(exam, levels)) <= 1))
     if how.quantize and not job.places:
         notes.append("nothing was quantised, since the model has no float weights that are large enough to gain")
@@ -159,6 +158,17 @@ class _Job:
             return exam.sit(calling_each(self._graphs, runners), self._runtime.description)
         except UnsupportedError:
             return None
+
+    def by_level(self, losses: Sequence[float] | None) -> list[list[float]]:
+        """Each layer's loss at every level, which is taken to fall with the square of its own error."""
+        largest = max((each for each in losses or () if math.isfinite(each)), default=0) or 1
+        table = []
+        for at, ((graph, index), choice) in enumerate(zip(self.places, self.choices, strict=True)):
+            errors = (self._schemes[graph].error(index, level) for level in range(len(choice.levels) - 1))
+            squares = [(1 if each is None else each) ** 2 + 1e-12 for each in errors]
+            first = min(losses[at], 1e6 * largest) if losses else max(squares, default=0)
+            table.append([first * min(each / squares[0], 1) for each in squares] + [0])
+        return table
 
     def layers(self, levels: Sequence[int], losses: Sequence[float] | None) -> list[LayerCost]:
         return [

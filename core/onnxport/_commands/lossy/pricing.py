@@ -25,14 +25,14 @@ logger = logging.getLogger("onnxport")
 # Past these, a quantised model is ruined, whatever it is for.
 _RUINED = {"int8": {"cosine": 0.98, "error": 0.25, "top1": 0.9}, "int4": {"cosine": 0.95, "error": 0.4, "top1": 0.8}}
 # For an output that the budget says nothing of, such as a decoder's cache.
-_UNRECOGNISABLE = {"error": 0.7}
+UNRECOGNISABLE = {"error": 0.7}
 _TIMING_SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 1.0, 2, 50
 
 
 def limits_for(budget: Budget | None, quantize: str | None, of_task: Budget | None = None) -> Limits | None:
     """None if the model is held to the rounding of float16."""
     if budget is not None:
-        return Limits(budget, _UNRECOGNISABLE if quantize else {})
+        return Limits(budget, UNRECOGNISABLE if quantize else {})
     return None if quantize is None else Limits(of_task or {}, _RUINED[quantize], is_default=True)
 
 

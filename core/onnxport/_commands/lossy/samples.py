@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -95,8 +95,9 @@ def _fits(inputs: Inputs, graph_inputs: Sequence[ir.Value]) -> bool:
 def _split(samples: Sequence[Sample], source: str, *, are_real: bool) -> Samples:
     """Every second sample is held out, or every third of many."""
     step = 3 if len(samples) >= 6 else 2
-    calibration = [each for index, each in enumerate(samples) if index % step != 1]
-    return Samples(calibration, samples[1::step], f"{source} that calibration did not see", are_real)
+    first = min(len(samples) - 1, 1)
+    calibration = [each for index, each in enumerate(samples) if index % step != first]
+    return Samples(calibration, samples[first::step], f"{source} that calibration did not see", are_real)
 
 
 def samples_of_model(graph: Graph, batches: Sequence[Given], seed: int, *, calibrates: bool) -> Samples:
@@ -125,15 +126,17 @@ def samples_of_bundle(bundle: Bundle, graphs: Sequence[Graph], seed: int) -> Sam
         if bundle.scenario is None:
             return Samples(samples[::2], samples[1::2], DRAWN)
         return Samples(samples, [bundle.scenario], "the scenario, which calibration did not see")
-    if not (given := bundle.samples()):
-        raise PluginError("the bundle's samples are empty")
-    if len(given) == 1:
-        calibration = [each for graph in graphs for each in drawn(graph, seed)]
-        split = Samples(calibration, given, "a sample that calibration did not see")
-    else:
-        split = _split(given, "the task's samples", are_real=bundle.samples_are_real)
-    source = split.source if bundle.samples_are_real else DRAWN
-    return Samples(split.calibration, split.held_out, source, split.are_real, bundle.scenario)
+    samples = own_samples(bundle)
+    if samples.calibration:
+        return samples
+    return replace(samples, calibration=[each for graph in graphs for each in drawn(graph, seed)], are_real=False)
+
+
+def own_samples(bundle: Bundle) -> Samples:
+    if bundle.samples is None or not (given := bundle.samples()):
+        raise PluginError("the bundle has no samples")
+    split = _split(given, "the task's samples", are_real=bundle.samples_are_real)
+    return replace(split, source=split.source if bundle.samples_are_real else DRAWN, in_use=bundle.scenario)
 
 
 def drawn(graph: Graph, seed: int, example: Inputs | None = None) -> list[Sample]:

@@ -25,8 +25,6 @@ class Level:
     label: str
     bytes: float
     """For each weight."""
-    loss: float = 1
-    """About what it loses, as a share of what the layer's first level does."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ class _Passes:
         )
 
     def choices(self) -> Sequence[Choice]:
-        half, whole = Level("float16", 2), Level("float32", 4, 0)
+        half, whole = Level("float16", 2), Level("float32", 4)
         return [
             Choice(layer_of(node), node.op_type, weights, [whole] if self._halver.overflows(node) else [half, whole])
             for node, weights in self._halver.layers
@@ -127,7 +125,7 @@ class _Quantising:
         choices = []
         for layer, forms in zip(self._quantiser.layers, self._quantiser.forms, strict=True):
             node, dtype = layer.main_use.node, layer.weight.dtype or ir.DataType.FLOAT
-            levels = [_level(form, forms[0]) for form in forms] + [Level(dtype.numpy().name, 4, 0)]
+            levels = [_level(form, forms[0]) for form in forms] + [Level(dtype.numpy().name, 4)]
             choices.append(Choice(layer_of(node), node.op_type, layer.size, levels))
         return choices
 
@@ -147,4 +145,4 @@ def _level(form: Form, first: Form) -> Level:
     if form is first:
         return Level(str(form), 1)
     # It is no larger than a layer that computes in integers, but it is slower, which is charged as size.
-    return Level(str(form), 1.1, 0.005) if first.grid.is_4_bit else Level(str(form), 2.5, 0.1)
+    return Level(str(form), 1.1 if first.grid.is_4_bit else 2.5)

@@ -27,15 +27,15 @@ class _Step(NamedTuple):
 
 def search(
     choices: Sequence[Choice],
-    losses: Sequence[float],
+    losses: Sequence[Sequence[float]],
     first: float,
     excess_of: Callable[[list[int]], float],
     tries: int,
 ) -> list[int]:
     """The level of each layer: the first that hold, or else the most precise that are allowed.
 
-    `losses` are what each layer costs by itself. `excess_of` measures some levels, as a share of the budget, and
-    `first` is its answer for the narrowest.
+    `losses` are what each layer costs by itself at each level. `excess_of` measures some levels, as a share of the
+    budget, and `first` is its answer for the narrowest.
     """
     steps = _steps(choices, losses)
     left = list(itertools.accumulate((step.gain for step in reversed(steps)), initial=0.0))[::-1]
@@ -74,16 +74,15 @@ def search(
     return levels_after(held)
 
 
-def _steps(choices: Sequence[Choice], losses: Sequence[float]) -> list[_Step]:
+def _steps(choices: Sequence[Choice], losses: Sequence[Sequence[float]]) -> list[_Step]:
     """Those that win back most for each byte come first."""
-    largest = max((each for each in losses if math.isfinite(each)), default=0) or 1
     steps = []
-    for layer, (choice, loss) in enumerate(zip(choices, losses, strict=True)):
-        loss, worth = loss if math.isfinite(loss) else 1e6 * largest, math.inf
-        for lower, higher in itertools.pairwise(choice.levels):
-            gain = loss * (lower.loss - higher.loss)
-            worth = min(worth, gain / (max(choice.weights, 1) * (higher.bytes - lower.bytes)))
-            steps.append(_Step(layer, gain, worth))
+    for layer, (choice, lost) in enumerate(zip(choices, losses, strict=True)):
+        sizes = [choice.weights * level.bytes for level in choice.levels]
+        for level in range(len(sizes) - 1):
+            # A step that gains little by itself may lead to one that gains much.
+            worth = max((lost[level] - lost[to]) / (sizes[to] - sizes[level]) for to in range(level + 1, len(sizes)))
+            steps.append(_Step(layer, lost[level] - lost[level + 1], min(worth, steps[-1].worth) if level else worth))
     steps.sort(key=lambda step: -step.worth)
 
     narrowed = sum(choice.weights for choice in choices if len(choice.levels) > 1)

@@ -38,7 +38,14 @@ class Quantiser:
         self.layers = find_layers(model)
         total, steps = sum(layer.size for layer in self.layers), carries_state(model.graph)
         self.forms = [
-            forms_of(layer, way, self._abilities_at(layer), share=layer.size / total, steps=steps, has_ranges=self._has_ranges(layer))
+            forms_of(
+                layer,
+                way,
+                self._abilities_at(layer),
+                share=layer.size / total,
+                steps=steps,
+                has_ranges=self._has_ranges(layer),
+            )
             for layer in self.layers
         ]
         region = static.Region(model.graph, self._static(self.layers, [0] * len(self.layers)))
