@@ -11,8 +11,8 @@ import numpy as np
 from onnxport import InputError
 from onnxport.plugin import Bundle
 from onnxport_transformers._recipes.generating import decoding, watching
-from onnxport_transformers._recipes.generating.caches import layout_of
-from onnxport_transformers._recipes.generating.cross_attention import PASSES
+from onnxport_transformers._recipes.generating.caches import Layout, layout_of
+from onnxport_transformers._recipes.generating.cross_attention import PROJECT_ONCE, TAKE_ANY_EMPTY_CACHE
 from onnxport_transformers._recipes.generating.decoding import MERGED_DECODER, Decoding
 from onnxport_transformers._recipes.job import BATCH, LENGTH, Arrays, Axes, Call, Job, arrays, taken_by
 from onnxport_transformers._samples.preprocessing import Tensors
@@ -70,9 +70,14 @@ def bundle(job: Job) -> Bundle:
         expected=lambda: run.results(_LABEL),
         expected_calls=lambda: {MERGED_DECODER: watching.generate(job, batch, layout).calls if layout.slots else []},
         samples=samples,
-        passes=PASSES,
+        passes=[PROJECT_ONCE, *[TAKE_ANY_EMPTY_CACHE] * _has_odd_heads(model.config, layout)],
         notes=decoding.cache_notes(job, layout),
     )
+
+
+def _has_odd_heads(config: Any, layout: Layout) -> bool:
+    size = getattr(getattr(config, "decoder", config), "hidden_size", None)
+    return any(size not in (None, slot.shape[1] * slot.shape[-1]) for slot in layout.slots)
 
 
 def _decoder_example(job: Job, batch: Tensors, states: Any) -> tuple[Tensors, Axes]:

@@ -12,6 +12,8 @@ import onnx_ir as ir
 from onnxport_transformers._recipes.generating.caches import Layout
 
 _USUAL_CONTEXT = 2048
+# Set by the core where each attention can append to a buffer that is longer than the past.
+_IN_PLACE = "onnxport.cache_in_place"
 _SEARCH = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty")
 
 
@@ -23,10 +25,10 @@ def fits(layout: Layout) -> bool:
 
 
 def genai_config(model: Any, layout: Layout, _: Path, graphs: Mapping[str, ir.Model]) -> dict[str, bytes]:
-    ((path, graph),) = ((path, each.graph) for path, each in graphs.items())
+    ((path, file),) = graphs.items()
     config, generation = model.config.get_text_config(decoder=True), model.generation_config
     _, heads, _, head_size = layout.slots[0].shape  # type: ignore[assignment]
-    names = {value.name for value in graph.inputs}
+    names = {value.name for value in file.graph.inputs}
     inputs = {name: name for name in ("input_ids", "attention_mask", "position_ids") if name in names}
     context = getattr(config, "max_position_embeddings", None) or _USUAL_CONTEXT
     end = _token("eos", generation, config, default=0)
@@ -42,7 +44,7 @@ def genai_config(model: Any, layout: Layout, _: Path, graphs: Mapping[str, ir.Mo
         "inputs": inputs | {f"past_{each}_names": f"past_key_values.%d.{each}" for each in ("key", "value")},
         "outputs": {"logits": "logits"} | {f"present_{each}_names": f"present.%d.{each}" for each in ("key", "value")},
     }
-    logits = graph.outputs[0].shape
+    logits = file.graph.outputs[0].shape
     described = {
         "type": "decoder",
         "vocab_size": logits[-1] if logits is not None and isinstance(logits[-1], int) else config.vocab_size,
@@ -53,19 +55,10 @@ def genai_config(model: Any, layout: Layout, _: Path, graphs: Mapping[str, ir.Mo
         "decoder": decoder,
     }
     search = {name: value for name in _SEARCH if (value := getattr(generation, name, None)) is not None}
-    search |= {"max_length": context, "past_present_share_buffer": _writes_in_place(graph)}
+    search |= {"max_length": context, "past_present_share_buffer": file.metadata_props.get(_IN_PLACE) == "1"}
     return {"genai_config.json": (json.dumps({"model": described, "search": search}, indent=2) + "\n").encode()}
 
 
 def _token(kind: str, *configs: Any, default: int) -> Any:
     found = (getattr(each, f"{kind}_token_id", None) for each in configs)
     return next((each for each in found if each not in (None, [], -1)), default)
-
-
-def _writes_in_place(graph: ir.Graph) -> bool:
-    """Only this op can append to a buffer that is longer than the past. Nothing else may read that buffer."""
-    pasts = [value for value in graph.inputs if str(value.name).startswith("past_key_values.")]
-    presents = [value for value in graph.outputs if str(value.name).startswith("present.")]
-    nodes = [*(node for value in pasts for node in value.consumers()), *(value.producer() for value in presents)]
-    is_fused = all(node is not None and node.op_type == "GroupQueryAttention" for node in nodes)
-    return is_fused and not any(value.uses() for value in presents)
