@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxport._fuse.base.dialect import Dialect
 from onnxport._fuse.base.reading import dims
 from onnxport._fuse.base.splicing import Splice
+from onnxport._fuse.contractions import expand_contractions
 from onnxport._fuse.finding.attention import Attention, find_attention
 from onnxport._fuse.finding.habits import Habit, habit_of
 from onnxport._fuse.sizes import measure_on_inputs
@@ -39,9 +40,12 @@ def fuse_attention(model: ir.Model, context: PassContext) -> None:
     in_place: list[Attention] = []
     changed = False
     for graph in graphs:
-        layers = list(_fused_forms(graph, dialect)) if dialect.has_own_ops or dialect.has_standard_attention else []
-        in_place += [each.layer for each in layers if each.is_in_place]
-        changed |= _rewrite(model, graph, layers)
+        if dialect.has_own_ops or dialect.has_standard_attention:
+            if expand_contractions(model, graph):
+                _tidy(model)
+            forms = list(_fused_forms(graph, dialect))
+            in_place += [each.layer for each in forms if each.is_in_place]
+            changed |= _rewrite(model, graph, forms)
         if dialect.runs_on_onnxruntime:  # Other runtimes have patterns of their own.
             rest = [layer for layer in find_attention(graph, whole=False) if layer.node.op_type == "MatMul"]
             changed |= _rewrite(model, graph, [_Form(each, portable.write) for each in rest if portable.gains(each)])

@@ -64,9 +64,8 @@ def write(splice: Splice, attention: Attention, habit: Habit) -> list[Value]:
     bias = bias_of(splice, attention)
     assert bias is not None
     whole = splice.once(("whole", bias, query.length), lambda: filled_out(op, bias, query.length, total))
-    finite = splice.once(("finite", bias), lambda: op.Max(whole, ABSORBING))
     cosines = tuple(angles(splice, query, batch)) if inside else ()
-    premises = splice.once(("premises", bias, cosines), lambda: _premises(op, attention, whole, habit, cosines))
+    premises = splice.once(("premises", whole, cosines, habit), lambda: _premises(op, attention, whole, habit, cosines))
     lengths = splice.once(("lengths", batch, total), lambda: _lengths(op, batch, total))
     table = table_of(splice, query, batch) if inside else None
     lookup = [None] * 3 if table is None else splice.once(("long", table, total), lambda: _lookup(op, table, total))
@@ -105,7 +104,7 @@ def write(splice: Splice, attention: Attention, habit: Habit) -> list[Value]:
         return [join_heads(op, result), *(whole for _, whole in caches)]
 
     def general() -> list[Value]:
-        return op.if_else(premises.hold, lambda: fused(finite), plain)
+        return op.if_else(premises.hold, lambda: fused(op.Max(whole, ABSORBING)), plain)
 
     return op.if_else(premises.hold_without_bias, lambda: fused(None), general) if habit.is_only_causal else general()
 
@@ -114,7 +113,7 @@ def _appended(op: Builder, old: Value, new: Value, total: Dim, before: Value, af
     """The tokens so far, and the new cache. A cache that is written in place has room after them, which it keeps."""
     batch, heads, _, width = new.dims
     used = op.declare(op.Concat(op.Slice(old, [0], before, [2]), new, axis=2), [batch, heads, total, width])
-    room = op.Slice(old, after, [2**62], [2])
+    room = op.declare(op.Slice(old, after, [2**62], [2]), [batch, heads, None, width])
     return used, op.declare(op.Concat(used, room, axis=2), used.dims)
 
 
@@ -131,21 +130,30 @@ def _lookup(op: Builder, table: Table, total: Dim) -> list[Value | None]:
 
 
 def _premises(op: Builder, attention: Attention, bias: Value, habit: Habit, angles: Sequence[Value]) -> _Premises:
-    batch, length, total = (op.tensor(each) for each in (attention.batch, attention.query.length, attention.total))
-    keys = op.arange(attention.total)
-    age = op.Unsqueeze(op.declare(op.Range(total - length, total, 1), [attention.query.length]), [1]) - keys
-    seen = age >= 0 if habit.window is None else (age >= 0) & (age < habit.window)
-
     def highest(x: Value) -> Value:
         return op.ReduceMax(x, keepdims=0)
 
-    hides_the_rest = highest(op.Where(seen, -math.inf, bias)) < HIDING
-    # With a past, a batch may have one new token. Without one, the kernel turns each sample by the angles of the first.
-    is_first = op.Equal(length, total)
-    for each in angles:
-        is_first = is_first & op.Equal(highest(op.Abs(each - op.slice(each, 0, 0, 1))), 0.0)
-    is_taken = op.Equal(batch, 1) | is_first | (op.Equal(length, 1) & (total > 1))
-    basic = hides_the_rest & is_taken
-    no_row_is_empty = op.ReduceMin(op.ReduceMax(bias, [3]), keepdims=0) > HIDING / 2
-    adds_nothing = op.Equal(highest(op.Where(seen, op.Abs(bias), 0.0)), 0.0)
-    return _Premises(basic & no_row_is_empty, basic & adds_nothing)
+    def no_row_is_empty() -> Value:
+        return op.ReduceMin(op.ReduceMax(bias, [3]), keepdims=0) > HIDING / 2
+
+    def of_one_step() -> list[Value]:
+        return [no_row_is_empty(), op.Equal(highest(op.Abs(bias)), 0.0)]
+
+    def of_any_run() -> list[Value]:
+        batch, length, total = (op.tensor(each) for each in (attention.batch, attention.query.length, attention.total))
+        places = op.declare(op.Range(total - length, total, 1), [attention.query.length])
+        age = op.Unsqueeze(places, [1]) - op.arange(attention.total)
+        seen = age >= 0 if habit.window is None else (age >= 0) & (age < habit.window)
+        hides_the_rest = highest(op.Where(seen, -math.inf, bias)) < HIDING
+        # Without a past, the kernel turns each sample by the angles of the first.
+        is_first = op.Equal(length, total)
+        for each in angles:
+            is_first = is_first & op.Equal(highest(op.Abs(each - op.slice(each, 0, 0, 1))), 0.0)
+        basic = hides_the_rest & (op.Equal(batch, 1) | is_first | op.reshape(is_step, []))
+        return [basic & no_row_is_empty(), basic & op.Equal(highest(op.Where(seen, op.Abs(bias), 0.0)), 0.0)]
+
+    # Decoding runs one new token after a past, again and again, and then little needs testing.
+    is_step = op.tensor([attention.query.length]) < op.Min(op.tensor([attention.total]), 2)
+    if habit.window is not None or attention.cache is None:
+        return _Premises(*of_any_run())
+    return _Premises(*op.if_else(is_step, of_one_step, of_any_run))
