@@ -21,7 +21,7 @@ from onnxport_opencv._rules import FIVE, OPS, Release
 
 # Each round opens one level of loops or of rewrites that are built on others.
 _MOST_ROUNDS = 30
-_TAKES_THREE_AXES = (4, 9)
+_TAKES_THREE_AXES = (4, 10)
 _MOST_CHANNELS = 512
 
 

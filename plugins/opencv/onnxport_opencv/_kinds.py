@@ -6,8 +6,9 @@ def _named(*lines: str) -> frozenset[str]:
 
 
 UNARY = _named(
-    "Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor HardSigmoid Identity LeakyRelu",
-    "Log Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh ThresholdedRelu",
+    "Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor HardSigmoid Identity",
+    "LeakyRelu Log Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh",
+    "ThresholdedRelu",
 )
 ELEMENTWISE = _named("Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Pow Sub Where")
 REDUCTIONS = _named("ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum")

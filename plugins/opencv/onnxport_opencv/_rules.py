@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from onnxport import UnsupportedError, Value, passes
+from onnxport import Builder, UnsupportedError, Value, passes
 
 Release = tuple[int, ...]
 FIVE, EVER = (5, 0), (99, 0)

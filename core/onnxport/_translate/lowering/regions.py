@@ -19,7 +19,7 @@ def _older_roi_align(
 ) -> Value:
     if coordinate_transformation_mode == "half_pixel":
         # Shifting the boxes would not do: the old form also widens boxes to a whole pixel.
-        if (result := _roi_align(op, *inputs, **attributes)) is not None:
+        if (result := _roi_align(op, *inputs, coordinate_transformation_mode="half_pixel", **attributes)) is not None:
             return result
         op._need_opset(16, "RoiAlign with half_pixel")
     return op._emit_as_written("RoiAlign", inputs, attributes)[0]
@@ -48,7 +48,7 @@ def _roi_align(
     boxes: Value,
     images: Value,
     *,
-    coordinate_transformation_mode: str = "half_pixel",
+    coordinate_transformation_mode: str | None = None,
     mode: str = "avg",
     output_height: int = 1,
     output_width: int = 1,
@@ -59,7 +59,8 @@ def _roi_align(
 
     if mode != "avg":
         return None
-    centred = coordinate_transformation_mode == "half_pixel"
+    # Before opset 16 there is no such attribute, and no half pixel.
+    centred = coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else op.opset >= 16
     corners = boxes * spatial_scale - 0.5 * centred
     starts = op.slice(corners, 1, 0, 2)
     lengths = op.slice(corners, 1, 2, 4) - starts

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnxport import Builder, UnsupportedError, Value
-from onnxport_opencv._rules import EVER, OPS, constant, fixed
+from onnxport_opencv._rules import EVER, FIVE, OPS, constant, fixed
 
 _MOST_VALUES = 2**24
 _MOST_PICKS = 64
@@ -95,6 +95,11 @@ def _scatter_elements(op: Builder, node: ir.Node, x: Value, indices: Value, upda
     _within_limit(math.prod(sizes))
     places = op.GatherElements(np.arange(math.prod(sizes)).reshape(sizes), indices, axis=axis)
     return op.reshape(op.ScatterND(op.reshape(x, [-1]), op.reshape(places, [-1, 1]), op.reshape(updates, [-1])), sizes)
+
+
+@OPS.add("ScatterElements", since=FIVE, below=EVER)
+def _with_axis_from_front(op: Builder, node: ir.Node, x: Value, *others: Value, axis: int = 0, **how: str) -> Value | None:
+    return op.ScatterElements(x, *others, axis=x.axis(axis), **how) if axis < 0 else None
 
 
 @OPS.add("OneHot")

@@ -132,6 +132,12 @@ def _recurrent(op: Builder, node: ir.Node, x: Value, *inputs: Value | None, **at
         raise Expand
 
 
+@OPS.add("RoiAlign", since=FIVE, below=EVER)
+def _adaptive_regions(op: Builder, node: ir.Node, *inputs: Value, sampling_ratio: int = 0, **how: Any) -> None:
+    if sampling_ratio <= 0 and how.get("coordinate_transformation_mode") != "output_half_pixel":
+        raise Expand
+
+
 @OPS.add("InstanceNormalization LpPool RNN RoiAlign")
 @OPS.add("GlobalLpPool MaxUnpool", below=EVER)
 def _expanded(op: Builder, node: ir.Node, *inputs: Value | None, **attributes: Any) -> None:

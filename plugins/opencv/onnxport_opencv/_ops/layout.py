@@ -75,10 +75,7 @@ def _slice(
     if wanted == given and strides == [1] and axes is not None:
         return None
     for axis, start, end, step in wanted:
-        if step == 1:
-            x = op.Slice(x, [start], [end], [axis])
-        else:
-            x = op.Gather(x, np.arange(start, end, step), axis=axis)
+        x = op.Slice(x, [start], [end], [axis]) if step == 1 else op.Gather(x, np.arange(start, end, step), axis=axis)
     return x
 
 

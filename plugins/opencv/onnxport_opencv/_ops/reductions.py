@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxport import Builder, Value
 from onnxport.plugin import product
+from onnxport_opencv._kinds import REDUCTIONS
 from onnxport_opencv._rules import EVER, OPS, Expand, constant, fixed
 
 
@@ -35,6 +36,34 @@ def _from_a_sum(op: Builder, node: ir.Node, x: Value, *, axes: Sequence[int] = (
         logarithm = op.Log(total(op.Exp(x - shift)))
         return logarithm + op.reshape(shift, logarithm.dims)
     return total(x * x) if node.op_type == "ReduceSumSquare" else op.Sqrt(total(x * x))
+
+
+@OPS.add(" ".join(REDUCTIONS), below=(4, 14))
+def _on_three_axes(
+    op: Builder, node: ir.Node, x: Value, given: Value | None = None, *, axes: Sequence[int] = (), **how: int
+) -> Value | None:
+    """With more, it reads the wrong elements."""
+    axes = reduced_axes(x, given, axes, how.get("noop_with_empty_axes", 0))
+    if x.rank <= 3 or not axes or (node.op_type, x.rank, axes) == ("ReduceMean", 4, [2, 3]):
+        return None
+    for axis in reversed(axes):
+        before, after = x.dims[:axis], x.dims[axis + 1 :]
+        grouped = op.reshape(x, [product(before), x.dims[axis], product(after)])
+        x = op.reshape(op.emit(node.op_type, grouped, [1])[0], [*before, 1, *after])
+    return x if how.get("keepdims", 1) else op.Squeeze(x, axes)
+
+
+@OPS.add("ReduceMax ReduceMin", below=(4, 11))
+def _along_the_last_axis(
+    op: Builder, node: ir.Node, x: Value, *, axes: Sequence[int] = (), keepdims: int = 1
+) -> Value | None:
+    """Along another, it starts from the wrong element."""
+    axes = reduced_axes(x, None, axes)
+    if axes in ([], [x.rank - 1]):
+        return None
+    for axis in axes:
+        x = op.move_axis(op.emit(node.op_type, op.move_axis(x, axis, -1), [-1])[0], -1, axis)
+    return x if keepdims else op.Squeeze(x, axes)
 
 
 @OPS.add("LpNormalization")
