@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +14,9 @@ from onnxport._io.hidden import hidden_folder
 from onnxport._model.errors import InputError
 
 StrPath = str | os.PathLike[str]
+# Windows' codes for denied access, a sharing violation and a mapped file.
+_IN_USE = (5, 32, 1224)
+_PAUSES = (0, 0.1, 0.5, 2)
 
 
 def is_among(path: Path, others: Iterable[StrPath]) -> bool:
@@ -36,7 +41,26 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"cannot write '{path}': {error.strerror or error}; free space or use another path") from None
+        remedy = "close the programs that use it" if _is_in_use(error) else "free space"
+        raise InputError(f"cannot write '{path}': {error.strerror or error}; {remedy} or use another path") from None
+
+
+def _is_in_use(error: OSError) -> bool:
+    return getattr(error, "winerror", None) in _IN_USE
+
+
+def move(old: Path, new: Path) -> None:
+    """Windows renames nothing that is open, be it in a virus scanner or in a session that is garbage by now."""
+    for pause in _PAUSES:
+        try:
+            old.replace(new)
+            return
+        except OSError as error:
+            if not _is_in_use(error):
+                raise
+        gc.collect()
+        time.sleep(pause)
+    old.replace(new)
 
 
 @contextlib.contextmanager
@@ -68,4 +92,4 @@ def replacing(path: Path) -> Iterator[Path]:
     with staging(path) as staged, writing(path):
         yield staged
         keep_mode(path, staged)
-        staged.replace(path.resolve())
+        move(staged, path.resolve())

@@ -10,6 +10,7 @@ import itertools
 import os
 import secrets
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -101,7 +102,8 @@ def hidden_folder(parent: Path) -> Iterator[Path]:
     """An empty, private folder inside `parent`, which lasts as long as the block."""
     remove_dead_folders(parent)
     with _held_folder(parent, _PREFIX) as folder:
-        (folder / _CONTENT).mkdir(mode=0o700)
+        # On Windows, files would inherit a private folder's access list, and keep it when they are moved out.
+        (folder / _CONTENT).mkdir(mode=0o777 if sys.platform == "win32" else 0o700)
         yield folder / _CONTENT
 
 

@@ -15,7 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxport._io import folders
-from onnxport._io.files import StrPath, beside, check_target, is_among, keep_mode, staging, writing
+from onnxport._io.files import StrPath, beside, check_target, is_among, keep_mode, move, staging, writing
 from onnxport._io.hidden import taking_turns
 from onnxport._io.serialise import ModelWriter, data_file, streamed_weights
 from onnxport._io.sharing import store_shared
@@ -81,8 +81,8 @@ def _replace_model(writer: ModelWriter, staged: Path, path: Path, inputs: Sequen
             if data in earlier:
                 check_target(_interim_file(path), inputs)
                 _publish_interim(writer, staged, path)
-            data_file(staged).replace(data)
-        staged.replace(path)
+            move(data_file(staged), data)
+        move(staged, path)
     finally:
         if data in earlier:
             earlier.add(_interim_file(path))  # Ours, or that of an export which was killed.
@@ -102,8 +102,8 @@ def _publish_interim(writer: ModelWriter, staged: Path, path: Path) -> None:
     writer.write_graph(graph, weights.name)
     keep_mode(data_file(staged), weights)
     keep_mode(staged, graph)
-    weights.replace(_interim_file(path))
-    graph.replace(path)
+    move(weights, _interim_file(path))
+    move(graph, path)
 
 
 def move_together(files: Sequence[Path], targets: Sequence[Path]) -> None:
@@ -119,7 +119,7 @@ def move_together(files: Sequence[Path], targets: Sequence[Path]) -> None:
         departures = [(target, file.with_name(f"earlier {file.name}")) for file, target in in_the_way]
         for old, new in (*departures, *reversed(pairs)):
             with writing(new if old in files else old):
-                old.replace(new)
+                move(old, new)
             undo.callback(new.replace, old)
         undo.pop_all()
 

@@ -21,8 +21,9 @@ PROTOBUF_LIMIT = 2**31 - 1
 _STREAMED_FROM_BYTES = 1024
 # Shape inference cannot read a data file, and needs lists such as the sizes of a split's parts.
 _MOST_SIZES = 2**16
-# Lets runtimes map each external weight straight from the file.
-_PAGE = 4096
+# Lets runtimes map each external weight straight from the file. Windows maps from multiples of 64 KiB only, which is
+# worth the padding for large weights.
+_PAGE, _WIDEST_PAGE, _LARGE_BYTES = 4096, 1 << 16, 1 << 20
 _PIECE_BYTES, _PENDING_BYTES, _COLUMNS = 4 << 20, 16 << 20, 16
 Buffer = bytes | memoryview
 
@@ -104,7 +105,7 @@ def write_data(path: Path, weights: Iterable[ir.TensorProtocol]) -> list[int]:
     offsets, end = [], 0
     with _writing_behind(path) as write:
         for weight in weights:
-            write(padding := bytes(-end % _PAGE))
+            write(padding := bytes(-end % (_WIDEST_PAGE if weight.nbytes >= _LARGE_BYTES else _PAGE)))
             offsets.append(end + len(padding))
             end = offsets[-1] + weight.nbytes
             for piece in pieces(weight):

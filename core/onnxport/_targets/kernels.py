@@ -16,6 +16,8 @@ from onnxport._translate.building.rewrites import EXPANSIONS
 
 # Releases go by their second number. This one cannot list its kernels, and is taken to have those of the next.
 OLDEST = 15
+# It takes files of opset 19 too, but has no kernels for them.
+_LIMITS_OF_OLDEST = (18, 8)
 # Registered for float64, but they fail when run.
 _FLOAT32_ONLY = ("GRU", "LSTM")
 
@@ -40,6 +42,8 @@ def _nearest_listed(release: int) -> int:
 
 def limits(release: int) -> tuple[int, int]:
     """The newest opset and IR version that it reads."""
+    if release == OLDEST:
+        return _LIMITS_OF_OLDEST
     opset, ir_version = _table()["releases"][str(_nearest_listed(release))]
     return opset, ir_version
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import filelock
 import platformdirs
 
+from onnxport._io.files import move
 from onnxport._report.errors import NotVerifiedError
 
 _PIP_OPTIONS = ("--no-deps", "--only-binary=:all:", "--no-input", "--disable-pip-version-check")
@@ -88,7 +89,7 @@ class Download:
         staging.mkdir()
         try:
             fill(staging)
-            staging.rename(self.folder)
+            move(staging, self.folder)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 

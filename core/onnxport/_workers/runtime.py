@@ -113,7 +113,7 @@ class WorkerRuntime:
 
 
 def _interpreter(name: str) -> str:
-    if (path := shutil.which(Path(name).expanduser())) is None:
+    if (path := shutil.which(str(Path(name).expanduser()))) is None:
         raise InputError(f"there is no interpreter '{name}'; give --target-python the path of a Python program")
     return str(Path(path).absolute())
 

@@ -21,8 +21,9 @@ from onnxport_opencv._rules import FIVE, OPS, Release
 
 # Each round opens one level of loops or of rewrites that are built on others.
 _MOST_ROUNDS = 30
-_TAKES_THREE_AXES = (4, 10)
+_TAKES_THREE_AXES = (4, 11)
 _MOST_CHANNELS = 512
+_ALL_IN_FLOATS = "OpenCV 4 computes in float32 and returns float32, so whole numbers are exact only up to 16,777,216"
 
 
 @functools.cache
@@ -31,7 +32,7 @@ def fitting_pass(release: Release) -> Pass:
     return Pass("fit to OpenCV", functools.partial(_fit, release=release), order=950, required=True)
 
 
-def _fit(model: ir.Model, *, release: Release) -> None:
+def _fit(model: ir.Model, *, release: Release) -> list[str]:
     refused = _rewrite_ops(model, release)
     _refuse(model, release, refused)
     _compute_constant_outputs(model)
@@ -43,6 +44,9 @@ def _fit(model: ir.Model, *, release: Release) -> None:
         _refuse(model, release, refused)
     RemoveUnusedNodesPass()(model)
     _read_every_input(model)
+    ends = (*model.graph.inputs, *model.graph.outputs)
+    has_other_dtypes = release < FIVE and any(value.dtype != DataType.FLOAT for value in ends)
+    return [_ALL_IN_FLOATS] if has_other_dtypes else []
 
 
 def _refuse(model: ir.Model, release: Release, refused: Mapping[ir.Node, str]) -> None:

@@ -351,9 +351,10 @@ def _exit_with_parent(parent: int) -> None:
 
 
 def _main(library_path: str, parent: str) -> None:
-    import resource
+    if sys.platform != "win32":
+        import resource
 
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     threading.Thread(target=_exit_with_parent, args=(int(parent),), daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the library prints must not land among the replies.
@@ -364,8 +365,8 @@ def _main(library_path: str, parent: str) -> None:
         replies.flush()
         return
     # MXNet's own handlers throw from inside the signal, and carry on with memory in an unknown state.
-    for number in (signal.SIGSEGV, signal.SIGFPE, signal.SIGBUS):
-        signal.signal(number, signal.SIG_DFL)
+    for name in signal.Signals.__members__.keys() & {"SIGSEGV", "SIGFPE", "SIGBUS"}:
+        signal.signal(signal.Signals[name], signal.SIG_DFL)
     write_line(replies, {"version": library.version})
     replies.flush()
     with suppress(EOFError, BrokenPipeError):

@@ -1,0 +1,50 @@
+"""Each target in its very runtime, which is downloaded the first time."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+import onnxport
+from onnxport._targets.choice import DEFAULT_TARGET
+from tests.core.building import export_function
+from tests.core.op_cases import Data, case
+from tests.targets.cases import FIXED, FLOWS, POOLS, TRAPS, check, target_named
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    "name", ["opencv@4.8", "opencv@4.14", "opencv@5", "onnxruntime@1.15", "onnxruntime@1.17", "web", "openvino"]
+)
+def test_each_op_is_right_or_refused(name):
+    target, refused, wrong = target_named(name), [], []
+    for each in FIXED:
+        try:
+            check(each, target, target.runtime)
+        except onnxport.UnsupportedError:
+            refused.append(each)
+        except (AssertionError, RuntimeError) as error:
+            wrong.append(f"{each}: {str(error)[:200]}")
+    assert not wrong
+    assert not [str(each) for each in TRAPS if str(each) in map(str, refused) and each.op_type != "Reshape"]
+
+
+@pytest.mark.parametrize("function", FLOWS)
+@pytest.mark.parametrize("name", ["opencv@4.14", "opencv@5"])
+def test_branches_and_loops_run(name, function):
+    plain, fitted = (export_function(function, {"x": (4, 3)}, target=target) for target in (None, name))
+    x = np.linspace(-1, 2, 12, dtype="f").reshape(4, 3)
+    np.testing.assert_allclose(fitted(x), plain(x), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["onnxruntime@1.17", "onnxruntime@1.21", "opencv@4.14"])
+def test_a_default_export_pools_rightly_elsewhere(name):
+    for each in POOLS:
+        check(each, DEFAULT_TARGET, target_named(name).runtime)
+
+
+def test_a_default_export_of_integers_runs_in_the_oldest_reader():
+    runtime, x = target_named("onnxruntime@1.17").runtime, Data((2, 5))
+    check(case("Add", x, x), DEFAULT_TARGET, runtime, ir.DataType.UINT8)
+    check(case("Max", x, x), DEFAULT_TARGET, runtime, ir.DataType.UINT8)
+    check(case("ArgMax", x, axis=1), DEFAULT_TARGET, runtime, ir.DataType.INT64)
