@@ -7,7 +7,7 @@ from onnxport._optimise.constants import fold_constants
 from onnxport._optimise.dead_code import remove_dead_code
 from onnxport._optimise.gaps.pooling import make_pooling_portable
 from onnxport._optimise.gemm import fuse_gemm
-from onnxport._optimise.half_precision import convert_to_half_precision
+from onnxport._optimise.half_precision import FLOAT16_PASS
 from onnxport._optimise.identities import remove_identities
 from onnxport._optimise.layout import simplify_layout
 from onnxport._optimise.legalise import legalise
@@ -31,5 +31,5 @@ PASSES = [
     Pass("make pooling portable", make_pooling_portable, order=880, required=True),
     Pass("shield integer reciprocals", shield_integer_reciprocals, order=890, required=True),
     Pass("remove dead code", remove_dead_code, order=900, required=True),
-    Pass("float16", convert_to_half_precision, order=800, lossy=True),
+    FLOAT16_PASS,
 ]
