@@ -1,6 +1,7 @@
 """Single ops, fitted to a target and run there. ONNX Runtime gives the truth for the op as it was written."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import onnx_ir as ir
@@ -46,15 +47,22 @@ def fixed(each):
     return dataclasses.replace(each, inputs=tuple(map(fix, each.inputs)))
 
 
-FIXED = [fixed(each) for each in (*CASES, *TRAPS) if ir.DataType.FLOAT in each.dtypes() and "Quantize" not in each.op_type]
+FIXED = [
+    fixed(each)
+    for each in (*CASES, *TRAPS)
+    if ir.DataType.FLOAT in each.dtypes() and "uantizeLinear" not in each.op_type
+]
+
+
+plugins = functools.cache(Plugins)
 
 
 def target_named(name):
-    return chosen_target(Plugins(), name)
+    return chosen_target(plugins(), name)
 
 
 def fitted(model, target):
-    run_passes(model, exact_passes(all_passes(Plugins(), target), optimize=True), PassContext(target))
+    run_passes(model, exact_passes(all_passes(plugins(), target), optimize=True), PassContext(target))
     _stamp(model, "test", target)
     return model
 

@@ -86,7 +86,7 @@ def test_a_default_export_needs_no_recent_kernel(op_type, dtype, operands):
     def function(op, *values):
         return op.emit(op_type, *values)[0]
 
-    inputs = {name: ((3,), dtype) for name in "ab"[:operands]}
+    inputs = dict.fromkeys("ab"[:operands], ((3,), dtype))
     default, newest = (export_function(function, inputs, target=each) for each in (None, "onnxruntime@1.32"))
     assert [str(nodes_of(each, op_type)[0].inputs[0].dtype) for each in (default, newest)] == ["INT32", dtype.upper()]
 

@@ -14,6 +14,8 @@ def batch(
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder for the models, batch.json and batch.xml.")],
     inputs: flags.Inputs = None,
     opset: flags.Opset = None,
+    target: flags.Target = None,
+    target_python: flags.TargetPython = None,
     quantize: flags.Quantize = None,
     budget: flags.Budget = None,
     verify: Annotated[bool | None, typer.Option(help="Compare each with its original.", show_default="verify")] = None,
@@ -35,7 +37,7 @@ def batch(
 
         files = [str(file.absolute()) for file in plugin] if plugin else None
         options = flags.given(inputs=inputs, opset=opset, verify=verify, strict=strict, plugins=files)
-        options |= flags.given(quantize=quantize, budget=budget)
+        options |= flags.given(quantize=quantize, budget=budget, target=target, target_python=target_python)
         tasks = plan(source, out, options)
         outcomes = run_batch(tasks, out, jobs=jobs, timeout=timeout, scheduler=scheduler, force=force)
     say(to_json(outcomes) if as_json else to_table(outcomes))

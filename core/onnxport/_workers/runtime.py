@@ -43,7 +43,7 @@ def is_release(found: str, wanted: str | None) -> bool:
 
 @dataclass(frozen=True)
 class WorkerRuntime:
-    """A `Runtime` that is a Python package. `adapter` is a script for the worker; `_workers/server.py` describes it."""
+    """A `Runtime` that is a Python package. `adapter` is the script that its worker runs it with."""
 
     name: str
     title: str

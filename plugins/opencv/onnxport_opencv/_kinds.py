@@ -19,6 +19,6 @@ KNOWN = (
     | _named(
         "ArgMax ArgMin AveragePool BatchNormalization Concat Conv ConvTranspose CumSum DequantizeLinear Dropout GRU",
         "Gather Gemm GlobalAveragePool GlobalMaxPool LRN LSTM LogSoftmax MatMul MaxPool PRelu Pad QuantizeLinear",
-        "Reshape Resize Slice Softmax Transpose",
+        "Reshape Resize Slice Softmax Squeeze Transpose",
     )
 )

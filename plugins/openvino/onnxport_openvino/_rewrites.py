@@ -30,7 +30,9 @@ def _expand(model: ir.Model, node: ir.Node) -> None:
 
 
 def _wrap_by_gathering(model: ir.Model, node: ir.Node) -> None:
-    def gather(op: Builder, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None) -> Value | None:
+    def gather(
+        op: Builder, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None
+    ) -> Value | None:
         if pads.array is None or (axes is not None and axes.array is None):
             return None
         places = range(x.rank) if axes is None or axes.array is None else axes.array.tolist()

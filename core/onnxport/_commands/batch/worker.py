@@ -6,7 +6,6 @@ import dataclasses
 import json
 import os
 import queue
-import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -63,10 +62,13 @@ def main() -> None:
     import_onnx_ir_without_sympy()
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a model prints is no answer.
+    # On Windows, loading a library hangs while a thread reads the standard input itself.
+    tasks = os.fdopen(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def listen() -> None:
-        for line in sys.stdin:
+        for line in tasks:
             lines.put(line)
         os._exit(0)  # The batch is over, or was killed.
 

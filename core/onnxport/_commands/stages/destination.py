@@ -27,7 +27,9 @@ class Destination:
     def staging(self, model: ir.Model) -> Iterator[Path]:
         """The model as a file, to be tested. It is published when the block ends well."""
         with contextlib.ExitStack() as stack:
-            path = self.path or Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+            path = self.path or Path(
+                stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), "model.onnx"
+            )
             yield stack.enter_context(saving(model, Path(path), self.external_data, inputs=self.inputs))
 
     def write(self, model: ir.Model) -> None:

@@ -47,7 +47,7 @@ class Program:
         if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
             raise InputError(f"the model takes {len(names)} inputs, each once: {', '.join(names)}")
         if self._session is None:
-            self._scratch = tempfile.TemporaryDirectory(prefix="onnxport-")
+            self._scratch = tempfile.TemporaryDirectory(prefix="onnxport-", ignore_cleanup_errors=True)
             self._session = self._runtime.load(self.save(Path(self._scratch.name, "model.onnx")))
         inputs = dict(zip(names, args, strict=False)) | kwargs
         return self._session({name: np.asarray(value) for name, value in inputs.items()})

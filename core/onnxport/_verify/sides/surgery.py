@@ -26,7 +26,7 @@ def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
 
 
 def load(model: ir.Model, runtime: Runtime) -> Session:
-    folder = tempfile.TemporaryDirectory(prefix="onnxport-")
+    folder = tempfile.TemporaryDirectory(prefix="onnxport-", ignore_cleanup_errors=True)
     with saving(model, path := Path(folder.name, "model.onnx")):
         pass
     session = (replace(runtime, of_parts=True) if isinstance(runtime, OnnxRuntime) else runtime).load(path)

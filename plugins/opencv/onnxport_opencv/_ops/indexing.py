@@ -98,7 +98,9 @@ def _scatter_elements(op: Builder, node: ir.Node, x: Value, indices: Value, upda
 
 
 @OPS.add("ScatterElements", since=FIVE, below=EVER)
-def _with_axis_from_front(op: Builder, node: ir.Node, x: Value, *others: Value, axis: int = 0, **how: str) -> Value | None:
+def _with_axis_from_front(
+    op: Builder, node: ir.Node, x: Value, *others: Value, axis: int = 0, **how: str
+) -> Value | None:
     return op.ScatterElements(x, *others, axis=x.axis(axis), **how) if axis < 0 else None
 
 
