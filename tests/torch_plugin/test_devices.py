@@ -39,12 +39,19 @@ def test_tf32_is_off_while_the_model_runs_and_restored_afterwards(name):
     pristine = state()
     with full_precision():
         torch.set_float32_matmul_precision("highest")
-        backends.cudnn.allow_tf32 = True
+        torch._C._set_cudnn_allow_tf32(True)
         SETTINGS[name]()
         before = state()
         assert onnxport_torch.export(model, (torch.randn(3, 3),)).report.verified
         assert state() == before
     assert state() == pristine
+
+
+def test_switches_that_torchs_test_tools_have_frozen(monkeypatch):
+    monkeypatch.setitem(backends.disable_global_flags.__globals__, "__allow_nonbracketed_mutation_flag", False)
+    assert backends.flags_frozen()
+    with full_precision():
+        assert not backends.cudnn.allow_tf32
 
 
 def test_examples_go_to_the_models_device():

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from onnxport_torch._base import private
+
 
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
@@ -29,12 +31,12 @@ def full_precision() -> Iterator[None]:
         for_cudnn = True
     try:
         torch.set_float32_matmul_precision("highest")
-        cudnn.allow_tf32 = False
+        private.allow_tf32_in_cudnn(False)
         switch_off()
         yield
     finally:
         torch.set_float32_matmul_precision(for_products)
-        cudnn.allow_tf32 = for_cudnn
+        private.allow_tf32_in_cudnn(for_cudnn)
         for each, precision in zip(switches, before, strict=True):
             each.fp32_precision = "none"  # It then follows the switch above it again, if it did.
             if each.fp32_precision != precision:

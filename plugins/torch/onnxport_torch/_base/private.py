@@ -55,6 +55,8 @@ OpOverload = _find("torch._ops.OpOverload")
 TorchDispatchMode = _find("torch.utils._python_dispatch.TorchDispatchMode")
 SET_GRAD_ENABLED = _find("torch._C._set_grad_enabled")
 TO_COPY = _find("torch.ops.aten._to_copy.default")
+allow_tf32_in_cudnn = _find("torch._C._set_cudnn_allow_tf32")
+"""The public switch raises once `torch.backends.disable_global_flags` has been called, as torch's test tools do."""
 overload_name = _attribute("OpOverload._overloadname")
 schema_of = _attribute("OpOverload._schema")
 
