@@ -125,6 +125,19 @@ def forget_conclusions(env: Any) -> None:
     env._version_counter += 1
 
 
+# Work of torch's that a capture can do without.
+LOG_GUARD = "torch.fx.experimental.symbolic_shapes.ShapeEnv._log_guard"
+DESCRIBE_TENSOR = "torch.fx.experimental.proxy_tensor._extract_tensor_metadata"
+CACHE_OUTPUT = "torch._subclasses.fake_tensor.FakeTensorMode._get_output_info_for_cache_entry"
+REBUILD_OUTPUT = "torch._subclasses.fake_tensor.FakeTensorMode._output_from_cache_entry"
+dispatch_keys = _find("torch._C._dispatch_key_set")
+
+
+def identity_of_size(node: Any) -> tuple[Any, ...]:
+    """Equal for two `SymNode`s on which arithmetic gives the same."""
+    return node._expr, node._hint, node.shape_env, node.shape_env._replacements_version_counter
+
+
 # Modules.
 MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 """The attributes that every module has."""

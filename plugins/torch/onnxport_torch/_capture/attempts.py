@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -10,6 +11,7 @@ from torch.export import ExportedProgram
 from onnxport import OnnxportError, UnsupportedError
 from onnxport_torch._base.call import FlatModel
 from onnxport_torch._capture.assumptions import NOTES
+from onnxport_torch._capture.exporting_flag import avoiding_unrolled_paths
 from onnxport_torch._capture.locations import source_line
 from onnxport_torch._capture.mutation import graphs_in
 from onnxport_torch._stand_ins.installing import meeting
@@ -24,9 +26,13 @@ def with_stand_ins(
 ) -> ExportedProgram:
     """What `capture` gives. If every attempt fails, the last one's error is raised."""
     try:
-        return _translatable(capture())
+        with avoiding_unrolled_paths() as avoided:
+            return _translatable(capture())
     except OnnxportError as error:
         failure = error
+    if avoided:
+        with contextlib.suppress(OnnxportError):
+            return _translatable(capture())
     model.findings().needs_autograd = "does not require grad" in str(failure)
     for needs in _attempts(model, examples):
         try:

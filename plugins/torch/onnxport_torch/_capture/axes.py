@@ -23,6 +23,8 @@ class Axis:
 
     terms: tuple[tuple[Dynamic, int], ...]
     offset: int = 0
+    is_special_at_one: bool = field(default=False, compare=False)
+    """Whether a library's own path for a size of 1 belongs in the file, as the step of a recurrent model does."""
 
     @staticmethod
     def of(dimension: Dynamic) -> Axis:

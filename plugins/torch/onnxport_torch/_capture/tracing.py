@@ -13,6 +13,8 @@ from torch.export import ExportedProgram
 from onnxport import InputError, OnnxportError, UnsupportedError
 from onnxport_torch._base import private
 from onnxport_torch._base.call import FlatModel, left_as_it_was
+from onnxport_torch._capture.economy import sparing_work
+from onnxport_torch._capture.exporting_flag import answering_by_place
 from onnxport_torch._capture.grad_mode import record_grad_mode
 from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
@@ -54,6 +56,8 @@ def trace(
         module.register_forward_pre_hook(record_grad_mode),
         free_sequence_lengths(),
         stand_ins(module),
+        sparing_work(),
+        answering_by_place(),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),
         private.SHAPE_CONFIG.patch(backed_size_oblivious=small or oblivious),

@@ -22,12 +22,12 @@ from onnxport_torch._flow.kernels import Kernels
 from onnxport_torch._flow.places.refusal import RefusalError
 from onnxport_torch._flow.python.interpreter import Interpreter
 from onnxport_torch._flow.recording import markers
-from onnxport_torch._flow.recording.facts import Facts
+from onnxport_torch._flow.recording.facts import Facts, formula_of
 from onnxport_torch._flow.recording.lists import Run, Series, refuse_list
 from onnxport_torch._flow.recording.regions import Plan, Recorder
 from onnxport_torch._flow.recording.weights import Weights, tensors_of
 from onnxport_torch._flow.scripts import ScriptRegions
-from onnxport_torch._flow.watching import frozen_branches
+from onnxport_torch._flow.watching import FrozenBranch, stopping_at_frozen_branches
 from onnxport_torch._stand_ins.scripts.regions import recorded_by
 
 _MOST_ATTEMPTS = 12
@@ -38,26 +38,31 @@ def with_flow_if_needed(
     model: FlatModel, inputs: Sequence[Input], capture: Callable[[Tracer], ExportedProgram]
 ) -> ExportedProgram:
     """`capture(trace)`, unless that fails or follows one side of a branch."""
-    interpreting = functools.partial(_trace_with_flow, inputs=inputs)
+    frozen = None
     try:
-        with frozen_branches(model, inputs) as frozen:
-            plain = capture(trace)
+        with stopping_at_frozen_branches(model, inputs):
+            return capture(trace)
     except RejectedExampleError:
         raise
+    except FrozenBranch as stop:
+        frozen = stop.site
     except OnnxportError:
-        plain = None
-    if plain is None:
-        return capture(interpreting)
-    if not frozen:
-        return plain
+        pass
     try:
-        return capture(interpreting)
+        return capture(functools.partial(_trace_with_flow, inputs=inputs))
     except OnnxportError as error:
-        reason = first_line(error).partition(": ")[2]
-        plain.graph_module.meta[NOTES] = [
-            f"the file holds only for sizes that act like the example's ({frozen[0].brief}): {reason}"
-        ]
-        return plain
+        if frozen is None or isinstance(error, RejectedExampleError):
+            raise
+        failure = error
+    try:
+        plain = capture(trace)
+    except OnnxportError:
+        raise failure from failure.__cause__
+    reason = first_line(failure).partition(": ")[2]
+    plain.graph_module.meta[NOTES] = [
+        f"the file holds only for sizes that act like the example's ({frozen.brief}): {reason}"
+    ]
+    return plain
 
 
 def _trace_with_flow(
@@ -124,6 +129,8 @@ def _state_ranges(facts: Facts, fakes: Sequence[torch.Tensor], inputs: Sequence[
     ]
     named = {axis.plain.name: size for size, axis in reversed(sizes) if axis.plain}
     for size, axis in sizes:
+        if axis.is_special_at_one:
+            facts.special_at_one |= formula_of(size).free_symbols
         if dimension := axis.plain:
             facts.limit(size, 0 if dimension.may_be_empty else dimension.minimum, dimension.maximum)
         if all(term.name in named for term, _ in axis.terms):

@@ -17,25 +17,33 @@ from onnxport_torch._flow.places.source import is_check, is_installed, is_models
 from onnxport_torch._flow.recording.facts import asker, holds_from_two, is_condition, users_frame
 
 
+class FrozenBranch(BaseException):
+    """Ends a capture that would be thrown away. It is no `Exception`, so that the model does not catch it."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.site = site
+
+
 @contextlib.contextmanager
-def frozen_branches(model: torch.nn.Module, inputs: Sequence[Input]) -> Iterator[list[Site]]:
-    """The list gets each such place of the last capture of `model`."""
-    found: list[Site] = []
+def stopping_at_frozen_branches(model: torch.nn.Module, inputs: Sequence[Input]) -> Iterator[None]:
+    seen: set[tuple[Site, Any]] = set()
     axes: dict[Any, Axis] = {}
 
     def evaluate(original: Any, formula: Any, *args: Any, **kwargs: Any) -> Any:
         frame = asker() if is_condition(formula) else users_frame() if formula.free_symbols else None
         if frame is not None and is_models(frame.f_code.co_filename):
             site = Site(frame.f_code.co_filename, frame.f_lineno)
-            is_new = site not in found and _matters(formula, site, original.__self__, axes)
+            is_new = (site, formula) not in seen and _matters(formula, site, original.__self__, axes)
             if is_new and _varies(formula, axes, example_sizes(inputs)) and not is_check(site.file, site.line):
-                found.append(site)
+                raise FrozenBranch(site)
+            seen.add((site, formula))
         return original(formula, *args, **kwargs)
 
     def watch(_: object, tensors: Sequence[Any]) -> None:
         if not torch.compiler.is_exporting() or not any(each.axes for each in inputs):
             return
-        found.clear()
+        seen.clear()
         axes.clear()
         for tensor, each in zip(tensors, inputs, strict=True):
             sizes = ((tensor.shape[index], axis) for index, axis in each.axes.items())
@@ -43,7 +51,7 @@ def frozen_branches(model: torch.nn.Module, inputs: Sequence[Input]) -> Iterator
         stack.enter_context(private.overriding(private.active_fake_mode().shape_env, evaluate=evaluate))
 
     with contextlib.ExitStack() as stack, model.register_forward_pre_hook(watch):
-        yield found
+        yield
 
 
 def _matters(formula: Any, site: Site, env: Any, axes: dict[Any, Axis]) -> bool:
@@ -53,7 +61,8 @@ def _matters(formula: Any, site: Site, env: Any, axes: dict[Any, Axis]) -> bool:
     if not is_condition(formula):
         return not all(axes[each].optional for each in symbols)
     # torch settles some conditions by what it has assumed, such as that no size is 1. In a library that will do.
-    return not is_installed(site.file) or (holds_from_two(formula) is None and private.decided(env, formula) is None)
+    is_trusted = is_installed(site.file) and not any(axes[each].is_special_at_one for each in symbols)
+    return not is_trusted or (holds_from_two(formula) is None and private.decided(env, formula) is None)
 
 
 def _varies(formula: Any, axes: dict[Any, Axis], example: dict[str, int]) -> bool:

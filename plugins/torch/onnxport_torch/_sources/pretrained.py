@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,11 @@ import torch
 
 from onnxport import InputError
 from onnxport.plugin import Dynamic
-from onnxport_torch._base.call import Arguments, left_as_it_was, signature_of
+from onnxport_torch._base.call import Arguments, signature_of
 from onnxport_torch._base.options import TorchOptions
 from onnxport_torch._base.process import quiet
-from onnxport_torch._base.trees import leaves, name_of
-from onnxport_torch._capture.axes import Axis
 from onnxport_torch._capture.tracing import first_line
+from onnxport_torch._sources.caches import with_cache
 from onnxport_torch._sources.source import Source
 
 _BATCH, _LENGTH, _PAST, _SAMPLES, _SIDE = 2, 9, 5, 16_000, 224
@@ -38,16 +36,14 @@ def load_pretrained(name: str, options: TorchOptions) -> Source:
     parameters = signature_of(model).parameters
     examples = _examples(model)
     if options.cache:
-        examples = _with_cache(model, examples)
+        examples = with_cache(model, examples)
     kwargs = {key: example for key, (example, _) in examples.items()}
     if "use_cache" in parameters or hasattr(model.config, "use_cache"):
         kwargs["use_cache"] = options.cache
     return Source(
         model,
         Arguments((), kwargs),
-        shapes=[axes for example, axes in examples.values() for _ in leaves(example)],
-        # The name of the cache's parameter depends on the version of transformers; the file's inputs should not.
-        input_names=[re.sub(r"^cache\.", "past_key_values.", name_of(path)) for path, _ in leaves(kwargs)],
+        shapes=[each for _, axes in examples.values() for each in (axes if isinstance(axes, list) else [axes])],
         probes=[{"past_length": 0}] * options.cache,
         files=[str(file) for file in Path(name).glob("*") if file.suffix in (".json", ".safetensors", ".bin")],
         notes=missing,
@@ -112,22 +108,3 @@ def _examples(model: Any) -> dict[str, Example]:
     if examples and decodes and "decoder_input_ids" in parameters:
         examples["decoder_input_ids"] = tokens(_PAST), {0: "batch", 1: "decoder_length"}
     return examples
-
-
-def _with_cache(model: Any, examples: dict[str, Example]) -> dict[str, Example]:
-    from transformers import DynamicCache
-
-    parameters = signature_of(model).parameters
-    keyword = "cache" if "cache" in parameters else "past_key_values"
-    if model.config.is_encoder_decoder or keyword not in parameters or "input_ids" not in examples:
-        raise InputError(f"--cache is for decoder-only language models, and {type(model).__name__} is none")
-    # Made without the configuration, the cache keeps every token, and the mask alone applies a sliding window.
-    cache = DynamicCache()
-    with left_as_it_was(model):
-        model(input_ids=examples["input_ids"][0][:, :_PAST], use_cache=True, **{keyword: cache})
-    total = Axis(((Dynamic("past_length", may_be_empty=True), 1), (Dynamic("length"), 1)))
-    mask = torch.ones(_BATCH, _PAST + _LENGTH, dtype=torch.int64)
-    examples = examples | {"attention_mask": (mask, {0: "batch", 1: total})}
-    if "position_ids" in parameters:
-        examples["position_ids"] = torch.arange(_PAST, _PAST + _LENGTH).repeat(_BATCH, 1), examples["input_ids"][1]
-    return examples | {keyword: (cache, {0: "batch", 2: "past_length"})}

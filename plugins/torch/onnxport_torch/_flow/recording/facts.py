@@ -71,6 +71,8 @@ class Facts:
         """Whether one of torch's ops is running, whose questions only concern the shape of its result."""
         self.read_from_data: set[Any] = set()
         """Numbers that stay what the data says, though torch takes two sizes that broadcast for equal."""
+        self.special_at_one: set[Any] = set()
+        """The sizes for which a library's branch on a size of 1 is recorded like any other."""
         self.assumed: Guards = {}
         """Conditions that hold in the example, and whose other side verification should try."""
 

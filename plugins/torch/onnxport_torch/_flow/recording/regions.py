@@ -98,7 +98,8 @@ class Recorder:
         if known is None and (usual := self.facts.unless_one(condition)) is not None:
             self.for_size_one.add(site)
             # As in torch.export. Libraries are full of shortcuts for one token, and verification tries that size.
-            known = usual if is_installed(site.file) or site in self.plan.ignored else None
+            is_shortcut = is_installed(site.file) and not formula_of(condition).free_symbols & self.facts.special_at_one
+            known = usual if is_shortcut or site in self.plan.ignored else None
             self.notes += [f"the file has no special case for a size of 1 ({site.brief})"] * (site in self.plan.ignored)
         return condition if known is None else known
 
