@@ -3,9 +3,10 @@ every machine."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -30,6 +31,7 @@ class Cost:
         self._factor = 1
         self._fixed = self._shapeless = 0.0
         self._loops: Counter[int] = Counter()
+        self._estimates: dict[frozenset[tuple[str, int]], tuple[float, float]] = {}
         if model is None:
             self._shapeless = _UNKNOWN / _ELEMENT
             return
@@ -49,22 +51,27 @@ class Cost:
                 self._shapes[_dims(result.shape), _depth(node) + _ELEMENT + _END * result.is_graph_output()] += 1
 
     def work(self, sizes: Mapping[str, int]) -> float:
-        known = self._known(sizes)
-        longest = max(sizes.values(), default=1)  # How often a loop runs is not known.
-        total: float = self._fixed + sum(_STEP * count * longest**depth for depth, count in self._loops.items())
-        for (dims, price), count in self._shapes.items():
-            total += self._factor * count * self._elements(dims, known, sizes) * evaluate(price, known)
-        return total + self._shapeless * _ELEMENT * self._largest([], sizes)
+        return self._estimate(sizes)[0]
 
     def bytes(self, sizes: Mapping[str, int]) -> float:
         """Of the largest value."""
-        return 4 * self._largest((dims for dims, _ in self._shapes), sizes)
+        return self._estimate(sizes)[1]
 
-    def _largest(self, shapes: Iterable[_Shape], sizes: Mapping[str, int]) -> float:
-        """A value of unknown shape may grow with the square of a size, as attention does."""
-        known = self._known(sizes)
-        unknown = _squared(sizes) if self._shapeless else 0
-        return max([unknown, *(self._elements(dims, known, sizes) for dims in (*shapes, *self._inputs))])
+    def _estimate(self, sizes: Mapping[str, int]) -> tuple[float, float]:
+        if (key := frozenset(sizes.items())) in self._estimates:
+            return self._estimates[key]
+        known, named, squared = self._known(sizes), {*sizes, *self._own_names}, _squared(sizes)
+        size_of = functools.cache(lambda dim: (max(evaluate(dim, known), 0), symbols(dim) <= named))
+        elements = {dims: _elements(list(map(size_of, dims)), squared) for dims, _ in self._shapes}
+        longest = max(sizes.values(), default=1)  # How often a loop runs is not known.
+        work: float = self._fixed + sum(_STEP * count * longest**depth for depth, count in self._loops.items())
+        for (dims, price), count in self._shapes.items():
+            work += self._factor * count * elements[dims] * size_of(price)[0]
+        # A value of unknown shape may grow with the square of a size, as attention does.
+        unknown = squared if self._shapeless else 0
+        work += self._shapeless * _ELEMENT * max([unknown, *(elements[dims] for dims in self._inputs)])
+        self._estimates[key] = work, 4 * max([unknown, *elements.values()])
+        return self._estimates[key]
 
     def _known(self, sizes: Mapping[str, int]) -> Mapping[str, int]:
         """A size that only the run knows counts as the largest."""
@@ -72,13 +79,11 @@ class Cost:
         known.update({name: evaluate(dim, known) for name, dim in self._own_names.items() if name not in sizes})
         return known
 
-    def _elements(self, dims: _Shape, known: Mapping[str, int], sizes: Mapping[str, int]) -> float:
-        is_known = [symbols(dim) <= {*sizes, *self._own_names} for dim in dims]
-        sure, guessed = (
-            math.prod(max(evaluate(dim, known), 0) for dim, each in zip(dims, is_known, strict=True) if each == wanted)
-            for wanted in (True, False)
-        )
-        return sure * min(guessed, _squared(sizes))
+
+def _elements(dims: Sequence[tuple[int, bool]], most_guessed: int) -> float:
+    """`dims` are sizes, each with whether it is more than a guess."""
+    sure, guessed = (math.prod(size for size, is_known in dims if is_known == wanted) for wanted in (True, False))
+    return sure * min(guessed, most_guessed)
 
 
 def _loops_in(graph: ir.Graph, depth: int) -> Iterator[int]:

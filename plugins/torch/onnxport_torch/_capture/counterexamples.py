@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,18 @@ Line = Callable[[Array], Points]
 
 _LARGEST_SIZE = 2**40
 _NEAR, _LONGEST_PERIOD, _STEPS, _MOST_CROSSINGS = 16, 2**17, 256, 4
+
+
+@functools.lru_cache(maxsize=1024)
+def _period(formula: Any, *, in_remainder: bool = False) -> int:
+    """A number of steps after which the remainders in `formula` repeat."""
+    name = type(formula).__name__
+    inner = math.lcm(*(_period(each, in_remainder=in_remainder or "Mod" in name) for each in formula.args))
+    if "Mod" not in name and not (in_remainder and "Div" in name):
+        return inner
+    divisor = math.prod(max(abs(int(each)), 1) for each in formula.args[1].atoms(sympy.Integer))
+    divides_again = any("Div" in type(each).__name__ for each in formula.args[0].atoms(sympy.Function))
+    return inner * divisor if divides_again else math.lcm(inner, divisor)
 
 
 class Search:
@@ -87,9 +100,7 @@ class Search:
         centres |= {high for _, high in self._ranges.values() if high < _LARGEST_SIZE}
         for comparison in condition.atoms(sympy.Rel):
             centres.update(self._crossings(comparison, line))
-        remainders = (each for each in condition.atoms(sympy.Function) if "Mod" in type(each).__name__)
-        periods = [math.prod(max(abs(int(n)), 1) for n in each.atoms(sympy.Integer)) for each in remainders]
-        reach = min(max(periods, default=0), _LONGEST_PERIOD) + _NEAR
+        reach = min(_period(condition), _LONGEST_PERIOD) + _NEAR
         sizes = np.unique(np.add.outer(np.array(list(centres), float), np.arange(-reach, reach + 1)))
         return sizes[(sizes > 0) & self._fails(condition, line(sizes))]
 
