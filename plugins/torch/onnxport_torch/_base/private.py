@@ -133,6 +133,14 @@ REBUILD_OUTPUT = "torch._subclasses.fake_tensor.FakeTensorMode._output_from_cach
 dispatch_keys = _find("torch._C._dispatch_key_set")
 
 
+def restate(node: Any, formula: Any) -> None:
+    """Gives a new `SymNode` another formula for the same number."""
+    node._expr, node._expr_cache, node._optimized_summation = formula, None, False
+
+
+floor_divide = _find("torch.utils._sympy.functions.FloorDiv")
+
+
 def identity_of_size(node: Any) -> tuple[Any, ...]:
     """Equal for two `SymNode`s on which arithmetic gives the same."""
     return node._expr, node._hint, node.shape_env, node.shape_env._replacements_version_counter

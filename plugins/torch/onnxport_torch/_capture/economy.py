@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import sympy
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode
@@ -41,13 +42,31 @@ def _remembering(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
             return compute(first, second)
         key = private.identity_of_size(first), private.identity_of_size(second)
         if (attributes := results.get(key)) is None:
-            attributes = results[key] = vars(compute(first, second))
+            attributes = results[key] = vars(_simplified(compute(first, second)))
         # A new object each time, since the tracer tells sizes apart by identity.
         result = object.__new__(SymNode)
         vars(result).update(attributes)
         return result
 
     return remembered
+
+
+def _simplified(node: Any) -> Any:
+    """A size that is padded to a multiple of `step` becomes `step * count`, which torch can then divide by `step`."""
+    total = node.expr
+    for padding in total.args if total.is_Add else ():
+        if _is_remainder(padding) and (step := padding.args[1]).is_Integer and step > 0:
+            size, dividend = total - padding, padding.args[0]
+            terms = (term.as_coeff_Mul()[1] for term in sympy.Add.make_args(dividend))
+            inner = {each: each.args[0] for each in terms if _is_remainder(each, step)}
+            if (left := sympy.expand(size + dividend.xreplace(inner))).is_Integer and not left % step:
+                private.restate(node, step * private.floor_divide(size + step - 1, step))
+                break
+    return node
+
+
+def _is_remainder(formula: Any, divisor: Any = None) -> bool:
+    return type(formula).__name__ in ("Mod", "PythonMod") and divisor in (None, formula.args[1])
 
 
 def _rehearsing_once(describe: Callable[..., Any]) -> Callable[..., Any]:

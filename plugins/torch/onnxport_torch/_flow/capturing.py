@@ -71,7 +71,7 @@ def _trace_with_flow(
     """Like `trace`. An attempt that fails may show how the next can do better."""
     plan, attempts = Plan(), 0
     while True:
-        recorder = Recorder(Facts(), plan, model.memory())
+        recorder = Recorder(Facts(generalises=plan.generalises), plan, model.memory())
         try:
             return _attempt(model, tensors, free, inputs, recorder)
         except MemoryError:
@@ -148,4 +148,7 @@ def _improve(plan: Plan, recorder: Recorder, error: Exception) -> bool:
         if site := next((each for each in sites if each in able - done), None):
             done.add(site)
             return True
+    if recorder.facts.has_generalised and not isinstance(error, RefusalError):
+        plan.generalises = False
+        return True
     return False

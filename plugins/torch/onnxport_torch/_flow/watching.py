@@ -14,7 +14,7 @@ from onnxport_torch._base import private
 from onnxport_torch._capture.axes import Axis, Input, example_sizes
 from onnxport_torch._flow.places.refusal import Site
 from onnxport_torch._flow.places.source import is_check, is_installed, is_models
-from onnxport_torch._flow.recording.facts import asker, holds_from_two, is_condition, users_frame
+from onnxport_torch._flow.recording.facts import asker, holds_from_two, is_condition, unless_it_is_one, users_frame
 
 
 class FrozenBranch(BaseException):
@@ -28,9 +28,14 @@ class FrozenBranch(BaseException):
 @contextlib.contextmanager
 def stopping_at_frozen_branches(model: torch.nn.Module, inputs: Sequence[Input]) -> Iterator[None]:
     seen: set[tuple[Site, Any]] = set()
+    asked: set[Any] = set()
     axes: dict[Any, Axis] = {}
 
     def evaluate(original: Any, formula: Any, *args: Any, **kwargs: Any) -> Any:
+        if formula not in asked:
+            asked.add(formula)
+            if _is_one_by_chance(formula, original.__self__, axes) and (frame := users_frame()):
+                raise FrozenBranch(Site(frame.f_code.co_filename, frame.f_lineno))
         frame = asker() if is_condition(formula) else users_frame() if formula.free_symbols else None
         if frame is not None and is_models(frame.f_code.co_filename):
             site = Site(frame.f_code.co_filename, frame.f_lineno)
@@ -44,6 +49,7 @@ def stopping_at_frozen_branches(model: torch.nn.Module, inputs: Sequence[Input])
         if not torch.compiler.is_exporting() or not any(each.axes for each in inputs):
             return
         seen.clear()
+        asked.clear()
         axes.clear()
         for tensor, each in zip(tensors, inputs, strict=True):
             sizes = ((tensor.shape[index], axis) for index, axis in each.axes.items())
@@ -52,6 +58,12 @@ def stopping_at_frozen_branches(model: torch.nn.Module, inputs: Sequence[Input])
 
     with contextlib.ExitStack() as stack, model.register_forward_pre_hook(watch):
         yield
+
+
+def _is_one_by_chance(formula: Any, env: Any, axes: dict[Any, Axis]) -> bool:
+    is_asked_for = formula.free_symbols <= axes.keys()
+    is_one = is_asked_for and unless_it_is_one(formula, env.backed_var_to_val) is not None
+    return is_one and private.decided(env, formula) is None
 
 
 def _matters(formula: Any, site: Site, env: Any, axes: dict[Any, Axis]) -> bool:

@@ -10,7 +10,7 @@ import contextlib
 import inspect
 import itertools
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from onnxport_torch._flow.places.source import is_check, is_installed, is_models
 
 # Stands for a size that depends on data, where one of torch's ops asks whether it is 0, 1 or otherwise special.
 _ORDINARY_SIZE = 61
+_MUCH_LARGER = 2**16
 _CALLS_TO_AN_ANSWER = 9
 _LAYERS = str(Path(torch.nn.__file__).parent)
 
@@ -61,8 +62,22 @@ def holds_from_two(formula: Any) -> bool | None:
     return bool(decided) if decided in (sympy.true, sympy.false) else None
 
 
+def unless_it_is_one(formula: Any, example: Mapping[Any, Any]) -> bool | None:
+    """The usual answer to whether a count, as of chunks, is 1, if only the example is so small that it is."""
+    if not formula.is_Relational or not formula.free_symbols <= example.keys():
+        return None
+    for count, limit in (formula.args, formula.args[::-1]):
+        if limit in (1, 2) and not count.is_Atom and count.is_integer and count.xreplace(example) == 1:
+            at_one, at_two, at_more = (bool(formula.xreplace({count: sympy.Integer(each)})) for each in (1, 2, 3))
+            larger = {symbol: size * _MUCH_LARGER for symbol, size in example.items()}
+            return at_two if at_one != at_two == at_more and count.xreplace(larger) > 1 else None
+    return None
+
+
 class Facts:
-    def __init__(self) -> None:
+    def __init__(self, *, generalises: bool = True) -> None:
+        """With `generalises`, torch's ops are not told of a count that is 1 only in the example."""
+        self._generalises, self.has_generalised = generalises, False
         self._mode: Any = None
         self._env: Any = None
         self._path: list[Any] = []
@@ -194,6 +209,10 @@ class Facts:
             is_shortcut = is_installed(file) and holds_from_two(formula) is not None
             if not is_shortcut and not is_check(file, frame.f_lineno):
                 raise RefusalError("a branch on a dynamic size in this place", IN_PLAIN_SOURCE)
+        if self._generalises and (usual := unless_it_is_one(formula, self._env.backed_var_to_val)) is not None:
+            self.has_generalised = True
+            self._assume(formula if usual else ~formula)
+            return sympy.true if usual else sympy.false
         answer = self._in_example(formula)
         fact = formula if answer else ~formula
         self._assume(fact)

@@ -41,6 +41,8 @@ class Plan:
     """Branches whose sides cannot be joined at once. Each side then has the statements that follow."""
     ignored: set[Site] = field(default_factory=set)
     """Branches for a size of 1 that cannot be recorded."""
+    generalises: bool = True
+    """False if the model relies on a count being 1, as it is in the example."""
 
 
 def negated(condition: Any) -> Any:
