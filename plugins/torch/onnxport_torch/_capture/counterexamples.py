@@ -22,6 +22,7 @@ Line = Callable[[Array], Points]
 
 _LARGEST_SIZE = 2**40
 _NEAR, _LONGEST_PERIOD, _STEPS, _MOST_CROSSINGS = 16, 2**17, 256, 4
+_SPREAD = np.geomspace(1, _LARGEST_SIZE, _STEPS).round()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -58,7 +59,8 @@ class Search:
 
     def breaking(self, condition: Any) -> Sizes | None:
         names = sorted({each.name for symbol in condition.free_symbols for each, _ in self._axes[symbol].terms})
-        for groups in ({name: self._twins(name) for name in self._start}, {name: [name] for name in self._start}):
+        twins, alone = {name: self._twins(name) for name in self._start}, {name: [name] for name in self._start}
+        for groups in [twins] if twins == alone else [twins, alone]:
             tries = [line(self._telling_sizes(condition, line)) for line in self._lines(names, groups)]
             best = self._best(condition, {name: np.concatenate([each[name] for each in tries]) for name in self._start})
             if best is not None:
@@ -113,7 +115,7 @@ class Search:
             signs = np.sign(np.nan_to_num(evaluation(comparison.lhs) - evaluation(comparison.rhs)))
             return [(sizes[index], sizes[index + 1]) for index in np.flatnonzero(np.diff(signs))[:_MOST_CROSSINGS]]
 
-        for low, high in changes(np.geomspace(1, _LARGEST_SIZE, _STEPS).round()):
+        for low, high in changes(_SPREAD):
             while high - low > _NEAR:
                 low, high = changes(np.linspace(low, high, _STEPS).round())[0]
             yield int(high)

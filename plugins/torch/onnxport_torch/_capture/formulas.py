@@ -56,14 +56,19 @@ class Evaluation:
     def __call__(self, formula: Any) -> Any:
         if formula not in self._known:
             with np.errstate(all="ignore"):
-                self._known[formula] = self._compute(formula)
+                return self._value(formula)
         return self._known[formula]
+
+    def _value(self, formula: Any) -> Any:
+        if (value := self._known.get(formula)) is None:
+            value = self._known[formula] = self._compute(formula)
+        return value
 
     def _compute(self, formula: Any) -> Any:
         if not formula.args:
-            return np.float64(formula if formula.is_number else bool(formula))
+            return np.float64(formula.p if formula.is_Integer else formula if formula.is_number else bool(formula))
         if (function := _FUNCTIONS.get(type(formula).__name__)) is not None:
-            return function(*map(self, formula.args))
+            return function(*map(self._value, formula.args))
         symbols = list(formula.free_symbols)
 
         @functools.cache
