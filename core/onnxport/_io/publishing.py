@@ -7,17 +7,19 @@ import mmap
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import onnx
 import onnx_ir as ir
 
 from onnxport._io import folders
-from onnxport._io.files import StrPath, beside, check_target, is_among, keep_mode, staging, writing
+from onnxport._io.files import StrPath, beside, check_target, is_among, keep_mode, move, staging, writing
 from onnxport._io.hidden import taking_turns
 from onnxport._io.serialise import ModelWriter, data_file, streamed_weights
 from onnxport._io.sharing import store_shared
+from onnxport._model.bundle import Derived
 from onnxport._model.errors import InputError
 
 SHARED_DATA = "shared.data"
@@ -79,8 +81,8 @@ def _replace_model(writer: ModelWriter, staged: Path, path: Path, inputs: Sequen
             if data in earlier:
                 check_target(_interim_file(path), inputs)
                 _publish_interim(writer, staged, path)
-            data_file(staged).replace(data)
-        staged.replace(path)
+            move(data_file(staged), data)
+        move(staged, path)
     finally:
         if data in earlier:
             earlier.add(_interim_file(path))  # Ours, or that of an export which was killed.
@@ -100,8 +102,8 @@ def _publish_interim(writer: ModelWriter, staged: Path, path: Path) -> None:
     writer.write_graph(graph, weights.name)
     keep_mode(data_file(staged), weights)
     keep_mode(staged, graph)
-    weights.replace(_interim_file(path))
-    graph.replace(path)
+    move(weights, _interim_file(path))
+    move(graph, path)
 
 
 def move_together(files: Sequence[Path], targets: Sequence[Path]) -> None:
@@ -117,7 +119,7 @@ def move_together(files: Sequence[Path], targets: Sequence[Path]) -> None:
         departures = [(target, file.with_name(f"earlier {file.name}")) for file, target in in_the_way]
         for old, new in (*departures, *reversed(pairs)):
             with writing(new if old in files else old):
-                old.replace(new)
+                move(old, new)
             undo.callback(new.replace, old)
         undo.pop_all()
 
@@ -132,22 +134,39 @@ def check_folder(folder: Path, inputs: Iterable[StrPath] = ()) -> None:
             folders.check_replaceable(folder, inputs)
 
 
+@dataclass(frozen=True)
+class Layout:
+    for_hub: bool = False
+    """Whether each model has all its weights to itself, with any data file under a hub's name for it."""
+    derived: Derived | None = None
+    source: str | None = None
+    """A fingerprint of the source model."""
+    variants: Collection[str] = ()
+    """The models that stay in the folder, if an export of the same source wrote them."""
+
+    def data_name(self, model: str) -> str:
+        return f"{model}_data" if self.for_hub else f"{model}.data"
+
+
 @contextlib.contextmanager
 def saving_folder(
     models: Mapping[str, ir.Model],
     side_files: Mapping[str, bytes | Path],
     folder: Path,
     external_data: bool | None = None,
+    layout: Layout | None = None,
 ) -> Iterator[Path]:
     """Writes a staged folder, to be tested there. It takes the place of `folder` if the block ends well.
 
     Keys are relative POSIX paths. Unless `external_data` is False, the weights that several models of one directory
     have in common go to `shared.data` there. The others are stored as `saving` stores them.
     """
+    layout = layout or Layout()
+    is_shared = external_data is not False and not layout.for_hub
     directories: dict[PurePosixPath, dict[str, ir.Model]] = {}
     for name, model in models.items():
         directories.setdefault(PurePosixPath(name).parent, {})[name] = model
-    data_names = [*(f"{name}.data" for name in models), *(str(each / SHARED_DATA) for each in directories)]
+    data_names = [*map(layout.data_name, models), *(str(each / SHARED_DATA) for each in directories)]
     folders.check_names([folders.MANIFEST, *models, *side_files, *(data_names if external_data is not False else ())])
     inputs: list[StrPath] = [source for source in side_files.values() if isinstance(source, Path)]
     inputs += [file for model in models.values() for file in _files_read_by(model)]
@@ -160,14 +179,28 @@ def saving_folder(
                 _write_side_file(source, staged / name)
             for directory, neighbours in directories.items():
                 (staged / directory).mkdir(parents=True, exist_ok=True)
-                shared = {} if external_data is False else store_shared(neighbours, staged / directory / SHARED_DATA)
+                shared = store_shared(neighbours, staged / directory / SHARED_DATA) if is_shared else {}
                 for name, model in neighbours.items():
-                    ModelWriter(model, external_data, shared.get(name)).write(staged / name)
-            folders.write_manifest(staged)
+                    writer = ModelWriter(model, external_data, shared.get(name))
+                    writer.write(staged / name, staged / layout.data_name(name))
+            _keep_variants(layout, target, staged)
+            derived = layout.derived(staged, models) if layout.derived else {}
+            folders.check_names([folders.MANIFEST, *models, *side_files, *derived])
+            for name, content in derived.items():
+                _write_side_file(content, staged / name)
+            folders.write_manifest(staged, layout.source)
         yield staged
         with writing(folder), taking_turns(target.parent):
             folders.check_replaceable(folder, inputs)
             folders.swap_in(staged, target)
+
+
+def _keep_variants(layout: Layout, folder: Path, staged: Path) -> None:
+    with taking_turns(folder.parent):
+        if layout.source and folders.is_export_of(folder, layout.source):
+            for name in (*layout.variants, *map(layout.data_name, layout.variants)):
+                if (folder / name).is_file():
+                    shutil.copyfile(folder / name, staged / name)
 
 
 def _write_side_file(source: bytes | Path, path: Path) -> None:

@@ -21,8 +21,9 @@ PROTOBUF_LIMIT = 2**31 - 1
 _STREAMED_FROM_BYTES = 1024
 # Shape inference cannot read a data file, and needs lists such as the sizes of a split's parts.
 _MOST_SIZES = 2**16
-# Lets runtimes map each external weight straight from the file.
-_PAGE = 4096
+# Lets runtimes map each external weight straight from the file. Windows maps from multiples of 64 KiB only, which is
+# worth the padding for large weights.
+_PAGE, _WIDEST_PAGE, _LARGE_BYTES = 4096, 1 << 16, 1 << 20
 _PIECE_BYTES, _PENDING_BYTES, _COLUMNS = 4 << 20, 16 << 20, 16
 Buffer = bytes | memoryview
 
@@ -104,7 +105,7 @@ def write_data(path: Path, weights: Iterable[ir.TensorProtocol]) -> list[int]:
     offsets, end = [], 0
     with _writing_behind(path) as write:
         for weight in weights:
-            write(padding := bytes(-end % _PAGE))
+            write(padding := bytes(-end % (_WIDEST_PAGE if weight.nbytes >= _LARGE_BYTES else _PAGE)))
             offsets.append(end + len(padding))
             end = offsets[-1] + weight.nbytes
             for piece in pieces(weight):
@@ -155,11 +156,12 @@ class ModelWriter:
         self.external = bool(self._weights) and bool(external_data or size > PROTOBUF_LIMIT)
         self._offsets: list[int] = []
 
-    def write(self, path: Path) -> None:
-        """Writes the model, and `data_file(path)` if it is `external`."""
+    def write(self, path: Path, data: Path | None = None) -> None:
+        """Writes the model. If it is `external`, its weights go to `data`, which by default is `data_file(path)`."""
         if self.external:
-            self._offsets = write_data(data_file(path), self._weights.values())
-            self.write_graph(path, data_file(path).name)
+            data = data or data_file(path)
+            self._offsets = write_data(data, self._weights.values())
+            self.write_graph(path, data.name)
         else:
             self._write_whole(path)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from onnxport._report.cost import cost_rows
 from onnxport._report.printable import printable
 from onnxport._report.report import Diagnosis, Report
 
@@ -20,6 +21,7 @@ _STAGES = {
     "runtime": "the runtime",
     "file": "the ONNX file",
     "second model": "the second model",
+    "link": "a link between the graphs and the task",
     "unknown": "not found",
 }
 
@@ -35,7 +37,8 @@ def summary(report: Report) -> Text:
 
 def headline(report: Report) -> str:
     if report.status == "verified":
-        return printable(f"Verified against {report.reference}") + (", but weakly" if report.weak_outputs else "")
+        within = " within a budget" * bool(report.narrowing and report.measures)
+        return printable(f"Verified against {report.reference}{within}") + ", but weakly" * bool(report.weak_outputs)
     if report.status == "mismatch" and not any(probe.problems for probe in report.probes):
         return "Mismatch: the file failed before its outputs could be compared"
     if report.status == "mismatch":
@@ -60,12 +63,14 @@ def rows(report: Report) -> Iterator[tuple[str, str]]:
         yield from _runtime_rows(report)
     if report.status != "mismatch":
         yield from _agreement_rows(report)
+    yield from cost_rows(report)
     by_route = defaultdict(list)
     for route in report.routes:
         if route.route != "translator":
             by_route[route.route].append(route.op)
     yield from (("fallback", f"{route}: {', '.join(ops)}") for route, ops in by_route.items())
-    yield from _first_few("note", report.notes)
+    shown = set(map(str, report.measures))
+    yield from _first_few("note", [note for note in report.notes if note not in shown])
 
 
 def _few(sizes: list[int]) -> str:
@@ -91,7 +96,7 @@ def _runtime_rows(report: Report) -> Iterator[tuple[str, str]]:
 
 def _agreement_rows(report: Report) -> Iterator[tuple[str, str]]:
     results = [output for probe in report.probes for output in probe.outputs]
-    if report.compared:
+    if report.compared and not (report.narrowing and report.measures):  # Those values are close, and not equal.
         kinds = dict.fromkeys(probe.label for probe in report.probes if probe.outputs)
         extreme = [label for label in kinds if label in report.extreme_probes]
         among = f", also on extreme inputs ({', '.join(extreme[:3])}{', ...' * (len(extreme) > 3)})" * bool(extreme)
@@ -121,7 +126,7 @@ def _diagnosis_rows(diagnosis: Diagnosis) -> Iterator[tuple[str, str]]:
         attributes = ", ".join(f"{name}={value}" for name, value in diagnosis.attributes.items())
         yield "first fault", f"layer '{diagnosis.layer}': {diagnosis.op}" + f"({attributes})" * bool(attributes)
     if diagnosis.location:
-        yield "source", diagnosis.location
+        yield "wrong link" if diagnosis.stage == "link" else "source", diagnosis.location
     stage = f"the pass '{diagnosis.pass_name}'" if diagnosis.stage == "pass" else _STAGES[diagnosis.stage]
     yield "cause", stage + (f" by the plugin '{diagnosis.plugin}'" if diagnosis.stage == "translation" else "")
     yield "evidence", diagnosis.detail

@@ -12,7 +12,7 @@ import torch
 
 from onnxport import PluginError
 
-_TESTED_WITH = "2.13"
+_TESTED_WITH = "2.16"
 
 
 def _lacking(name: str) -> PluginError:
@@ -55,6 +55,8 @@ OpOverload = _find("torch._ops.OpOverload")
 TorchDispatchMode = _find("torch.utils._python_dispatch.TorchDispatchMode")
 SET_GRAD_ENABLED = _find("torch._C._set_grad_enabled")
 TO_COPY = _find("torch.ops.aten._to_copy.default")
+allow_tf32_in_cudnn = _find("torch._C._set_cudnn_allow_tf32")
+"""The public switch raises once `torch.backends.disable_global_flags` has been called, as torch's test tools do."""
 overload_name = _attribute("OpOverload._overloadname")
 schema_of = _attribute("OpOverload._schema")
 
@@ -196,6 +198,7 @@ is_fake = _late("torch._subclasses.fake_tensor.is_fake")
 SPARSE_PARTS = ("indices", "values", "_indices", "_values")
 kernel_for = _late("torch.library.get_kernel")
 key_set = _late("torch._C.DispatchKeySet")
+load_script = _late("torch.jit._serialization.load")  # The newest releases have no `torch.jit.load`.
 new_script_graph = _late("torch._C.Graph")
 new_symbolic_context = _late("torch.onnx._internal.torchscript_exporter.jit_utils.GraphContext")
 inline_calls = _late("torch._C._jit_pass_inline")
