@@ -15,10 +15,12 @@ from onnxport._model.bundle import Call
 from onnxport._model.capture import Capture
 from onnxport._model.contracts import Runtime, Session
 from onnxport._model.edits import inputs_of
+from onnxport._model.errors import RejectedInputError
 from onnxport._model.graphs import names_of
 from onnxport._targets.runtimes import OnnxRuntime
 from onnxport._verify.probes.cost import Cost
 from onnxport._verify.probes.data import fit_data, sizes_of
+from onnxport._verify.sides.candidate import one_line
 from onnxport._verify.sides.surgery import load
 
 Runner = Callable[[Inputs], Sequence[Array]]
@@ -43,8 +45,16 @@ class Graph:
         return self.cost.work(sizes_of(inputs, self.inputs, self.capture.dynamic))
 
     @functools.cached_property
-    def run_exact(self) -> Runner:
+    def _exact(self) -> Runner:
         return loaded(self.built.exact, OnnxRuntime())
+
+    def run_exact(self, inputs: Inputs) -> Sequence[Array]:
+        try:
+            return self._exact(inputs)
+        except MemoryError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no class.
+            raise RejectedInputError(f"the exact graph does not run on these inputs: {one_line(error)}") from None
 
     def in_runtime(self, runtime: Runtime) -> Runner:
         return self.run_exact if runtime == OnnxRuntime() else loaded(self.built.exact, runtime)
@@ -73,14 +83,3 @@ def calling(graphs: Sequence[Graph], run: Callable[[Graph, Inputs], Sequence[Arr
 
 def calling_each(graphs: Sequence[Graph], runners: Mapping[str, Runner]) -> Call:
     return calling(graphs, lambda graph, inputs: runners[graph.name](inputs))
-
-
-def attempt(work: Callable[[], object]) -> bool:
-    """Whether it ends well. Runtimes share no class of error."""
-    try:
-        work()
-    except MemoryError:
-        raise
-    except Exception:
-        return False
-    return True

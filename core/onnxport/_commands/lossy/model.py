@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxport._commands.lossy.graphs import Graph, calling
 from onnxport._commands.lossy.narrowing import calibrates
-from onnxport._commands.lossy.samples import Given, Samples, in_batches, samples_of_model, samples_of_recording
+from onnxport._commands.lossy.samples import Given, Samples, drawn, in_batches, samples_of_model, samples_of_recording
 from onnxport._commands.lossy.steps import Lossy, all_run, cost_of_exact
 from onnxport._commands.stages.building import BuildOptions
 from onnxport._commands.stages.destination import Destination
@@ -51,7 +51,7 @@ def export_lossy(
         verdict_on(report, first, strict=strict)
         evidence = first.evidence
 
-    samples = _samples(graph, batches, evidence, settings, calibrating=calibrates([graph], how))
+    samples = _samples_for(graph, how, batches, evidence, settings)
     lossy = Lossy.of([graph], how, samples, evidence and _originals(graph, evidence), settings)
     model, report = lossy.models[graph.name], lossy.described(report)
     with destination.staging(model) as path:
@@ -70,6 +70,23 @@ def with_cost(examination: Examination, graph: Graph, path: Path, settings: Sett
     samples = _samples(graph, batches_of(graph.capture, settings), evidence, settings, calibrating=False)
     cost = cost_of_exact([graph], samples, _originals(graph, evidence), {graph.name: path}, settings)
     return replace(examination, findings=examination.findings + cost)
+
+
+def _samples_for(
+    graph: Graph, how: BuildOptions, batches: Sequence[Given], evidence: Evidence | None, settings: Settings
+) -> Samples:
+    calibrating = calibrates([graph], how)
+    if how.quantize or not calibrating:
+        return _samples(graph, batches, evidence, settings, calibrating=calibrating)
+    # The file will also run on the ordinary probes, so a layer that overflows on one of them must be found.
+    observations = evidence.recording.observations if evidence else []
+    probes = [Given("", dict(each.inputs)) for each in observations if not each.is_extreme and each.label != "your data"]
+    probes.sort(key=lambda each: graph.work(each.inputs))
+    if settings.budget is None:  # Nothing is measured, so nothing need be held out.
+        return Samples([*batches, *probes] or drawn(graph, settings.options.seed), [], "")
+    samples = _samples(graph, batches, evidence, settings, calibrating=True)
+    is_recorded = evidence is not None and evidence.original is None
+    return samples if is_recorded else replace(samples, calibration=[*samples.calibration, *probes])
 
 
 def _samples(

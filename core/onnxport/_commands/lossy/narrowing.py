@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from onnxport._commands.stages.passes import takes_context
 from onnxport._model.arrays import Array, Inputs
 from onnxport._model.bundle import Sample
 from onnxport._model.contracts import Runtime
-from onnxport._model.errors import UnsupportedError
+from onnxport._model.errors import RejectedInputError, UnsupportedError
 from onnxport._model.findings import Findings
 from onnxport._model.graphs import names_of
 from onnxport._optimise.half_precision import FLOAT16_PASS
@@ -52,20 +53,23 @@ def narrow(
     graphs: Sequence[Graph], how: BuildOptions, samples: Samples, exam: Exam | None, runtime: Runtime
 ) -> Narrowed:
     calls, works = _calls(graphs, samples.calibration)
-    schemes = {each.name: scheme_for(each, how, calls[each.name], data_is_real=samples.are_real) for each in graphs}
+    schemes = {
+        each.name: scheme_for(each, how, calls[each.name], data_is_real=samples.are_real and bool(calls[each.name]))
+        for each in graphs
+    }
     for name, scheme in schemes.items():
         _calibrate(scheme, calls[name])
     job = _Job(graphs, schemes, runtime)
     levels, losses, measure, notes = [0] * len(job.places), None, None, []
 
     if exam is not None and job.places and (found := job.sit(exam, levels)) is not None:
-        work, over = sum(works) / len(works), _excess(found)
+        work, over = max(sum(works) / max(len(works), 1), 1), _excess(found)
         runs = (_RANKING_WORK if over > 1 else _IDLE_RANKING_WORK) / work
         worst = max(found.measures, key=excess, default=None)
         if worst is not None and (over > 1 or runs >= len(job.places)):
             expected = next(results[worst.output] for _, results in exam.cases if worst.output in results)
             measure = smooth_measure(worst, expected)
-            losses = losses_by_layer(graphs, schemes, job.places, samples.calibration, worst.output, measure, runs)
+            losses = losses_by_layer(graphs, schemes, job.places, samples.calibration or samples.held_out, worst.output, measure, runs)
         if over > 1:
             tries = min(max(int(_REFINING_WORK / work / len(exam.cases)), _FEWEST_REFINEMENTS), _MOST_REFINEMENTS)
             levels = search(job.choices, job.by_level(losses), over, lambda each: _excess(job.sit(exam, each)), tries)
@@ -86,14 +90,16 @@ def _calls(graphs: Sequence[Graph], samples: Sequence[Sample]) -> tuple[dict[str
     works: list[float] = []
 
     def run(graph: Graph, inputs: Inputs) -> Sequence[Array]:
-        calls[graph.name].append(inputs)
         works[-1] += graph.work(inputs)
-        return graph.run_exact(inputs)
+        outputs = graph.run_exact(inputs)
+        calls[graph.name].append(inputs)
+        return outputs
 
     for sample in samples:
         if len(works) < 2 or sum(works) < _CALIBRATION_WORK:
             works.append(0)
-            sample(calling(graphs, run))
+            with contextlib.suppress(RejectedInputError):  # The graph may need an op that only its target has.
+                sample(calling(graphs, run))
     return calls, works
 
 

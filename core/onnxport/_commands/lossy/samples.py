@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._commands.lossy.graphs import Graph, attempt
-from onnxport._model.arrays import Array, Inputs
+from onnxport._commands.lossy.graphs import Graph
+from onnxport._model.arrays import Array, Inputs, Sizes
 from onnxport._model.bundle import Bundle, Call, Sample
-from onnxport._model.errors import InputError, PluginError
+from onnxport._model.errors import InputError, PluginError, RejectedInputError
 from onnxport._model.graphs import is_fixed, names_of
 from onnxport._model.recording import Recording
 from onnxport._verify.judging.budget import DRAWN
@@ -148,18 +147,23 @@ def drawn(graph: Graph, seed: int, example: Inputs | None = None) -> list[Sample
     planner = SizePlanner(graph.inputs, dynamic, facts.requirements)
     drawer = Drawer(graph.inputs, facts.index_ranges, example, example_sizes, Hints.of([graph.built.exact]), seed + 1)
 
-    def draw(sizes: Mapping[str, int], *, wide: bool = False) -> Given | None:
-        tried = (Given(graph.name, each) for each in drawer.attempts(drawer.ordinary(wide=wide), dict(sizes)))
-        return next((each for each in tried if attempt(functools.partial(graph.run_exact, each.inputs))), None)
+    def draw(sizes: Sizes, *, wide: bool = False) -> Given | None:
+        for inputs in drawer.attempts(drawer.ordinary(wide=wide), sizes):
+            with contextlib.suppress(RejectedInputError):
+                graph.run_exact(inputs)
+                return Given(graph.name, inputs)
+        return None
 
-    starts = itertools.chain([example_sizes] * is_whole, itertools.islice(planner.starts(), _STARTS_TRIED))
-    for start in starts:
-        roomy = start | {name: max(size, _DRAWN_ROWS) for name, size in start.items() if planner.is_batch(name)}
-        is_cheap = planner.allows(roomy) and graph.cost.work(roomy) * _FEWEST_DRAWS <= _DRAWING_WORK
-        if sizes := next(([each] for each in [roomy] * is_cheap + [start] if draw(each)), None):
-            count = int(np.clip(_DRAWING_WORK / graph.cost.work(sizes[0]), _FEWEST_DRAWS, _MOST_DRAWS))
-            # The last two are wider, as some probes are, so that an overflow on those is seen.
-            samples = [draw(sizes[0], wide=index >= count - 2) for index in range(count)]
-            if len(found := [each for each in samples if each]) > 1:
-                return list(found)
-    raise InputError("the model runs on no drawn inputs, so nothing shows what it would lose; pass some with --data")
+    def candidates() -> Iterator[Sizes]:
+        """More rows in a batch cost little, and give steadier figures."""
+        for start in itertools.chain([example_sizes] * is_whole, itertools.islice(planner.starts(), _STARTS_TRIED)):
+            roomy = start | {name: max(size, _DRAWN_ROWS) for name, size in start.items() if planner.is_batch(name)}
+            if planner.allows(roomy) and graph.cost.work(roomy) * _FEWEST_DRAWS <= _DRAWING_WORK:
+                yield roomy
+            yield start
+
+    if (sizes := next((each for each in candidates() if draw(each)), None)) is None:
+        return []
+    count = int(np.clip(_DRAWING_WORK / graph.cost.work(sizes), _FEWEST_DRAWS, _MOST_DRAWS))
+    # The last two are wider, as some probes are, so that an overflow on those is seen.
+    return [each for index in range(count) if (each := draw(sizes, wide=index >= count - 2))]

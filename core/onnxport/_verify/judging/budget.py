@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxport._model.arrays import Array, is_float
 from onnxport._model.errors import InputError, UnsupportedError
@@ -23,6 +25,7 @@ from onnxport._verify.sides.candidate import Candidate, one_line
 Budget = Mapping[str, float]
 
 DRAWN = "drawn inputs, not real ones"
+_QUANTISED = re.compile("[Qq]uantize|QLinear|Integer|NBits")
 _ALL_PROBES = Observation("all probes together", {}, {}, [])
 
 
@@ -164,6 +167,14 @@ def judge_by_budget(
         if trials[-1].differs:
             break
     return meter.findings(trials, "your data" if all(each.kind == "given" for each in observations) else DRAWN)
+
+
+def advice_on(file: ir.Model, findings: Findings, budget: Budget | None) -> Findings:
+    """For a file from elsewhere, which may have been made lossy on purpose."""
+    is_quantised = any(_QUANTISED.search(node.op_type) for node in file.graph.all_nodes())
+    if budget is not None or not findings.failure or not is_quantised:
+        return Findings()
+    return Findings(notes=["the file is quantised; to judge it by what that costs, add --budget cosine=0.99 or the like"])
 
 
 def exceeds_budget(findings: Findings) -> bool:
