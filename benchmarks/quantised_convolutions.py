@@ -79,7 +79,9 @@ def seconds(run, images):
 
 def error(logits, expected):
     cosines = (logits * expected).sum(1) / np.linalg.norm(logits, axis=1) / np.linalg.norm(expected, axis=1)
-    return f"1 less the cosine {1 - cosines.mean():.2g}, top label {np.mean(logits.argmax(1) == expected.argmax(1)):.2f}"
+    return (
+        f"1 less the cosine {1 - cosines.mean():.2g}, top label {np.mean(logits.argmax(1) == expected.argmax(1)):.2f}"
+    )
 
 
 def main():

@@ -65,7 +65,7 @@ Budget = Annotated[
     list[str] | None,
     typer.Option(
         metavar="MEASURE=LIMIT",
-        help="What a lossy model may cost: cosine=0.99, top1=0.98 or kl=0.1. May repeat.",
+        help="What a lossy model may cost: cosine=0.99, top1=0.98, kl=0.1 or error=0.05. May repeat.",
         rich_help_panel=VERIFYING,
     ),
 ]

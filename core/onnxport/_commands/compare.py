@@ -27,6 +27,7 @@ from onnxport._model.graphs import describe, real_inputs
 from onnxport._model.inputs import InputSpec, input_specs
 from onnxport._plugins.manager import Plugins
 from onnxport._report.report import Report
+from onnxport._verify.judging.budget import advice_on
 from onnxport._verify.probes.prober import Subject
 from onnxport._verify.sides.alignment import Alignment, declared_specs
 from onnxport._verify.sides.onnx_source import OnnxReference, capture_file, table_ranges
@@ -131,7 +132,8 @@ def _against_file(
     criteria = criteria_of(hooks, one.settings)
 
     def judged(evidence: Evidence) -> Findings:
-        return verify(file, evidence.recording, evidence.original, other.settings.runtimes, (), criteria)
+        findings = verify(file, evidence.recording, evidence.original, other.settings.runtimes, (), criteria)
+        return findings + advice_on(file.model, findings, criteria.budget)
 
     return with_divergence(heard(evidence, criteria, judged), _renamed(other, pairing), other.capture.graph)
 

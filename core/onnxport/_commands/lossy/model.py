@@ -80,7 +80,9 @@ def _samples_for(
         return _samples(graph, batches, evidence, settings, calibrating=calibrating)
     # The file will also run on the ordinary probes, so a layer that overflows on one of them must be found.
     observations = evidence.recording.observations if evidence else []
-    probes = [Given("", dict(each.inputs)) for each in observations if not each.is_extreme and each.label != "your data"]
+    probes = [
+        Given("", dict(each.inputs)) for each in observations if not each.is_extreme and each.label != "your data"
+    ]
     probes.sort(key=lambda each: graph.work(each.inputs))
     if settings.budget is None:  # Nothing is measured, so nothing need be held out.
         return Samples([*batches, *probes] or drawn(graph, settings.options.seed), [], "")

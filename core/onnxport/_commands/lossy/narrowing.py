@@ -69,7 +69,9 @@ def narrow(
         if worst is not None and (over > 1 or runs >= len(job.places)):
             expected = next(results[worst.output] for _, results in exam.cases if worst.output in results)
             measure = smooth_measure(worst, expected)
-            losses = losses_by_layer(graphs, schemes, job.places, samples.calibration or samples.held_out, worst.output, measure, runs)
+            losses = losses_by_layer(
+                graphs, schemes, job.places, samples.calibration or samples.held_out, worst.output, measure, runs
+            )
         if over > 1:
             tries = min(max(int(_REFINING_WORK / work / len(exam.cases)), _FEWEST_REFINEMENTS), _MOST_REFINEMENTS)
             levels = search(job.choices, job.by_level(losses), over, lambda each: _excess(job.sit(exam, each)), tries)

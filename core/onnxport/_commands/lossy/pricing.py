@@ -57,7 +57,9 @@ class Exam:
             else:
                 cases.append((sample, dict(zip(results, spooled(list(results.values())), strict=True))))
         if not cases:
-            raise NotVerifiedError("the model takes no drawn inputs, so nothing shows the cost; pass real ones with --data")
+            raise NotVerifiedError(
+                "the model takes no drawn inputs, so nothing shows the cost; pass real ones with --data"
+            )
         return cls(cases, limits, source)
 
     def sit(self, call: Call, runtime: str) -> Findings:

@@ -15,7 +15,7 @@ from onnxport._model.graphs import real_inputs
 from onnxport._plugins.manager import Plugins
 from onnxport._report.report import Diagnosis, LayerError
 from onnxport._verify.diagnosis.detective import Detective, Origin, layer_errors
-from onnxport._verify.judging.budget import exceeds_budget
+from onnxport._verify.judging.budget import advice_on, exceeds_budget
 from onnxport._verify.judging.tolerance import Standard
 from onnxport._verify.recorded import unvaried
 from onnxport._verify.second_opinion import second_opinion
@@ -66,6 +66,9 @@ def examine(
         inputs = real_inputs(file.model.graph)
         gaps = unvaried(settings.recording, evidence.recording, inputs)
         examination = replace(examination, findings=examination.findings + gaps)
+    if origin is None:
+        advice = advice_on(file.model, examination.findings, criteria.budget)
+        examination = replace(examination, findings=examination.findings + advice)
     if exceeds_budget(examination.findings):
         return examination
     if examination.findings.failure or (settings.options.per_layer and examination.findings.trials):

@@ -174,7 +174,9 @@ def advice_on(file: ir.Model, findings: Findings, budget: Budget | None) -> Find
     is_quantised = any(_QUANTISED.search(node.op_type) for node in file.graph.all_nodes())
     if budget is not None or not findings.failure or not is_quantised:
         return Findings()
-    return Findings(notes=["the file is quantised; to judge it by what that costs, add --budget cosine=0.99 or the like"])
+    return Findings(
+        notes=["the file is quantised; to judge it by what that costs, add --budget cosine=0.99 or the like"]
+    )
 
 
 def exceeds_budget(findings: Findings) -> bool:
