@@ -1,5 +1,8 @@
 """The reference computes in full float32, whatever torch's switches say, and leaves them as they were."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import backends
@@ -63,3 +66,12 @@ def test_examples_go_to_the_models_device():
         assert beside_the_weights(model, [there, here]) is None
         assert beside_the_weights(torch.nn.Linear(2, 2), [there])[0].is_cpu
         assert beside_the_weights(torch.nn.ReLU(), [there]) is None
+
+
+def test_a_build_for_gpus_prints_nothing_at_exit(tmp_path):
+    pytest.importorskip("triton")
+    (tmp_path / "network.py").write_text("import torch\ndef build(): return torch.nn.ReLU()")
+    arguments = "-m onnxport torch export network.py:build -i x:2 -o model.onnx"
+    done = subprocess.run([sys.executable, *arguments.split()], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("Verified")

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from typing import Annotated, Any
 
@@ -63,10 +64,17 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _leave_memory_to_the_system() -> None:
+    """Runs after the exit handlers of all that a command has imported."""
+    gc.freeze()
+    # Extensions that are built with nanobind would now list each object that is left as a leak.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main() -> None:
     # Nearly all that imports and graphs allocate stays alive, so frequent collections, and the one at exit, are waste.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_leave_memory_to_the_system)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # As on stderr: not every terminal can show every name.
     build_app()(prog_name="onnxport")
