@@ -47,7 +47,7 @@ def without_numbers(text):
 def test_examples_run(page, tmp_path):
     text = page.read_text()
     blocks = list(BLOCK.finditer(text))
-    for extra in ("torch", "jax", "thinc"):
+    for extra in ("torch", "jax", "thinc", "sklearn"):
         if any(re.search(rf"\b{extra}\b", block[3]) for block in blocks) and not importlib.util.find_spec(extra):
             pytest.skip(f"the page needs {extra}")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

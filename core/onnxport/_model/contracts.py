@@ -258,7 +258,8 @@ class Target:
 class PassContext:
     target: Target
     data: Sequence[Mapping[str, Array]] = ()
-    """Copies of the user's own inputs, under the model's names and in its dtypes, to calibrate on."""
+    """Copies of the user's inputs, under the model's names and in its dtypes. A lossy pass gets those that its cost
+    is not measured on, and drawn ones if there are none."""
     notes: list[str] = field(default_factory=list)
     """Lines for the report."""
 
