@@ -28,10 +28,10 @@ from onnxport_torch._capture.mutation import without_hidden_writes
 from onnxport_torch._capture.programs import tensor_inputs, weights_of
 from onnxport_torch._capture.sizes import Sizes
 from onnxport_torch._capture.state import notes_on_changes, notes_on_writes, try_calls
-from onnxport_torch._capture.tracing import not_captured, rejected, trace
+from onnxport_torch._capture.tracing import Tracer, not_captured, rejected, trace
 from onnxport_torch._capture.training import refuse_eager_training, refuse_training
 from onnxport_torch._fallback import Fallback
-from onnxport_torch._flow.capturing import Tracer, with_flow_if_needed
+from onnxport_torch._flow.capturing import trace_body, with_flow_if_needed
 from onnxport_torch._reference.original import Original
 from onnxport_torch._sources import Source, load
 
@@ -74,7 +74,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     sizes = {name: sizes[name] for name in dynamic}
     notes += _declare_multiples(values, inputs, assumptions.multiples(sizes))
     origins = {str(value.name): origin for value, origin in converter.origins.items()}
-    fallback = Fallback(program)
+    fallback = Fallback(program, trace_body)
 
     # Where Python's branches were recorded, no assumption hides another.
     is_plain = source.program is None and ASSUMED not in program.graph_module.meta

@@ -96,12 +96,19 @@ def overriding(env: Any, **stand_ins: Callable[..., Any]) -> Iterator[None]:
 
 def decided(env: Any, formula: Any) -> Any:
     """The value of `formula` if it follows from what a `ShapeEnv` knows, else None."""
-    return _attribute("ShapeEnv._maybe_evaluate_static")(env)(formula) if formula.free_symbols else formula
+    try:
+        return _attribute("ShapeEnv._maybe_evaluate_static")(env)(formula) if formula.free_symbols else formula
+    except AssertionError:  # torch stumbles over an `and` or an `or` of which a part turns out to be constant.
+        if not formula.is_Boolean or formula.is_Relational:
+            raise
+    whole = formula.func(*(each if (known := decided(env, each)) is None else known for each in formula.args))
+    return None if whole.free_symbols else whole
 
 
 def learn(env: Any, fact: Any) -> None:
     _attribute("ShapeEnv._maybe_guard_rel")(env)(fact)
-    env.axioms.update(env.get_implications(env.simplify(fact)))
+    with contextlib.suppress(AssertionError):  # As in `decided`.
+        env.axioms.update(env.get_implications(env.simplify(fact)))
     env._version_counter += 1
 
 
@@ -194,6 +201,7 @@ CALL_SCRIPT_METHOD = "torch._C.ScriptMethod.__call__"
 PACK, UNPACK = "_pack_padded_sequence", "_pad_packed_sequence"
 
 check_size = _late("torch._check")
+is_batched = _late("torch._C._functorch.is_batchedtensor")
 is_fake = _late("torch._subclasses.fake_tensor.is_fake")
 SPARSE_PARTS = ("indices", "values", "_indices", "_values")
 kernel_for = _late("torch.library.get_kernel")
@@ -237,7 +245,12 @@ def custom_op_body(op: Any) -> Callable[..., Any] | None:
     """The function that `torch.library.custom_op` runs on the CPU."""
     definition = _find("torch._library.custom_ops.OPDEFS").get(op.name())
     bodies = _attribute("CustomOpDef._backend_fns")(definition) if definition else {}
-    return bodies.get("cpu", bodies.get(None))
+    return bodies.get("cpu") or (_attribute("CustomOpDef._init_fn")(definition) if None in bodies else None)
+
+
+def has_shapes(op: Any) -> bool:
+    """Whether torch can work out the shapes of the op's results without data."""
+    return bool(_find("torch._library.utils.has_fake_kernel")(op))
 
 
 def dispatch_key(name: str) -> Any:

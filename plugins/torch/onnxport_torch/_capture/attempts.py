@@ -9,11 +9,13 @@ import torch
 from torch.export import ExportedProgram
 
 from onnxport import OnnxportError, UnsupportedError
+from onnxport_torch._base import private
 from onnxport_torch._base.call import FlatModel
 from onnxport_torch._capture.assumptions import NOTES
 from onnxport_torch._capture.exporting_flag import avoiding_unrolled_paths
 from onnxport_torch._capture.locations import source_line
 from onnxport_torch._capture.mutation import graphs_in
+from onnxport_torch._capture.preconditions import STOOD_IN
 from onnxport_torch._stand_ins.installing import meeting
 from onnxport_torch._stand_ins.library import writing_body
 from onnxport_torch._stand_ins.needs import Feature, Needs, survey
@@ -41,6 +43,7 @@ def with_stand_ins(
         except OnnxportError as error:
             failure = error
         else:
+            program.graph_module.meta[STOOD_IN] = True
             program.graph_module.meta.setdefault(NOTES, []).extend(_notes(needs))
             return program
     raise failure
@@ -63,6 +66,8 @@ def _translatable(program: ExportedProgram) -> ExportedProgram:
             problem = f"the op {node.target} writes to its arguments; return new tensors from it"
         elif not node.users or not isinstance(example, torch.Tensor):
             continue
+        elif private.is_batched(example):
+            problem = "this use of torch.vmap cannot be exported; write it with broadcasting"
         elif example.layout != torch.strided:
             problem = f"'{node.name}' is a sparse or nested tensor, which ONNX cannot hold; use a dense one"
         elif any(each is dtype for each in node.args for dtype in _QUANTISED):

@@ -17,6 +17,8 @@ Given = Mapping[str, Any]
 Demands = Iterator[tuple[object, str]]
 """For each demand, whether it is met, and what it is. A later one may rely on those before it."""
 
+STOOD_IN = "onnxport.stood_in"
+"""In the `meta` of a graph module that lacks some of the ops that the model runs."""
 _LONGEST_RESULT = 2**27
 
 
@@ -138,6 +140,8 @@ def has_preconditions(module: fx.GraphModule) -> bool:
         operands = private.tree_leaves([each.meta.get("val") for each in node.all_input_nodes])
         return any(torch.is_tensor(each) and not each.is_floating_point() for each in operands)
 
+    if module.meta.get(STOOD_IN):
+        return True
     nodes = (node for graph in graphs_in(module) for node in graph.nodes if is_op(node.target))
     demanding = (node for node in nodes if _has_demands(node.target))
     return any(stem_of(node.target) not in _ON_INTEGERS or takes_integers(node) for node in demanding)

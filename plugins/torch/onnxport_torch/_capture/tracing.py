@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import re
 import traceback
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 from torch.export import ExportedProgram
@@ -21,6 +21,7 @@ from onnxport_torch._capture.recurrent import free_sequence_lengths
 from onnxport_torch._stand_ins.installing import stand_ins
 from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
+Tracer = Callable[[FlatModel, Sequence[torch.Tensor], Sequence[Collection[int]]], ExportedProgram]
 _LONGEST_REASON = 300
 # By a pattern in torch's error: what happened, if torch's own words would not help, and what to try.
 _ADVICE = {

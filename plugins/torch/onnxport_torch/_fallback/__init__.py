@@ -15,7 +15,7 @@ from onnxport_torch._base.process import quiet
 from onnxport_torch._capture.assumptions import Condition
 from onnxport_torch._capture.graph import CALL
 from onnxport_torch._capture.programs import weights_of
-from onnxport_torch._capture.tracing import first_line
+from onnxport_torch._capture.tracing import Tracer, first_line
 from onnxport_torch._fallback.borrowing import borrow
 from onnxport_torch._fallback.decomposing import decompose, decomposition_of
 from onnxport_torch._fallback.folding import fold
@@ -27,7 +27,8 @@ Result = TypeVar("Result")
 class Fallback:
     """`Capture.fallback`. Nodes with the same op, shapes and constants share the work."""
 
-    def __init__(self, program: ExportedProgram) -> None:
+    def __init__(self, program: ExportedProgram, interpreting: Tracer) -> None:
+        self._interpreting = interpreting
         self.folds = True
         self._program = program
         self.conditions: list[Condition] = []
@@ -65,7 +66,9 @@ class Fallback:
 
     def _decomposed(self, op: Builder, /, *args: Any, **kwargs: Any) -> list[Any]:
         node, single = op.source, SingleOp(op.source)
-        graph, conditions = self._once(("decomposed", single.key), lambda: decompose(single), "decomposing it failed")
+        graph, conditions = self._once(
+            ("decomposed", single.key), lambda: decompose(single, self._interpreting), "decomposing it failed"
+        )
         self._decomposing.append(single.op)
         try:
             results = op.inline(graph, _translated(node, single, args, kwargs))

@@ -16,7 +16,7 @@ from onnxport_torch._capture.graph import Converter, Names
 from onnxport_torch._capture.mutation import without_hidden_writes
 from onnxport_torch._capture.programs import tensor_inputs
 from onnxport_torch._capture.sizes import Sizes
-from onnxport_torch._capture.tracing import trace
+from onnxport_torch._capture.tracing import Tracer, trace
 from onnxport_torch._fallback.single_op import SingleOp
 from onnxport_torch._stand_ins.installing import meeting
 from onnxport_torch._stand_ins.library import python_body
@@ -35,10 +35,10 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
     return private.DECOMPOSITIONS.get(op) or getattr(op, "impl_aten", None) or python_body(op)
 
 
-def traced(single: SingleOp, function: Callable[..., Any]) -> tuple[ExportedProgram, Sizes]:
+def traced(single: SingleOp, function: Callable[..., Any], tracer: Tracer = trace) -> tuple[ExportedProgram, Sizes]:
     """The program of `function` on the node's arguments, and what its symbols stand for. It fixes no dynamic size."""
     zeros = single.zeros()
-    program, sizes = trace(single.model(function, zeros), zeros, single.dims), Sizes()
+    program, sizes = tracer(single.model(function, zeros), zeros, single.dims), Sizes()
     for node, dims in zip(tensor_inputs(program), single.dims, strict=True):
         for axis, dim in dims.items():
             size = node.meta["val"].shape[axis]
@@ -48,12 +48,17 @@ def traced(single: SingleOp, function: Callable[..., Any]) -> tuple[ExportedProg
     return program, sizes
 
 
-def decompose(single: SingleOp) -> tuple[ir.Graph, list[Condition]]:
+def decompose(single: SingleOp, interpreting: Tracer) -> tuple[ir.Graph, list[Condition]]:
     """The simpler ops, and what torch's rule took for granted about dynamic sizes."""
     function = decomposition_of(single.op)
     assert function is not None
     with meeting(Needs(set() if single.op.namespace == "aten" else {Feature.NUMPY})):
-        program, sizes = traced(single, function)
+        try:
+            program, sizes = traced(single, function)
+        except Exception:
+            if single.op.namespace == "aten":
+                raise
+            program, sizes = traced(single, function, interpreting)  # The user's body may have branches and loops.
     guards = guards_of(node.meta["val"] for node in tensor_inputs(program))
     conditions = [(guard, place, sizes.known) for guard, place in guards.items()]
     program, _ = without_hidden_writes(program)

@@ -57,6 +57,12 @@ class SingleOp:
     def model(self, function: Callable[..., Any], example: Sequence[torch.Tensor]) -> FlatModel:
         """Calls `function` with the node's arguments."""
 
+        if not self.sizes:  # Then the interpreter of Python's control flow sees `function` itself.
+            tensors = iter(example)
+            leaves = (next(tensors) if isinstance(leaf, ir.Value) else leaf for leaf in self._leaves)
+            args, kwargs = self._spec.unflatten(leaves)
+            return FlatModel(function, Arguments(tuple(args), kwargs))
+
         def call(*inputs: torch.Tensor) -> Any:
             tensors, sizes = iter(inputs), (each.shape[0] for each in inputs[len(self.tensors) :])
             args, kwargs = self._spec.unflatten(

@@ -16,7 +16,7 @@ from onnxport_torch._base.call import FlatModel
 from onnxport_torch._base.trees import leaves
 from onnxport_torch._capture.assumptions import ASSUMED, NOTES
 from onnxport_torch._capture.axes import Input
-from onnxport_torch._capture.tracing import RejectedExampleError, first_line, trace, users_line
+from onnxport_torch._capture.tracing import RejectedExampleError, Tracer, first_line, trace, users_line
 from onnxport_torch._flow.graphs.nesting import nest
 from onnxport_torch._flow.kernels import Kernels
 from onnxport_torch._flow.places.refusal import RefusalError
@@ -24,6 +24,7 @@ from onnxport_torch._flow.python.interpreter import Interpreter
 from onnxport_torch._flow.recording import markers
 from onnxport_torch._flow.recording.facts import Facts, formula_of
 from onnxport_torch._flow.recording.lists import Run, Series, refuse_list
+from onnxport_torch._flow.recording.optional import Maybe
 from onnxport_torch._flow.recording.regions import Plan, Recorder
 from onnxport_torch._flow.recording.weights import Weights, tensors_of
 from onnxport_torch._flow.scripts import ScriptRegions
@@ -31,7 +32,6 @@ from onnxport_torch._flow.watching import FrozenBranch, stopping_at_frozen_branc
 from onnxport_torch._stand_ins.scripts.regions import recorded_by
 
 _MOST_ATTEMPTS = 12
-Tracer = Callable[[FlatModel, Sequence[torch.Tensor], Sequence[Collection[int]]], ExportedProgram]
 
 
 def with_flow_if_needed(
@@ -63,6 +63,11 @@ def with_flow_if_needed(
         f"the file holds only for sizes that act like the example's ({frozen.brief}): {reason}"
     ]
     return plain
+
+
+def trace_body(model: FlatModel, tensors: Sequence[torch.Tensor], free: Sequence[Collection[int]]) -> ExportedProgram:
+    """For the body of a custom op, of whose sizes nothing is known."""
+    return _trace_with_flow(model, tensors, free, [Input("", each) for each in tensors])
 
 
 def _trace_with_flow(
@@ -101,6 +106,8 @@ def _attempt(
             _state_ranges(facts, fakes, inputs)
             result = interpreter.adapted(function)(*args, **kwargs)
         weights.refuse_changes()
+        if leaves(result, (Maybe,)):
+            raise RefusalError("a result that is None on some paths", "return a tensor on each")
         if not all(torch.is_tensor(leaf) for _, leaf in leaves(result, (torch.Tensor, Run, Series))):
             refuse_list("returning", recorder.last_site)
         return result
@@ -139,6 +146,9 @@ def _state_ranges(facts: Facts, fakes: Sequence[torch.Tensor], inputs: Sequence[
 
 def _improve(plan: Plan, recorder: Recorder, error: Exception) -> bool:
     """Changes how one branch that may have caused `error` is recorded, if any is left."""
+    if plan.joins_none or (plan.joins_none is None and getattr(error, "is_about_none", False)):
+        plan.joins_none = not plan.joins_none
+        return True
     symbols = getattr(getattr(error, "cond", None), "free_symbols", ())
     causes = [*getattr(error, "sites", ()), *(recorder.sites[each] for each in symbols if each in recorder.sites)]
     for sites, able, done in (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from onnxport_torch._base import private
-from onnxport_torch._flow import indexing
+from onnxport_torch._flow import indexing, pooling
 from onnxport_torch._flow.recording.facts import Facts
 from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, larger, smaller, truth
 from onnxport_torch._flow.recording.weights import Weights
@@ -74,34 +75,27 @@ def _istft(
     return result if input.dim() == 3 else result[0]
 
 
-def _whole_pool(reduce: Callable[..., torch.Tensor], rank: int) -> Callable[..., Any]:
-    """Pooling whose window is the whole input."""
+def _logspace(start: Any, end: Any, steps: Any, base: float = 10.0, *, dtype: Any = None, **placement: Any) -> Any:
+    return (base ** _linspace(start, end, steps, dtype=torch.float64, **placement)).to(
+        dtype or torch.get_default_dtype()
+    )
 
-    def pool(input: torch.Tensor, kernel_size: Any, stride: Any = None, *others: Any, **options: Any) -> Any:
-        window = list(kernel_size) if isinstance(kernel_size, Sequence) else [kernel_size] * rank
-        is_plain = not any(others) and not any(value for name, value in options.items() if name not in _IDLE_OPTIONS)
-        if (
-            not is_plain
-            or options.get("dilation", 1) != 1
-            or list(map(str, window)) != list(map(str, input.shape[-rank:]))
-        ):
+
+def _cosine_window(*weights: float) -> Callable[..., Any]:
+    def window(
+        length: Any, periodic: bool = True, *others: Any, dtype: Any = None, device: Any = None, **rest: Any
+    ) -> Any:
+        if others or rest.keys() - {"requires_grad"}:
             return NotImplemented
-        return reduce(input, tuple(range(-rank, 0)), keepdim=True)
+        angles = (
+            torch.arange(length, dtype=torch.float64, device=device) * (2 * math.pi) / larger(length - 1 + periodic, 1)
+        )
+        total = sum(weight * torch.cos(angles * order) for order, weight in enumerate(weights))
+        return torch.where(as_tensor(length) == 1, 1, total).to(dtype or torch.get_default_dtype())
 
-    return pool
-
-
-def _max_pool1d(input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    if (whole := _whole_pool(torch.amax, 1)(input, *args, **kwargs)) is not NotImplemented:
-        return whole
-    given = dict(zip(("kernel_size", "stride", "padding", "dilation", "ceil_mode"), args, strict=False)) | kwargs
-    for name, idle in (("kernel_size", 1), ("stride", 1), ("padding", 0), ("dilation", 1)):
-        if given.get(name) is not None:
-            given[name] = [idle, *private.tree_leaves(given[name])]
-    return functional.max_pool2d(input.unsqueeze(-2), **given).squeeze(-2)
+    return window
 
 
-_IDLE_OPTIONS = ("dilation", "ceil_mode", "count_include_pad")
 _QUESTIONS = (torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero)
 _READS = (torch.Tensor.item, torch.Tensor.tolist)
 _INDEXING: dict[Any, Callable[..., Any]] = {
@@ -112,9 +106,11 @@ _WITH_DYNAMIC_SIZES: dict[Any, Callable[..., Any]] = {
     torch.linspace: _linspace,
     functional.affine_grid: _affine_grid,
     torch.affine_grid_generator: _affine_grid,
-    **{getattr(functional, f"avg_pool{rank}d"): _whole_pool(torch.mean, rank) for rank in (1, 2, 3)},
-    **{getattr(functional, f"max_pool{rank}d"): _whole_pool(torch.amax, rank) for rank in (2, 3)},
-    functional.max_pool1d: _max_pool1d,
+    torch.logspace: _logspace,
+    torch.hann_window: _cosine_window(0.5, -0.5),
+    torch.hamming_window: _cosine_window(0.54, -0.46),
+    torch.blackman_window: _cosine_window(0.42, -0.5, 0.08),
+    **pooling.KERNELS,
     torch.istft: _istft,
     torch.Tensor.istft: _istft,
 }

@@ -22,8 +22,8 @@ from onnxport_torch._capture.tracing import first_line, users_line
 
 PAST, PRESENT = "past_key_values", "present"
 _KEYWORDS = ("cache", "past_key_values", "cache_params")
-# Sizes that differ from each other, so that each axis shows which one it follows.
-_PAST_LENGTH, _OTHER_BATCH, _OTHER_LENGTH = 5, 3, 7
+# Sizes that differ from each other, so that each axis shows which one it follows, even if it grows only now and then.
+_PAST_LENGTH, _OTHER_LENGTH = 5, 259
 _TOLERANCE = 1e-3
 _WITHOUT = "export it without --cache"
 Example = tuple[Any, Any]
@@ -102,8 +102,10 @@ class _Step:
         self.example = _tensors_of(self._template)
         if not self.example:
             raise _refusal(model, "returns none")
-        other = _tensors_of(self._filled(model, tokens[:1, :_OTHER_LENGTH].expand(_OTHER_BATCH, -1)))
-        names = {(len(tokens), _OTHER_BATCH): "batch", (_PAST_LENGTH, _OTHER_LENGTH): "past_length"}
+        longer = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _OTHER_LENGTH
+        longer = min(max(longer // 2, _PAST_LENGTH + 1), _OTHER_LENGTH)
+        other = _tensors_of(self._filled(model, tokens[:1].repeat(1, longer)[:, :longer]))
+        names = {(len(tokens), 1): "batch", (_PAST_LENGTH, longer): "past_length"}
         self.axes: dict[str, dict[int, str]] = {}
         for name, tensor in self.example.items():
             sizes = enumerate(zip(tensor.shape, other[name].shape, strict=True))

@@ -52,6 +52,17 @@ def _call(owner: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         raise _beyond_torch(f"this form of numpy's {name}") from error
 
 
+def created(name: str, *args: Any, **kwargs: Any) -> Any:
+    """What numpy's function of this name makes, for a dynamic size."""
+    if (
+        name == "arange"
+        and "dtype" not in kwargs
+        and not any(isinstance(each, float | torch.SymFloat) for each in args)
+    ):
+        return TracedArray(private.torch_numpy().asarray(torch.arange(*args, **kwargs)))
+    return _call(private.torch_numpy(), name, *args, **kwargs)
+
+
 class TracedArray:
     """What `Tensor.numpy()` gives. numpy hands its functions' work to it, by its protocols for other arrays."""
 

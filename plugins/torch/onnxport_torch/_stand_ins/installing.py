@@ -13,7 +13,7 @@ from onnxport_torch._stand_ins import export_flag, symbolic
 from onnxport_torch._stand_ins.arrays import Arrays
 from onnxport_torch._stand_ins.checks import without_checks
 from onnxport_torch._stand_ins.gradients import Gradients
-from onnxport_torch._stand_ins.library import WritingOps
+from onnxport_torch._stand_ins.library import Bodies
 from onnxport_torch._stand_ins.needs import Feature, Needs
 from onnxport_torch._stand_ins.packed import PackedSequences
 from onnxport_torch._stand_ins.quantised.converted import QuantisedTensors, hidden_packed_weights
@@ -58,7 +58,7 @@ def _call(needs: Needs, known: Known, call: Callable[..., Sequence[Any]], *args:
     every_interceptor: dict[Feature, Interceptor[Any]] = {
         Feature.GRADIENT: Gradients(),
         Feature.NUMPY: Arrays(known),
-        Feature.WRITING_OP: WritingOps(),
+        Feature.OP_BODY: Bodies(),
         Feature.PACKED: PackedSequences(),
         Feature.SPARSE: SparseMatrices(known),
         Feature.QUANTISED: QuantisedTensors(known),

@@ -28,6 +28,14 @@ def writing_body(op: Any) -> Callable[..., Any] | None:
     return python_body(op) if is_custom and private.schema_of(op).is_mutable else None
 
 
-class WritingOps(Interceptor[None]):
+def needed_body(op: Any) -> Callable[..., Any] | None:
+    """The body of an op that cannot be captured as one node: it writes, or torch does not know its results' shapes."""
+    op = op if isinstance(op, private.OpOverload) else getattr(op, "default", None)
+    if not isinstance(op, private.OpOverload) or op.namespace == "aten":
+        return None
+    return writing_body(op) if private.has_shapes(op) else python_body(op)
+
+
+class Bodies(Interceptor[None]):
     def call(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return (writing_body(function) or function)(*args, **kwargs)
+        return (needed_body(function) or function)(*args, **kwargs)

@@ -14,7 +14,7 @@ from onnxport_torch._base import private
 from onnxport_torch._base.call import FlatModel
 from onnxport_torch._base.running import on_trial
 from onnxport_torch._stand_ins import export_flag, symbolic
-from onnxport_torch._stand_ins.library import writing_body
+from onnxport_torch._stand_ins.library import needed_body
 from onnxport_torch._stand_ins.scripts import interpreted_functions, interpreted_methods
 from onnxport_torch._stand_ins.tools.intercepting import Interceptor, tensors_in
 
@@ -26,7 +26,7 @@ class Feature(enum.Enum):
     QUANTISED = enum.auto()
     GRADIENT = enum.auto()
     SCRIPT_FUNCTION = enum.auto()
-    WRITING_OP = enum.auto()
+    OP_BODY = enum.auto()
     EXPORT_FLAG = enum.auto()
 
 
@@ -36,6 +36,7 @@ _BY_FUNCTION = {
     private.PACK: Feature.PACKED,
     "backward": Feature.GRADIENT,
     "fake_quantize_per_tensor_affine": Feature.QUANTISED,
+    "fake_quantize_per_channel_affine": Feature.QUANTISED,
     "quantized_lstm": Feature.QUANTISED,
     "quantized_gru": Feature.QUANTISED,
 }
@@ -61,9 +62,9 @@ class _Watcher(Interceptor[None]):
         tensors = tensors_in([*args, result])
         if name in _BY_FUNCTION:
             self._features.add(_BY_FUNCTION[name])
-        if writing_body(function):
-            self._features.add(Feature.WRITING_OP)
-        if function is torch.autograd.grad:
+        if needed_body(function):
+            self._features.add(Feature.OP_BODY)
+        if function is torch.autograd.grad or any(map(private.is_batched, tensors)):
             self._features.add(Feature.GRADIENT)
         if name.startswith("quantized::") or any(each.is_quantized for each in tensors):
             self._features.add(Feature.QUANTISED)

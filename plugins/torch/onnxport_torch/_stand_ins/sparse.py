@@ -18,6 +18,7 @@ from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
 _DENSE = "make it dense first, with .to_dense()"
 _PRODUCTS = {"mm", "spmm", "dsmm", "_sparse_mm", "matmul", "__matmul__", "mv"}
+_SUMS = {"sum", "_sparse_sum"}
 _LAYOUTS = {"to_sparse": torch.sparse_coo, "to_sparse_coo": torch.sparse_coo, "to_sparse_csr": torch.sparse_csr}
 # They do to the matrix what they do to its values, given no second tensor with axes.
 _OF_VALUES = {"to", "float", "double", "half", "cpu", "detach", "clone", "neg", "mul", "__mul__", "__rmul__", "div"}
@@ -37,6 +38,13 @@ class _Matrix:
     def transposed(self) -> _Matrix:
         layout = {torch.sparse_csr: torch.sparse_csc, torch.sparse_csc: torch.sparse_csr}.get(self.layout, self.layout)
         return _Matrix(self.columns, self.rows, self.values, self.shape[::-1], layout)
+
+    def ordered(self) -> _Matrix:
+        if self.is_ordered:
+            return self
+        places, positions = torch.unique(self.rows * self.shape[1] + self.columns, return_inverse=True)
+        values = self.values.new_zeros(places.shape[0]).scatter_add(0, positions, self.values)
+        return _Matrix(places // self.shape[1], places % self.shape[1], values, self.shape, self.layout, True)
 
     def dense(self) -> Tensor:
         places = self.rows * self.shape[1] + self.columns
@@ -109,6 +117,12 @@ class SparseMatrices(Interceptor[_Matrix]):
                 others = [*rest, *kwargs.values()]
                 if not any(isinstance(each, _Matrix) or (torch.is_tensor(each) and each.dim()) for each in others):
                     return dataclasses.replace(matrix, values=function(matrix.values, *rest, **kwargs))
+            case [_Matrix() as matrix, *rest] if name in _SUMS and kwargs.keys() <= {"dim"}:
+                axes = {each % 2 for each in private.tree_leaves((rest, kwargs))} or {0, 1}
+                if len(axes) == 2:
+                    return matrix.values.sum()
+                rows = matrix if axes == {1} else matrix.transposed()
+                return rows.times(matrix.values.new_ones(rows.shape[1]))
             case [_Matrix() as matrix, int(first), int(second)] if name == "transpose":
                 return matrix if first % 2 == second % 2 else matrix.transposed()
             case [_Matrix() as matrix] if not kwargs:
@@ -125,7 +139,7 @@ def _ask(name: str, matrix: _Matrix) -> Any:
         "t": matrix.transposed,
         "T": matrix.transposed,
         "to_dense": matrix.dense,
-        "coalesce": lambda: matrix,
+        "coalesce": matrix.ordered,
         "dtype": lambda: matrix.values.dtype,
         "is_floating_point": matrix.values.is_floating_point,
         "layout": lambda: matrix.layout,

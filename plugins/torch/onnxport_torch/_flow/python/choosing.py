@@ -12,8 +12,9 @@ from torch import nn
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from onnxport_torch._flow.places.refusal import RefusalError, Site
+from onnxport_torch._flow.python.editing import replace_item
 from onnxport_torch._flow.recording.joining import Variables
-from onnxport_torch._flow.recording.lists import Run, dtype_of_number, has_run, series_of
+from onnxport_torch._flow.recording.lists import Run, dtype_of_number, has_run, refuse_list, series_of
 from onnxport_torch._flow.recording.regions import Recorder
 
 _TABLES = (dict, nn.ModuleDict, nn.ParameterDict)
@@ -69,6 +70,22 @@ class Items:
         if not isinstance(index, torch.SymInt):
             return items[index]
         return by_number(dict(enumerate(items)), index % len(items), self._recorder, self._site)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        index = index.item() if isinstance(index, torch.Tensor) else index
+        if has_run(self._items):
+            replace_item(self._items, index, value)
+        elif isinstance(index, torch.SymInt):
+            for number in range(len(self._items)):
+                sides = [functools.partial(self._items.__setitem__, number, value), lambda: None]
+                self._recorder.branch(index % len(self._items) == number, sides, [self._items, value], self._site)
+        else:
+            self._items[index] = value
+
+    def __delitem__(self, index: Any) -> None:
+        if has_run(self._items):
+            refuse_list("deleting from")
+        del self._items[index]
 
     def _by_key(self, key: Any) -> Any:
         items = self._items

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from torch import jit, nn
+from torch import autograd, jit, nn
 
 from onnxport_torch._flow.places.source import definition_of, is_models
-from onnxport_torch._flow.python.expressions import Expressions
+from onnxport_torch._flow.python.expressions import INTERPRETED, Expressions
 from onnxport_torch._flow.python.stand_ins import standing_in
 from onnxport_torch._flow.python.statements import Call, Handler
 from onnxport_torch._flow.python.syntax import HELPER, statements_of
@@ -60,6 +60,8 @@ class Interpreter:
             return stand_in
         if isinstance(function, FunctionType):
             return self._function(function)
+        if isinstance(function, MethodType) and function.__func__ is autograd.Function.apply.__func__:  # type: ignore[attr-defined]
+            return self._applying(function.__self__)
         if isinstance(function, MethodType):
             inner = self.adapted(function.__func__)
             return function if inner is function.__func__ else MethodType(inner, function.__self__)
@@ -68,6 +70,12 @@ class Interpreter:
         if isinstance(call := inspect.getattr_static(type(function), "__call__", None), FunctionType):
             return function if (inner := self._function(call)) is call else MethodType(inner, function)
         return function
+
+    def _applying(self, kind: Any) -> Any:
+        """`apply` of an autograd Function, through a subclass whose `forward` is interpreted."""
+        if hasattr(kind, "symbolic") or (forward := self.adapted(kind.forward)) is kind.forward:
+            return kind.apply
+        return type(kind)(kind.__name__, (kind,), {"forward": staticmethod(forward)}).apply
 
     def _call_stray(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a module that is not among the model's own."""
@@ -83,6 +91,7 @@ class Interpreter:
             return self._call(function, body, args, kwargs)
 
         del interpreted.__wrapped__
+        setattr(interpreted, INTERPRETED, True)
         interpreted.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
         return interpreted
 

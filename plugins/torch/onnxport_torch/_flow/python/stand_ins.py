@@ -9,12 +9,15 @@ import functools
 import math
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from onnxport_torch._base import private
+from onnxport_torch._flow.python import editing
 from onnxport_torch._flow.recording.lists import (
     NUMBERS,
     SYMBOLIC,
@@ -24,6 +27,7 @@ from onnxport_torch._flow.recording.lists import (
     concatenated,
     has_run,
     larger,
+    pieces_of,
     refuse_list,
     rows_of,
     series_of,
@@ -33,11 +37,13 @@ from onnxport_torch._flow.recording.lists import (
     truth,
 )
 from onnxport_torch._flow.recording.regions import both, either
+from onnxport_torch._stand_ins.arrays import TracedArray, created
 
 _as_float: Callable[[Any], Any] = torch.sym_float
 _choose: Callable[[Any, Any, Any], Any] = torch.sym_ite
 _DYNAMIC = (torch.Tensor, *SYMBOLIC)
 _FUNCTIONS = (type, types.BuiltinFunctionType, types.FunctionType, np.ufunc, type(np.prod))
+_OF_ONE_FLOAT = ("sqrt", "exp", "log1p", "log2", "log10", "sin", "cos", "tan", "atan", "tanh", "isnan", "isinf")
 _HARMLESS_LIST_METHODS = ("append", "extend", "copy", "clear")
 
 
@@ -60,7 +66,13 @@ def _rounding(function: Callable[[Any], Any]) -> Callable[..., Any]:
 
 def _by_tensor(name: str) -> Callable[..., Any]:
     """A function of `math`, which would ask for a plain float."""
-    return _conversion(lambda value: getattr(torch, name)(as_tensor(_number(value)).double()).item())
+
+    def compute(value: Any) -> Any:
+        result = getattr(torch, name)(as_tensor(_number(value)).double()).item()
+        is_of_a_count = name.startswith("log") and isinstance(value, torch.SymInt)
+        return larger(result, 0.0) if is_of_a_count else result  # So that torch knows its sign.
+
+    return _conversion(compute)
 
 
 def _len(value: Any) -> Any:
@@ -81,7 +93,10 @@ def _range(*limits: Any) -> Any:
     numbers = list(map(_number, limits))
     start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
     count = (stop - start + step - 1) // step if isinstance(step, int) and step > 0 else -((start - stop) // step)
-    return Series(larger(count, 0), lambda index: start + index * step)
+    count = larger(count, 0)
+    return Series(
+        count, lambda index: start + index * step, lambda: torch.arange(count) * step + start, of_numbers=True
+    )
 
 
 def _enumerate(iterable: Any, start: int = 0) -> Any:
@@ -92,7 +107,15 @@ def _enumerate(iterable: Any, start: int = 0) -> Any:
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     found = [rows_of(each) if torch.is_tensor(each) and each.dim() else series_of(each) for each in iterables]
     columns = [each for each in found if each is not None]
-    if len(columns) < len(iterables) or all(isinstance(each.count, int) for each in columns):
+    lists = [each for each, series in zip(iterables, found, strict=True) if series is None]
+    if lists and columns and all(isinstance(each, Sized) for each in lists):
+        count = min(map(len, lists))
+        if all(statically_known_true(each.count >= count) for each in columns):
+            pairs = zip(iterables, found, strict=True)
+            return zip(
+                *(each if series is None else map(series.at, range(count)) for each, series in pairs), strict=False
+            )
+    if lists or all(isinstance(each.count, int) for each in columns):
         return NotImplemented
     count = functools.reduce(smaller, (each.count for each in columns))
     return Series(count, lambda index: tuple(each.at(index) for each in columns))
@@ -142,7 +165,7 @@ def _quantifier(combine: Callable[[Any, Any], Any], neutral: bool) -> Callable[.
 
 
 def _items(tensors: Any) -> Any:
-    return [Run(tensors.stacked())] if isinstance(tensors, Series) else tensors
+    return [Run(tensors.stacked(), of_numbers=tensors.of_numbers)] if isinstance(tensors, Series) else tensors
 
 
 def _stack(tensors: Any, dim: int = 0, *, axis: int = 0) -> Any:
@@ -154,6 +177,8 @@ def _cat(tensors: Any, dim: int = 0, *, axis: int = 0) -> Any:
 
 
 def _tensor(data: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    if type(data) is TracedArray:
+        return data.array.tensor.to(dtype, copy=True)
     items = _items(data)
     if not isinstance(items, list | tuple) or not any(isinstance(item, Run | torch.Tensor) for item in items):
         return NotImplemented
@@ -174,10 +199,11 @@ def _tensor(data: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
 
 def _typed_tensor(dtype: torch.dtype) -> Callable[..., Any]:
     def make(*data: Any) -> Any:
-        is_dynamic = (
-            len(data) == 1 and type(data[0]) is list and any(isinstance(each, (*SYMBOLIC, Run)) for each in data[0])
-        )
-        return stacked(data[0]).to(dtype, copy=True) if is_dynamic else NotImplemented
+        items = _items(data[0]) if len(data) == 1 else None
+        if type(items) is TracedArray:
+            return items.array.tensor.to(dtype, copy=True)
+        is_dynamic = type(items) is list and any(isinstance(each, (*SYMBOLIC, Run)) for each in items)
+        return stacked(items).to(dtype, copy=True) if is_dynamic else NotImplemented
 
     return make
 
@@ -200,6 +226,31 @@ def _of_numpy(stand_in: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
+def _creating(name: str) -> Callable[..., Any]:
+    """A function of numpy's that makes an array of a given size."""
+
+    def create(*args: Any, **kwargs: Any) -> Any:
+        is_dynamic = any(isinstance(each, SYMBOLIC) for each in private.tree_leaves((args, kwargs)))
+        return created(name, *args, **kwargs) if is_dynamic else NotImplemented
+
+    return create
+
+
+def _with_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *values: (
+        function(*map(_number, values)) if any(isinstance(each, _DYNAMIC) for each in values) else NotImplemented
+    )
+
+
+def _logarithm(value: Any, *bases: Any) -> Any:
+    found = [as_tensor(each).double().log() for each in (value, *bases)]
+    return functools.reduce(operator.truediv, found).item()
+
+
+def _bit_length(number: Any) -> Any:
+    return larger((as_tensor(abs(number)) >= 2 ** torch.arange(63)).sum().item(), 0)
+
+
 def _product(sizes: Any, *rest: Any, **options: Any) -> Any:
     is_dynamic = isinstance(sizes, list | tuple) and any(isinstance(size, SYMBOLIC) for size in sizes)
     return functools.reduce(operator.mul, sizes) if is_dynamic and not rest and not options else NotImplemented
@@ -214,6 +265,8 @@ def _tolist(tensor: torch.Tensor) -> Any:
 
 
 def _split(tensor: torch.Tensor, size: Any = None, dim: int = 0, **others: Any) -> Any:
+    if not torch.is_tensor(size) and (sizes := series_of(size)) is not None:
+        return pieces_of(tensor, dim, sizes.stacked())
     if not isinstance(size, int) or isinstance(length := tensor.shape[dim], int):
         return NotImplemented
     before = (slice(None),) * (dim % tensor.dim())
@@ -238,7 +291,11 @@ _TABLE: dict[Any, Callable[..., Any]] = {
     float: _conversion(lambda value: _as_float(_number(value))),
     operator.index: _conversion(_number),
     **{function: _rounding(function) for function in (math.ceil, math.floor, math.trunc)},
-    **{getattr(math, name): _by_tensor(name) for name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tanh")},
+    **{getattr(math, name): _by_tensor(name) for name in _OF_ONE_FLOAT},
+    math.log: _with_numbers(_logarithm),
+    math.pow: _with_numbers(lambda *pair: torch.pow(*(as_tensor(each).double() for each in pair)).item()),
+    math.isqrt: _with_numbers(lambda value: as_tensor(value).double().sqrt().long().item()),
+    divmod: _with_numbers(lambda first, second: (first // second, first % second)),
     len: _len,
     isinstance: _isinstance,
     range: _range,
@@ -257,6 +314,8 @@ _TABLE: dict[Any, Callable[..., Any]] = {
     torch.FloatTensor: _typed_tensor(torch.float32),
     torch.LongTensor: _typed_tensor(torch.int64),
     torch.nn.utils.rnn.pad_sequence: _pad_sequence,
+    torch.from_numpy: lambda array: array.array.tensor if type(array) is TracedArray else NotImplemented,
+    **{getattr(np, name): _creating(name) for name in ("arange", "eye", "full", "linspace", "ones", "tri", "zeros")},
     np.prod: _product,
     torch.unbind: _unbind,
     torch.split: _split,
@@ -287,6 +346,10 @@ def _find(function: Any) -> Callable[..., Any] | None:
         return functools.partial(_moved, owner)
     if isinstance(owner, torch.Size) and name == "numel":
         return functools.partial(_product, owner)
+    if isinstance(owner, torch.SymInt) and name == "bit_length":
+        return functools.partial(_bit_length, owner)
+    if has_run(owner) and name in editing.METHODS:
+        return functools.partial(editing.METHODS[name], owner)
     if has_run(owner) and name not in _HARMLESS_LIST_METHODS:
         return lambda *args: NotImplemented if (name, args[:1]) == ("insert", (0,)) else refuse_list(f"{name}() on")
     if function is sorted:

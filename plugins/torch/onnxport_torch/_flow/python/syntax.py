@@ -23,6 +23,10 @@ def _later(body: ast.expr, *names: str) -> ast.expr:
     return ast.copy_location(ast.Lambda(parameters, body), body)
 
 
+def _is_dotted(node: ast.expr) -> bool:
+    return _is_dotted(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, first_parameter: str | None) -> None:
         self._first_parameter = first_parameter
@@ -55,8 +59,19 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
+        if isinstance(node.op, ast.Pow) and isinstance(node.left, ast.Constant):
+            return _helper("power", node, node.left, node.right)
         is_repetition = isinstance(node.op, ast.Mult) and isinstance(node.left, ast.List | ast.Tuple)
         return _helper("repetition", node, node.left, node.right) if is_repetition else node
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        call = node.value
+        is_plain = not any(isinstance(each, ast.NamedExpr) for each in ast.walk(call))
+        if not isinstance(call, ast.Call) or not _is_dotted(call.func) or not is_plain:
+            return self.generic_visit(node)
+        is_message = _helper("is_message", call, copy.deepcopy(call.func))
+        node.value = ast.copy_location(ast.BoolOp(ast.Or(), [is_message, self.visit(call)]), call)
+        return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
@@ -107,7 +122,7 @@ class _Rewriter(ast.NodeTransformer):
         (operator,), (right,) = node.ops, node.comparators
         if isinstance(operator, ast.In | ast.NotIn):
             result = _helper("membership", node, node.left, right)
-        elif isinstance(operator, ast.Is | ast.IsNot) and isinstance(getattr(right, "value", None), bool):
+        elif isinstance(operator, ast.Is | ast.IsNot) and isinstance(right, ast.Constant):
             result = _helper("identity", node, node.left, right)
         elif isinstance(operator, ast.Eq | ast.NotEq):
             return _helper("equality", node, ast.Constant(isinstance(operator, ast.Eq)), node.left, right)

@@ -81,6 +81,8 @@ class Facts:
         self._mode: Any = None
         self._env: Any = None
         self._path: list[Any] = []
+        self._taken: set[Any] = set()
+        """The conditions of the path. torch concludes nothing from one with an `or`."""
         self._outer: list[set[Any]] = []
         self.inside_op = False
         """Whether one of torch's ops is running, whose questions only concern the shape of its result."""
@@ -107,7 +109,9 @@ class Facts:
 
     def decided(self, condition: Any) -> bool | None:
         """The value of `condition`, if it follows from the facts."""
-        known = private.decided(self._env, formula_of(condition))
+        if (formula := formula_of(condition)) in self._taken or ~formula in self._taken:
+            return formula in self._taken
+        known = private.decided(self._env, formula)
         return None if known is None else bool(known)
 
     def unless_one(self, condition: Any) -> bool | None:
@@ -122,6 +126,7 @@ class Facts:
     def take(self, condition: Any) -> None:
         """Takes `condition` for true from here to the end of the region."""
         formula = formula_of(condition)
+        self._taken.add(formula)
         if self._is_of_inputs(formula):
             self._path.append(formula)
             if (example := self._example_for(formula)) is None:
@@ -131,7 +136,7 @@ class Facts:
 
     @contextlib.contextmanager
     def region(self) -> Iterator[None]:
-        env, path = self._env, self._path.copy()
+        env, path, taken = self._env, self._path.copy(), self._taken.copy()
         tables = [env.var_to_range, env.backed_var_to_val]
         saved, axioms, divisible = [table.copy() for table in tables], env.axioms.copy(), env.divisible.copy()
         self._outer.append(self.symbols())
@@ -140,7 +145,7 @@ class Facts:
             yield
         finally:
             self._outer.pop()
-            self._path, env.axioms, env.divisible = path, axioms, divisible
+            self._path, self._taken, env.axioms, env.divisible = path, taken, axioms, divisible
             for table, contents in zip(tables, saved, strict=True):
                 table.update(contents)
             private.forget_conclusions(env)

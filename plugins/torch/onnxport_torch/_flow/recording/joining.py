@@ -24,6 +24,7 @@ from onnxport_torch._flow.recording.lists import (
     stacked,
 )
 from onnxport_torch._flow.recording.markers import FREE
+from onnxport_torch._flow.recording.optional import Maybe, settled
 
 UNSET: Any = object()
 """A variable that a path has not assigned. Python would not let that path read it, so any value will do."""
@@ -47,11 +48,12 @@ class Variables(dict[str, Any]):
             value = self._cells[name].cell_contents if name in self._cells else self._outer[name]
         if isinstance(value, ConflictError):
             raise value
-        return value
+        return settled(value)
 
 
 class ConflictError(RefusalError):
-    def __init__(self, what: str, sites: tuple[Site, ...]) -> None:
+    def __init__(self, what: str, sites: tuple[Site, ...], *, is_about_none: bool = False) -> None:
+        self.is_about_none = is_about_none
         advice = "give it the same kind of value on each path, such as tensors with one dtype and number of axes"
         super().__init__(what, advice, sites)
 
@@ -110,11 +112,20 @@ class Join:
     """Compares the states of a heap at the end of several paths. Once each slot has its value, `apply` stores them.
 
     `known` are the symbols that exist on all paths. If `widens_zero`, a sum that starts as 0 may become a tensor.
+    Given `decided`, which answers conditions from the facts, None and another value become a `Maybe`.
     """
 
     def __init__(
-        self, heap: Heap, states: Sequence[list[Any]], known: set[Any], site: Site, *, widens_zero: bool = False
+        self,
+        heap: Heap,
+        states: Sequence[list[Any]],
+        known: set[Any],
+        site: Site,
+        *,
+        widens_zero: bool = False,
+        decided: Callable[[Any], bool | None] | None = None,
     ) -> None:
+        self._decided = decided
         self._heap, self._known, self._site, self._widens_zero = heap, known, site, widens_zero
         self.slots: list[Slot] = []
         self.conflicts: list[str] = []
@@ -166,10 +177,13 @@ class Join:
         present = [value for value in values if value is not UNSET]
         first, complete = present[0], len(present) == len(values)
         if earlier := next((value for value in present if isinstance(value, ConflictError)), None):
-            raise ConflictError(earlier.feature, tuple(dict.fromkeys((*earlier.sites, self._site))))
+            sites = tuple(dict.fromkeys((*earlier.sites, self._site)))
+            raise ConflictError(earlier.feature, sites, is_about_none=earlier.is_about_none)
         is_everywhere = complete or self._heap.references_to(first) or not _is_computed(first)
         if is_everywhere and all(self._is_equal(first, value) for value in present):
             return _constant(first)
+        if self._decided and any(value is None or type(value) is Maybe for value in present):
+            return self._maybe(values, name, self._decided)
         if all(torch.is_tensor(value) or dtype_of_number(value) for value in present):
             return self._slot(self._single(values, present, name))
         odd = next((value for value in present if type(value) is not type(first)), UNSET)
@@ -178,6 +192,12 @@ class Join:
         if isinstance(first, list | tuple):
             return self._sequence(values, present, name)
         return self._record(values, present, name)
+
+    def _maybe(self, values: Sequence[Any], name: str, decided: Callable[[Any], bool | None]) -> Build:
+        flags = [each.is_set if type(each) is Maybe else each is not None and each is not UNSET for each in values]
+        inner = [each.value if type(each) is Maybe else UNSET if each is None else each for each in values]
+        is_set, value = self._value(flags, name), self._value(inner, name)
+        return lambda: Maybe(is_set(), value(), decided)
 
     def _may_copy(self, objects: Sequence[Any]) -> bool:
         """Whether a new object can take the place of these, with no other name left to see the old ones change."""
@@ -197,7 +217,11 @@ class Join:
     def _conflict(self, name: str, first: Any, second: Any) -> ConflictError:
         one, other = _described(first), _described(second)
         other = "another" if one == other else other
-        return ConflictError(f"paths on which {name} becomes {one} and {other}", (self._site,))
+        return ConflictError(
+            f"paths on which {name} becomes {one} and {other}",
+            (self._site,),
+            is_about_none=first is None or second is None,
+        )
 
     def _slot(self, slot: Slot) -> Build:
         self.slots.append(slot)
@@ -300,7 +324,7 @@ def _constant(value: Any) -> Build:
 
 def _is_computed(value: Any) -> bool:
     """Whether `value` may hold something that exists on one path only."""
-    is_record = attributes_of(value) is not None and not callable(value)
+    is_record = type(value) is Maybe or (attributes_of(value) is not None and not callable(value))
     return is_record or isinstance(value, (torch.Tensor, list, tuple, dict, *SYMBOLIC))
 
 

@@ -119,12 +119,12 @@ class Series:
     __slots__ = ("_rows", "at", "count", "of_numbers")
 
     def __init__(
-        self, count: Any, at: Callable[[Any], Any], rows: torch.Tensor | None = None, *, of_numbers: bool = False
+        self, count: Any, at: Callable[[Any], Any], rows: Callable[[], Any] | None = None, *, of_numbers: bool = False
     ) -> None:
         self.count, self.at, self._rows, self.of_numbers = count, at, rows, of_numbers
 
     def stacked(self) -> torch.Tensor:
-        return torch.stack(list(map(as_tensor, self))) if self._rows is None else self._rows
+        return torch.stack(list(map(as_tensor, self))) if self._rows is None else self._rows()
 
     def __iter__(self) -> Iterator[Any]:
         """For code that must have each item, which fixes the count."""
@@ -137,7 +137,7 @@ class Series:
         if not isinstance(index, slice):
             return self.at(index if isinstance(index, int) and index >= 0 else index % self.count)
         if self._rows is not None:
-            rows = self._rows.flip(0) if index == slice(None, None, -1) else self._rows[index]
+            rows = self._rows().flip(0) if index == slice(None, None, -1) else self._rows()[index]
             return rows_of(rows, as_numbers=self.of_numbers)
         if index == slice(None, None, -1):
             return Series(self.count, lambda position: self.at(self.count - 1 - position))
@@ -146,6 +146,9 @@ class Series:
         start = 0 if index.start is None else self._clamped(index.start)
         stop = self.count if index.stop is None else self._clamped(index.stop)
         return Series(larger(stop - start, 0), lambda position: self.at(start + position))
+
+    def index(self, value: Any) -> Any:
+        return (self.stacked() == value).int().argmax().item()
 
     def _clamped(self, index: Any) -> Any:
         return larger(self.count + index, 0) if index < 0 else smaller(index, self.count)
@@ -156,10 +159,10 @@ def rows_of(tensor: torch.Tensor, axis: int = 0, *, as_numbers: bool = False) ->
         found = tensor.select(axis, index)
         return found.tolist() if as_numbers else found
 
-    return Series(tensor.shape[axis], row, tensor.movedim(axis, 0), of_numbers=as_numbers)
+    return Series(tensor.shape[axis], row, lambda: tensor.movedim(axis, 0), of_numbers=as_numbers)
 
 
-def _pieces_of(tensor: torch.Tensor, axis: int, sizes: torch.Tensor) -> Series:
+def pieces_of(tensor: torch.Tensor, axis: int, sizes: torch.Tensor) -> Series:
     starts = sizes.cumsum(0) - sizes
 
     def piece(index: Any) -> torch.Tensor:
@@ -174,7 +177,7 @@ def series_of(value: Any) -> Series | None:
     if isinstance(value, torch.Tensor) and value.dim() and isinstance(value.shape[0], torch.SymInt):
         return rows_of(value)
     if has_run(value) and (axis := ragged_axis(value)) is not None:
-        return _pieces_of(concatenated(value, axis), axis, sizes_along(value, axis))
+        return pieces_of(concatenated(value, axis), axis, sizes_along(value, axis))
     if has_run(value):
         return rows_of(stacked(value), as_numbers=any(type(item) is Run and item.of_numbers for item in value))
     return value if isinstance(value, Series) else None

@@ -41,6 +41,8 @@ class Plan:
     """Branches whose sides cannot be joined at once. Each side then has the statements that follow."""
     ignored: set[Site] = field(default_factory=set)
     """Branches for a size of 1 that cannot be recorded."""
+    joins_none: bool | None = None
+    """Whether a value may be None on some paths only. It is None until that has been tried."""
     generalises: bool = True
     """False if the model relies on a count being 1, as it is in the example."""
 
@@ -124,7 +126,8 @@ class Recorder:
                         side()
                     states.append(heap.read())
                     heap.restore()
-                join = Join(heap, states, known, site, widens_zero=widens_zero)
+                decided = self.facts.decided if self.plan.joins_none else None
+                join = Join(heap, states, known, site, widens_zero=widens_zero, decided=decided)
                 self._choose(join.slots, condition, known, part, site)
         except RaisedError:
             self.notes.append(f"the file leaves out a check, and takes it to pass ({site.brief})")

@@ -64,7 +64,7 @@ class QuantisedTensors(Interceptor[_Note]):
                 return function(data)
         if (
             name in SHAPE_QUERIES
-            or not (is_ours or name.startswith(("quantize", "fake_quantize_per_tensor")))
+            or not (is_ours or name.startswith(("quantize", "fake_quantize_per")))
             or name.startswith("quantized_decomposed")
         ):
             return function(*args, **kwargs)

@@ -30,7 +30,13 @@ _FAKE_QUANTISE = define(
 
 def with_tensor_grid(x: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int) -> Any:
     """`torch.fake_quantize_per_tensor_affine`."""
-    return _FAKE_QUANTISE(x, torch.as_tensor(scale), torch.as_tensor(zero_point), None, quant_min, quant_max)
+    grid = torch.as_tensor(scale), torch.as_tensor(zero_point, dtype=torch.int32)
+    return _FAKE_QUANTISE(x, *grid, None, quant_min, quant_max)
+
+
+def by_channel(input: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int) -> Any:
+    """`torch.fake_quantize_per_channel_affine`."""
+    return _FAKE_QUANTISE(input, scale, zero_point, axis, quant_min, quant_max)
 
 
 def _grid(module: Any) -> tuple[Tensor, Tensor]:

@@ -120,6 +120,7 @@ _RECTIFIABLE: dict[str, Rule] = {
 RULES: dict[str, Rule] = {
     "quantize_per_tensor": _quantise,
     "fake_quantize_per_tensor_affine": fake.with_tensor_grid,
+    "fake_quantize_per_channel_affine": fake.by_channel,
     "dequantize": Quantised.values,
     "int_repr": lambda x: x.levels.clone(),
     "q_scale": lambda x: x.grid.scale,
