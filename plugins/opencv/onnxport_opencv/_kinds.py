@@ -18,7 +18,7 @@ KNOWN = (
     | REDUCTIONS
     | _named(
         "ArgMax ArgMin AveragePool BatchNormalization Concat Conv ConvTranspose CumSum DequantizeLinear Dropout GRU",
-        "Gather Gemm GlobalAveragePool GlobalMaxPool LRN LSTM LogSoftmax MatMul MaxPool PRelu Pad QuantizeLinear",
+        "Gather Gemm GlobalAveragePool GlobalMaxPool LRN LSTM MatMul MaxPool PRelu Pad QuantizeLinear",
         "Reshape Resize Slice Softmax Squeeze Transpose",
     )
 )

@@ -60,7 +60,7 @@ def _position(op: Builder, node: ir.Node, x: Value, *, axis: int = 0, keepdims: 
     return op.reshape(again(op, node, [_lifted(op, x)], axis=x.axis(axis) + (x.rank == 1), keepdims=1), dims)
 
 
-@RANKS.add("Concat LogSoftmax Softmax")
+@RANKS.add("Concat Softmax")
 def _along_an_axis(op: Builder, node: ir.Node, *inputs: Value, axis: int = -1) -> Value:
     first = inputs[0]
     result = again(op, node, [_lifted(op, x) for x in inputs], axis=first.axis(axis) + (first.rank == 1))

@@ -72,6 +72,13 @@ def _normalised(op: Builder, node: ir.Node, x: Value, *, axis: int = -1, p: int 
     return op.Where(norm > 0, x / norm, 0)
 
 
+@OPS.add("LogSoftmax", below=EVER)
+def _log_softmax(op: Builder, node: ir.Node, x: Value, *, axis: int = -1) -> Value:
+    """It takes the logarithm of a probability, which underflows."""
+    shifted = x - op.ReduceMax(x, [axis])
+    return shifted - op.Log(op.ReduceSum(op.Exp(shifted), [axis]))
+
+
 @OPS.add("Hardmax")
 def _hardmax(op: Builder, node: ir.Node, x: Value, *, axis: int = -1) -> Value:
     return op.OneHot(op.ArgMax(x, axis=axis, keepdims=0), x.dims[axis], op.tensor([0, 1], x.dtype), axis=axis)
