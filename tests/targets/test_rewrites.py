@@ -9,13 +9,14 @@ import onnxport
 from onnxport._targets.runtimes import OnnxRuntime
 from tests.core.building import export_function
 from tests.core.op_cases import CASES, run
+from tests.mxnet_plugin.symbols import node, symbol_json
 from tests.targets.cases import FIXED, FLOWS, POOLS, check, target_named
 
 LACKING_IN_OPENCV_4 = {"Det", "EyeLike", "NonZero", "Range", "Unique"}
 
 
 def nodes_of(program, op_type):
-    return [node for node in program.model.graph if node.op_type == op_type]
+    return [each for each in program.model.graph if each.op_type == op_type]
 
 
 def test_rewrites_for_openvino_keep_each_ops_meaning():
@@ -103,3 +104,19 @@ def test_large_integers_keep_their_order():
 def test_the_target_picks_the_opset_and_the_ir_version(target, opset, ir_version):
     proto = ir.to_proto(export_function(lambda op, x: op.Gelu(x), {"x": (2, 3)}, target=target).model)
     assert (proto.opset_import[0], proto.ir_version) == (onnx.helper.make_opsetid("", opset), ir_version)
+
+
+@pytest.mark.parametrize("classes", [{}, {"id_index": 0}])
+def test_suppression_is_written_out(classes, tmp_path):
+    symbol = node("_contrib_box_nms", "x", overlap_thresh=0.2, valid_thresh=0.1, **classes)
+    (tmp_path / "m-symbol.json").write_text(symbol_json(symbol))
+    plain, fitted = (
+        onnxport.export(tmp_path / "m-symbol.json", ["x:2,12,6"], target=target, verify=False)
+        for target in (None, "opencv@4.14")
+    )
+    random = np.random.default_rng(0)
+    corners = random.random((2, 12, 2)) / 2
+    columns = [random.integers(0, 2, (2, 12, 1)), random.random((2, 12, 1)), corners, corners + 0.4]
+    x = np.concatenate(columns, axis=2).astype("f")
+    assert 4 < (plain(x)[0][..., 1] < 0).sum() < 22
+    np.testing.assert_equal(run(fitted.model, [x]), plain(x))

@@ -18,9 +18,10 @@ from onnxport_opencv._flow import unroll
 from onnxport_opencv._kinds import KNOWN
 from onnxport_opencv._ranks import RANKS, merge_reshapes
 from onnxport_opencv._rules import FIVE, OPS, Release
+from onnxport_opencv._suppression import mark_survivors
 
 # Each round opens one level of loops or of rewrites that are built on others.
-_MOST_ROUNDS = 30
+_MOST_ROUNDS = 60
 _TAKES_THREE_AXES = (4, 11)
 _MOST_CHANNELS = 512
 _ALL_IN_FLOATS = "OpenCV 4 computes in float32 and returns float32, so whole numbers are exact only up to 16,777,216"
@@ -64,6 +65,8 @@ def _rewrite_ops(model: ir.Model, release: Release) -> dict[ir.Node, str]:
     refused: dict[ir.Node, str] = {}
     for _ in range(_MOST_ROUNDS):
         _settle(model)
+        if release < FIVE and mark_survivors(model):
+            continue
         was_unrolled, refused = unroll(model) if release < FIVE else (False, {})
         if was_unrolled:
             continue

@@ -149,15 +149,15 @@ def _padded_to(count: int, rows: ir.Value) -> ir.Node | None:
     zeros = passes.source_of(join.inputs[-1], "Expand")
     fill = passes.small_array(zeros.inputs[0]) if zeros else None
     is_whole = (passes.known_dims(join.outputs[0]) or [None])[0] == count and join.attributes.get_int("axis") == 0
-    only_pads = "Shape" not in users or _only_feeds(users["Shape"], join)
+    only_pads = "Shape" not in users or only_feeds(users["Shape"], join)
     return join if len(join.inputs) == 2 and fill is not None and not fill.any() and is_whole and only_pads else None
 
 
-def _only_feeds(node: ir.Node, end: ir.Node) -> bool:
+def only_feeds(node: ir.Node, end: ir.Node) -> bool:
     if node is end:
         return True
     is_inner = not any(value.is_graph_output() for value in node.outputs)
-    return is_inner and all(_only_feeds(user, end) for user in node.successors())
+    return is_inner and all(only_feeds(user, end) for user in node.successors())
 
 
 def _stack(op: Builder, *values: Value) -> Value:
