@@ -35,7 +35,8 @@ def chosen_target(plugins: Plugins, text: str, pythons: Sequence[str] = ()) -> T
 
 
 def _named(plugins: Plugins, name: str, version: str | None, device: str) -> Target | None:
-    targets = {each.name: each for each in plugins.all("onnxport_targets", version=version, device=device)}
+    offered: list[Target] = plugins.all("onnxport_targets", version=version, device=device)
+    targets = {each.name: each for each in offered}
     if name in targets:
         return targets[name]
     runtime = {each.name: each for each in plugins.all("onnxport_runtimes")}.get(name)

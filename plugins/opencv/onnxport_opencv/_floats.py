@@ -68,7 +68,8 @@ def _wrapped(op: Builder, x: Value, dtype: DataType) -> Value:
     """Narrow integers wrap around."""
     if not dtype.is_integer() or dtype.bitwidth > 16:
         return x
-    return x - op.Floor((x - dtype.min) / 2**dtype.bitwidth) * 2**dtype.bitwidth
+    span = 1 << dtype.bitwidth
+    return x - op.Floor((x - dtype.min) / span) * span
 
 
 def _skip_cast(model: ir.Model, node: ir.Node) -> None:

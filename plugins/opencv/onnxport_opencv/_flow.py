@@ -111,8 +111,10 @@ class _Writer:
             if value.const_value is not None
         }
         nodes, results = list(copy), [given.get(value, value) for value in copy.outputs]
-        for named in (*copy.all_nodes(), *(value for node in copy.all_nodes() for value in node.outputs)):
-            named.name = named.name and f"{named.name}/{label}"
+        for node in copy.all_nodes():
+            node.name = f"{node.name}/{label}"
+            for value in node.outputs:
+                value.name = value.name and f"{value.name}/{label}"
         copy.outputs.clear()
         for old, new in given.items():
             old.replace_all_uses_with(new)
@@ -148,7 +150,7 @@ def _padded_to(count: int, rows: ir.Value) -> ir.Node | None:
         return None
     zeros = passes.source_of(join.inputs[-1], "Expand")
     fill = passes.small_array(zeros.inputs[0]) if zeros else None
-    is_whole = (passes.known_dims(join.outputs[0]) or [None])[0] == count and join.attributes.get_int("axis") == 0
+    is_whole = (passes.known_dims(join.outputs[0]) or [""])[0] == count and join.attributes.get_int("axis") == 0
     only_pads = "Shape" not in users or only_feeds(users["Shape"], join)
     return join if len(join.inputs) == 2 and fill is not None and not fill.any() and is_whole and only_pads else None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
@@ -78,7 +78,7 @@ def constant(value: Value | None, what: str) -> list[int]:
     return [int(each) for each in value.array.ravel()]
 
 
-def again(op: Builder, node: ir.Node, inputs: Sequence[Value | None], **changes: object) -> Value:
+def again(op: Builder, node: ir.Node, inputs: Sequence[Value | None], **changes: Any) -> Value:
     """The node's op on other inputs."""
     attributes = passes.attributes_of(node) | changes
     if node.op_type.startswith("Reduce") and "axes" in attributes:  # The newest form takes them as an input.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -21,7 +20,7 @@ def _within_limit(count: int) -> None:
         raise UnsupportedError(f"its rewrite would take a tensor of {count} values, and the limit is {_MOST_VALUES}")
 
 
-def _from_front(op: Builder, indices: Value, sizes: Any) -> Value:
+def _from_front(op: Builder, indices: Value, sizes: int | list[int]) -> Value:
     return indices + op.cast(indices < 0, indices.dtype) * sizes
 
 
