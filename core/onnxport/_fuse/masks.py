@@ -25,22 +25,10 @@ def simplify_masks(model: ir.Model) -> None:
     apply_rules(model, {op_type: [attempt] for op_type in rules})
 
 
-def _counted(tracer: Tracer, start: Elements) -> Elements:
-    """The elements as places in 0, 1, 2, ..., which are also their values."""
-    *_, end = tracer.trail(start)
-    if (constant := end.value.const_value) is not None:
-        expect(np.array_equal(constant.numpy().ravel(), np.arange(constant.size)))
-    else:
-        count = made_by(end.value, "Range")
-        expect(scalar(count.inputs[0]) == 0 and scalar(count.inputs[2]) == 1)
-    expect(end.factor == 1)
-    return end
-
-
 def _count_is_not_negative(model: ir.Model, node: ir.Node) -> None:
     count = operand(node)
     expect(scalar(node.inputs[1]) == 0 and dims(count) == dims(node.outputs[0]))
-    _counted(Tracer(), Elements(count, np.zeros(1, np.int64)))
+    Tracer().counted(Elements(count, np.zeros(1, np.int64)))
     shape = node_like(node, "Shape", [count], dtype=ir.DataType.INT64, shape=ir.Shape([len(dims(count))]))
     node.prepend(shape)
     substitute(node, "Expand", [new_constant(model, f"{node.name}/true", np.array(True)), shape.outputs[0]])
@@ -72,6 +60,6 @@ def _gather_in_order(model: ir.Model, node: ir.Node) -> None:
     tracer = Tracer()
     size = math.prod(tracer.shape(result))
     index = np.append(np.random.default_rng(0).integers(size, size=_DRAWN_ELEMENTS), [0, size - 1])
-    place = [_counted(tracer, Elements(part, index)).index for part in filter(None, join.inputs)]
+    place = [tracer.counted(Elements(part, index)).index for part in filter(None, join.inputs)]
     expect(np.array_equal(ravel(place, tracer.shape(data)), index))
     substitute(node, "Unsqueeze", [data, new_constant(model, f"{node.name}/axes", np.array(added, np.int64))])

@@ -1,11 +1,13 @@
 import functools
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
 
-from onnxport.plugin import Dynamic
+import onnxport
+from onnxport.plugin import Dynamic, Pass
 from onnxport_torch._capture.axes import Axis
 from tests.torch_plugin.fusion import layers
 from tests.torch_plugin.fusion.harness import Exported, masks, session_of
@@ -114,3 +116,20 @@ def test_without_onnxruntimes_own_ops(options, wanted):
     assert wanted == file.ops.keys() & {"Attention", "RMSNormalization", "RotaryEmbedding"}
     assert not any(node.op_type == "Expand" and len(node.outputs[0].shape) == 5 for node in file.model.graph)
     agrees_everywhere(file)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_verification_reaches_each_fused_branch(with_bias):
+    def spoil(model):
+        for node in model.graph.all_nodes():
+            if node.op_type == "GroupQueryAttention" and (len(node.inputs) > 10) == with_bias:
+                node.attributes["scale"] = ir.AttrFloat32("scale", 0.26)
+
+    class Spoiler:
+        @onnxport.hookimpl
+        def onnxport_passes(self):
+            return [Pass("spoil", spoil, order=600)]
+
+    with pytest.raises(onnxport.MismatchError):
+        exported((("verify", True), ("plugins", (Spoiler(),))))

@@ -103,6 +103,7 @@ def with_its_shares(query, key, value):
 def test_attention_is_known_by_what_it_computes(attend, fused):
     file = Exported(layers.Packed(attend), tokens(2, 5), dynamic=[TOKENS])
     assert file.ops.keys() & {"GroupQueryAttention", "MultiHeadAttention"} == ({fused} if fused else set())
+    assert not file.ops["If"]
     weights = sum(each.const_value.size for each in file.model.graph.initializers.values())
     assert weights < 3.1 * layers.WIDTH**2  # No projection is stored twice.
     for sizes in (1, 1), (3, 40):

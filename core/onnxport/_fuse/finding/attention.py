@@ -14,7 +14,7 @@ from onnxport._fuse.base.reading import NoMatch, dims, expect, fixed, made_by
 from onnxport._fuse.finding.elements import Elements, Tracer, broadcast
 from onnxport._fuse.finding.heads import Grid, Layout, View
 from onnxport._fuse.finding.rotary import Rotation, find_rotation
-from onnxport._fuse.finding.scores import Scores, Term, find_scores, simplified, zeroed_result
+from onnxport._fuse.finding.scores import Scores, Term, find_scores, hides_later_keys, simplified, zeroed_result
 from onnxport._model.arrays import Array
 from onnxport._model.sizes import Dim, product, terms_of
 from onnxport._optimise.editing import attributes_of, operand, optional
@@ -122,6 +122,9 @@ class _Finder:
         scale = scores.scale * factor * key_factor
         expect(0 < scale < math.inf)
         zeroed, terms = zeroed_result(result, scores.terms), simplified(scores.terms)
+        is_causal = self.is_one_op and bool(self.node.attributes.get_int("is_causal", 0))
+        if len(terms) == 1 and hides_later_keys(self.tracer, terms[0]):
+            terms, is_causal = (), True
         return Attention(
             self.node,
             zeroed or result,
@@ -135,7 +138,7 @@ class _Finder:
             scores.softcap,
             terms,
             scores.sinks,
-            is_causal=self.is_one_op and bool(self.node.attributes.get_int("is_causal", 0)),
+            is_causal=is_causal,
             zeroes_empty_rows=bool(terms) and (bool(zeroed) or self.is_one_op),
         )
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._fuse.base.reading import NoMatch, dims, expect, scaling
+from onnxport._fuse.base.reading import NoMatch, dims, expect, made_by, scalar, scaling
 from onnxport._model.arrays import Array
 from onnxport._model.sizes import Dim, evaluate, symbols
 from onnxport._optimise.editing import op_set, operand, optional, small_array, source_of
@@ -66,6 +66,17 @@ class Tracer:
             return node and Elements(operand(node), self._moved(node, here), here.factor)
         except NoMatch:
             return None
+
+    def counted(self, start: Elements) -> Elements:
+        """The elements as places in 0, 1, 2, ..., which are also their values."""
+        *_, end = self.trail(start)
+        if (constant := end.value.const_value) is not None:
+            expect(np.array_equal(constant.numpy().ravel(), np.arange(constant.size)))
+        else:
+            count = made_by(end.value, "Range")
+            expect(scalar(count.inputs[0]) == 0 and scalar(count.inputs[2]) == 1)
+        expect(end.factor == 1)
+        return end
 
     def spread(self, here: Elements, source: ir.Value) -> Elements:
         """The elements of `source` that broadcasting puts at these places."""

@@ -30,6 +30,11 @@ class Rotation:
         return len(self.cos.columns)
 
     @property
+    def is_shared(self) -> bool:
+        """Whether all samples of a batch have the same angles."""
+        return self.cos.layout is self.sin.layout is Layout.SHARED
+
+    @property
     def key(self) -> tuple[object, ...]:
         return self.cos.key, self.sin.key, self.interleaved
 

@@ -10,15 +10,15 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxport._fuse.base.reading import NoMatch, dims, expect, is_last_axis, made_by, scalar, scaling
-from onnxport._fuse.finding.elements import RESHAPES
-from onnxport._model.sizes import Dim
+from onnxport._fuse.finding.elements import RESHAPES, Elements, Tracer
+from onnxport._model.sizes import Dim, product
 from onnxport._optimise.editing import only_user, operand, optional, small_array, source_of
 
 # Adding a score to this leaves it as it is, so to add it is to fill with it.
 ABSORBING = -1e30
 # No score makes up for a bias as low as this.
 HIDING = -1e8
-_LONGEST_CHAIN, _LARGEST_READ = 16, 2**22
+_LONGEST_CHAIN, _LARGEST_READ, _DRAWN_ELEMENTS = 16, 2**22, 32
 
 
 @dataclass(frozen=True)
@@ -161,6 +161,25 @@ def simplified(terms: Sequence[Term]) -> tuple[Term, ...]:
         if constant is None or not is_small or (constant.numpy() != (term.fill is not None and not term.hides)).any():
             kept.append(term)
     return tuple(kept)
+
+
+def hides_later_keys(tracer: Tracer, term: Term) -> bool:
+    """Whether the term is the plain causal mask: the nth query sees the first n keys."""
+    if term.fill is None or term.fill > ABSORBING or term.hides or term.value.shape is None:
+        return False
+    length, total = term.scores[-2:]
+    if dims(term.value)[-2:] != (length, total) or product(dims(term.value)[:-2]) != 1:
+        return False
+    if (constant := term.value.const_value) is not None:
+        return bool((constant.numpy() == np.tri(*constant.shape.numpy()[-2:], dtype=bool)).all())
+    try:
+        node = made_by(term.value, "GreaterOrEqual", "LessOrEqual")
+        rows, columns = tracer.shape((length, total))
+        index = np.random.default_rng(0).integers(rows * columns, size=_DRAWN_ELEMENTS)
+        sides = [tracer.counted(tracer.spread(Elements(term.value, index), operand(node, at))).index for at in (0, 1)]
+    except NoMatch:
+        return False
+    return np.array_equal(sides if node.op_type == "GreaterOrEqual" else sides[::-1], np.divmod(index, columns))
 
 
 def _unexpanded(term: Term) -> Term:

@@ -61,17 +61,9 @@ def write(splice: Splice, attention: Attention, habit: Habit) -> list[Value]:
         given = [turned_by_own_op(splice, x, each, batch) for x, each in zip(given, operands.all, strict=True)]
 
     # What all layers share is built here, outside the branches.
-    bias = bias_of(splice, attention)
-    assert bias is not None
-    whole = splice.once(("whole", bias, query.length), lambda: filled_out(op, bias, query.length, total))
-    cosines = tuple(angles(splice, query, batch)) if inside else ()
-    premises = splice.once(("premises", whole, cosines, habit), lambda: _premises(op, attention, whole, habit, cosines))
     lengths = splice.once(("lengths", batch, total), lambda: _lengths(op, batch, total))
     table = table_of(splice, query, batch) if inside else None
     lookup = [None] * 3 if table is None else splice.once(("long", table, total), lambda: _lookup(op, table, total))
-    ends = splice.once(
-        ("ends", query.length, total), lambda: [op.tensor([each]) for each in (total - query.length, total)]
-    )
 
     def fused(bias: Value | None) -> list[Value]:
         inputs = [*[*given, None, None][:3], *(past or [None, None]), *lengths, *lookup, bias, sinks]
@@ -89,6 +81,19 @@ def write(splice: Splice, attention: Attention, habit: Habit) -> list[Value]:
             rotary_interleaved=int(query.rotation.interleaved) if inside and query.rotation else None,
         )
         return results[: 1 + len(past)]
+
+    same_angles = not inside or batch == 1 or (query.rotation and query.rotation.is_shared)
+    if attention.is_causal and not attention.terms and not past and same_angles:
+        return fused(None)
+
+    bias = bias_of(splice, attention)
+    assert bias is not None
+    whole = splice.once(("whole", bias, query.length), lambda: filled_out(op, bias, query.length, total))
+    cosines = tuple(angles(splice, query, batch)) if inside else ()
+    premises = splice.once(("premises", whole, cosines, habit), lambda: _premises(op, attention, whole, habit, cosines))
+    ends = splice.once(
+        ("ends", query.length, total), lambda: [op.tensor([each]) for each in (total - query.length, total)]
+    )
 
     def plain() -> list[Value]:
         widths = [each.count * each.width for each in operands.all]

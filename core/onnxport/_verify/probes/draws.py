@@ -125,6 +125,12 @@ class Drawer:
         for label in ("large values", "negative values") if self.floats else ():
             yield Recipe(f"a long input of {label}", dict.fromkeys(self.floats, floats.EXTREME[label]))
 
+    def unpadded(self) -> Iterator[Recipe]:
+        """All masks full of one value, and then of the other."""
+        names = [name for name, role in self._roles.items() if role == "mask"]
+        for label in ("a mask of ones", "a mask of zeros") if names else ():
+            yield Recipe(label, dict.fromkeys(names, masks.EXTREME[label]))
+
     def levels(self) -> Iterator[Recipe]:
         """For a model that is alive only in a narrow range, such as one of temperatures in kelvin."""
         for level in (sign * 1.5**power for sign in (1, -1) for power in range(-6, 20) if self.floats):

@@ -250,10 +250,20 @@ class _Prober:
         if not (watcher := Watcher(model, only_branches=True)):
             return
         sides: dict[ir.Node, set[bool]] = {node: set() for node in watcher.branches}
-        for observation in notebook.observations:
-            if any(len(each) < 2 for each in sides.values()) and (seen := watcher(observation.inputs)):
-                for node, taken in sides.items():
-                    taken.add(bool(seen[str(node.inputs[0] and node.inputs[0].name)].all()))
+
+        def watch(observations: Sequence[Observation]) -> None:
+            for observation in observations:
+                if any(len(each) < 2 for each in sides.values()) and (seen := watcher(observation.inputs)):
+                    for node, taken in sides.items():
+                        taken.add(bool(seen[str(node.inputs[0] and node.inputs[0].name)].all()))
+
+        watch(notebook.observations)
+        # Fused attention takes a faster branch when nothing is padded, and most probes are.
+        for index, recipe in enumerate(notebook.drawer.unpadded() if watcher.on_values else ()):
+            if not index or any(len(sides[node]) < 2 for node in watcher.on_values):
+                count = len(notebook.observations)
+                self._sizes.unpadded(recipe, Allowance(self._cost, VALUE_WORK))
+                watch(notebook.observations[count:])
         if untaken := [node for node, taken in sides.items() if len(taken) < 2]:
             notebook.unseen.append(f"one side of the branch in {_listed([repr(layer_of(node)) for node in untaken])}")
         if doubted := [node for node in untaken if node in watcher.on_values]:

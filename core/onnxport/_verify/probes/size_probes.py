@@ -11,6 +11,7 @@ from onnxport._model.arrays import Sizes
 from onnxport._model.errors import InputError
 from onnxport._model.sizes import Size
 from onnxport._verify.probes.cost import Cost
+from onnxport._verify.probes.draws import Recipe
 from onnxport._verify.probes.hints import Hints
 from onnxport._verify.probes.notebook import LARGEST_VALUE_BYTES, Allowance, Notebook
 from onnxport._verify.probes.sizes import SizePlanner
@@ -139,6 +140,18 @@ class SizeProber:
         yield from (
             planner.moved(start, name, max(start.values())) for name in start if start[name] < max(start.values())
         )
+
+    def unpadded(self, recipe: Recipe, allowance: Allowance) -> None:
+        """Each dimension at its smallest in turn, such as a prompt or one step of a decoder; then the long sizes."""
+        start, planner = self.start, self.planner
+        corners = [
+            planner.emptied(start, name) if dimension.may_be_empty else planner.moved(start, name, 1)
+            for name, dimension in planner.dimensions.items()
+        ]
+        long = [each.sizes for each in self.notebook.observations if each.label == "a long input"]
+        for sizes in [*filter(None, corners), *sorted(long, key=self.cost.work)]:
+            if allowance.affords(sizes) and self.notebook.draw(recipe, sizes, count_rejection=False):
+                allowance.charge(sizes)
 
     def long(self) -> None:
         names = sorted(self.start, key=self.planner.is_batch)
