@@ -26,8 +26,10 @@ class _RootMeanSquare(NamedTuple):
 
 def fuse_normalisation(model: ir.Model, context: PassContext) -> None:
     dialect = Dialect.of(model, context.target)
-    # With its residual, the op is faster for a few tokens and slower for many, so it suits a model that decodes.
-    with_residual = dialect.has_own_ops and (CACHE_IN_PLACE in model.metadata_props or not dialect.is_own_cpu)
+    # With its residual, the newer op is faster for one token and slower for many, so it suits a model that decodes.
+    with_residual = dialect.has_own_ops and (
+        CACHE_IN_PLACE in model.metadata_props or not dialect.normalises_faster_alone
+    )
     for graph in list(model.graphs()):
         found = []
         for node in graph:
@@ -42,7 +44,7 @@ def fuse_normalisation(model: ir.Model, context: PassContext) -> None:
             remove_dead_code(model)
         if found and with_residual:
             graph.sort()
-    if dialect.is_own_cpu:
+    if dialect.normalises_faster_alone:
         _keep_residuals_apart(model)
 
 

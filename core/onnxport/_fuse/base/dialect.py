@@ -11,8 +11,9 @@ from onnxport._model.contracts import Target
 from onnxport._translate.building import schemas
 
 MICROSOFT = "com.microsoft"
-# From these releases of ONNX Runtime on, MultiHeadAttention broadcasts its bias, and GroupQueryAttention takes one.
-_MULTI_HEAD, _GROUPED = (1, 20), (1, 23)
+# From these releases of ONNX Runtime on, MultiHeadAttention broadcasts its bias rightly, GroupQueryAttention takes a
+# bias and sinks, and a sum and a plain normalisation are faster than the op for both.
+_MULTI_HEAD, _GROUPED, _FAST_NORMALISATION = (1, 21), (1, 23), (1, 30)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Dialect:
     @property
     def is_own_cpu(self) -> bool:
         return self.has_own_ops and self.target.device == "cpu"
+
+    @property
+    def normalises_faster_alone(self) -> bool:
+        return self.is_own_cpu and self.target.version >= _FAST_NORMALISATION
 
     @property
     def has_grouped_attention(self) -> bool:
