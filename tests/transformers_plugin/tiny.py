@@ -4,9 +4,12 @@ import functools
 
 import numpy as np
 import onnxruntime
+import PIL.Image
 import tokenizers
 import torch
 import transformers as tf
+
+import onnxport_transformers
 
 WIDTH, VOCABULARY = 32, 200
 TEXTS = ["The old keeper climbed the stairs and lit the lamp.", "It was late."]
@@ -96,3 +99,43 @@ def run(path, inputs):
     session = onnxruntime.InferenceSession(path)
     outputs = session.run(None, {each.name: np.asarray(inputs[each.name]) for each in session.get_inputs()})
     return dict(zip((each.name for each in session.get_outputs()), outputs, strict=True))
+
+
+def picture(height=30, width=44):
+    return PIL.Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
+
+
+def wave(count=4000):
+    return np.sin(np.arange(count, dtype=np.float32) ** 1.3 / 50)
+
+
+def export(source, folder, **options):
+    """With a tolerance of its own, verification leaves out the extreme probes, which take most of its time."""
+    return onnxport_transformers.export(source, folder, **{"rtol": 1e-4, "atol": 1e-4, **options})
+
+
+def greedy(path, feeds, tokens, steps):
+    """Generates as a client does: by the names and the declared shapes in the file alone."""
+    session = onnxruntime.InferenceSession(path)
+    slots = {each.name: each.shape for each in session.get_inputs() if each.name.startswith("past")}
+    cache = {
+        name: np.zeros([len(tokens), *(dim if isinstance(dim, int) else 0 for dim in shape[1:])], np.float32)
+        for name, shape in slots.items()
+    }
+    new = tokens = np.asarray(tokens)
+    for step in range(steps):
+        mask = np.ones_like(tokens)
+        given = {"input_ids": new, "attention_mask": mask, "position_ids": (mask.cumsum(1) - 1)[:, -new.shape[1] :]}
+        given = {each.name: (given | cache | feeds)[each.name] for each in session.get_inputs()}
+        outputs = dict(zip((each.name for each in session.get_outputs()), session.run(None, given), strict=True))
+        for name in (each for each in cache if not step or ".encoder." not in each):
+            cache[name] = outputs[name.replace("past_key_values", "past").replace("past", "present")]
+        new = outputs["logits"][:, -1:].argmax(-1)
+        tokens = np.concatenate([tokens, new], 1)
+    return tokens.tolist()
+
+
+def generated(model, inputs, steps):
+    """What the library gives, with no rule that ends or changes the text."""
+    rules = {"eos_token_id": None, "forced_eos_token_id": None, "do_sample": False}
+    return tf.GenerationMixin.generate(model, **inputs, max_new_tokens=steps, **rules).tolist()
