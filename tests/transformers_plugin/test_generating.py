@@ -70,7 +70,11 @@ def swapped(slot, past, outputs):
     ("name", "fault", "link"),
     [
         ("carried", swapped, "'past_key_values.0.key' of call 2 .* gets the output 'present.0.value' of call 1"),
-        ("positions_of", lambda mask, new: (mask[:, -new:].cumsum(1) - 1).clip(0), "'position_ids' of call 2 .* gets 0, 0,"),
+        (
+            "positions_of",
+            lambda mask, new: (mask[:, -new:].cumsum(1) - 1).clip(0),
+            "'position_ids' of call 2 .* gets 0, 0,",
+        ),
     ],
     ids=["a swapped cache", "positions that start again"],
 )
@@ -82,7 +86,9 @@ def test_a_wrong_link_is_named(name, fault, link, tmp_path, monkeypatch):
 
 
 def windowed():
-    return made(tf.MistralForCausalLM, **TEXT | {"max_position_embeddings": 256}, num_key_value_heads=1, sliding_window=90)
+    return made(
+        tf.MistralForCausalLM, **TEXT | {"max_position_embeddings": 256}, num_key_value_heads=1, sliding_window=90
+    )
 
 
 def hybrid():
@@ -91,11 +97,15 @@ def hybrid():
 
 
 def mamba():
-    return made(tf.MambaForCausalLM, **tiny.TOKENS, hidden_size=16, num_hidden_layers=1, state_size=4, initializer_range=0.5)
+    return made(
+        tf.MambaForCausalLM, **tiny.TOKENS, hidden_size=16, num_hidden_layers=1, state_size=4, initializer_range=0.5
+    )
 
 
 def gpt2():
-    return made(tf.GPT2LMHeadModel, **tiny.TOKENS, n_embd=32, n_layer=1, n_head=2, n_positions=128, initializer_range=0.2)
+    return made(
+        tf.GPT2LMHeadModel, **tiny.TOKENS, n_embd=32, n_layer=1, n_head=2, n_positions=128, initializer_range=0.2
+    )
 
 
 @pytest.mark.parametrize("make", [windowed, hybrid, pytest.param(mamba, marks=slow), pytest.param(gpt2, marks=slow)])
@@ -122,7 +132,9 @@ def listener():
 def reader():
     sizes = {name: size for name, size in tiny.TWO_STACKS.items() if not name.startswith("encoder")}
     decoder = tf.TrOCRConfig(**sizes, **tiny.TOKENS, max_position_embeddings=64)
-    config = tf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(tf.ViTConfig(**VISION | {"hidden_size": 16}), decoder)
+    config = tf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
+        tf.ViTConfig(**VISION | {"hidden_size": 16}), decoder
+    )
     config.decoder_start_token_id, config.pad_token_id = 1, 0
     torch.manual_seed(0)
     inputs = tiny.images()(tiny.picture(), return_tensors="pt")
@@ -155,7 +167,13 @@ def test_one_merged_decoder_generates_and_projects_the_encoders_states_once(make
 def test_a_chat_with_images_gives_the_librarys_logits(tmp_path):
     text = {**TEXT, "model_type": "llama", "num_key_value_heads": 1, "max_position_embeddings": 256}
     vision = {**VISION, "model_type": "clip_vision_model"}
-    model = made(tf.LlavaForConditionalGeneration, text_config=text, vision_config=vision, image_token_index=4, vision_feature_layer=-1)
+    model = made(
+        tf.LlavaForConditionalGeneration,
+        text_config=text,
+        vision_config=vision,
+        image_token_index=4,
+        vision_feature_layer=-1,
+    )
     settings = {"patch_size": 8, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
     processor = tf.LlavaProcessor(tiny.images(), tiny.tokenizer(), **settings)
     report = tiny.export(model, out := tmp_path / "out", processor=processor)
@@ -163,5 +181,9 @@ def test_a_chat_with_images_gives_the_librarys_logits(tmp_path):
 
     inputs = processor(tiny.picture(), "Is this <image> a lamp?", return_tensors="pt")
     vectors = tiny.run(out / "onnx/embed_tokens.onnx", inputs)["inputs_embeds"]
-    vectors[inputs["input_ids"] == 4] = tiny.run(out / "onnx/vision_encoder.onnx", inputs)["image_features"].reshape(4, -1)
-    assert tiny.greedy(out / DECODER, {"inputs_embeds": vectors}, inputs["input_ids"], 1) == tiny.generated(model, inputs, 1)
+    vectors[inputs["input_ids"] == 4] = tiny.run(out / "onnx/vision_encoder.onnx", inputs)["image_features"].reshape(
+        4, -1
+    )
+    assert tiny.greedy(out / DECODER, {"inputs_embeds": vectors}, inputs["input_ids"], 1) == tiny.generated(
+        model, inputs, 1
+    )

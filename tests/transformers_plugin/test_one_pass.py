@@ -39,12 +39,22 @@ def detr():
 def segformer():
     stage = {"depths": 1, "sr_ratios": 1, "hidden_sizes": 8, "patch_sizes": 3, "strides": 2, "num_attention_heads": 1}
     stages = {name: [size] for name, size in stage.items()}
-    model = made(tf.SegformerForSemanticSegmentation, **stages, num_encoder_blocks=1, decoder_hidden_size=8, initializer_range=0.2)
+    model = made(
+        tf.SegformerForSemanticSegmentation,
+        **stages,
+        num_encoder_blocks=1,
+        decoder_hidden_size=8,
+        initializer_range=0.2,
+    )
     return image(model, tiny.images())
 
 
 def clip():
-    model, tokenizer, pictures = made(tf.CLIPModel, text_config=TEXT, vision_config=VISION), tiny.tokenizer(), tiny.images()
+    model, tokenizer, pictures = (
+        made(tf.CLIPModel, text_config=TEXT, vision_config=VISION),
+        tiny.tokenizer(),
+        tiny.images(),
+    )
     inputs = {**tokenizer(TEXTS, padding=True, return_tensors="pt"), **image(model, pictures)[2]}
     return model, [tokenizer, pictures], inputs
 
@@ -57,7 +67,10 @@ CASES = {
     "fill-mask": (lambda: text(tf.BertForMaskedLM), ["logits"]),
     "feature-extraction": (lambda: text(tf.BertModel), ["last_hidden_state"]),
     "image-classification": (lambda: image(made(tf.ViTForImageClassification, **VISION), tiny.images()), ["logits"]),
-    "image-feature-extraction": (lambda: image(made(tf.ViTModel, **VISION), tiny.images()), ["last_hidden_state", "pooler_output"]),
+    "image-feature-extraction": (
+        lambda: image(made(tf.ViTModel, **VISION), tiny.images()),
+        ["last_hidden_state", "pooler_output"],
+    ),
     "object-detection": (detr, ["logits", "pred_boxes"]),
     "image-segmentation": (segformer, ["logits"]),
     "audio-classification": (lambda: sound(tf.Wav2Vec2ForSequenceClassification), ["logits"]),
@@ -98,7 +111,9 @@ def test_an_embedder_gives_what_encode_gives(embedder, tmp_path):
     inputs = tf.AutoTokenizer.from_pretrained(tmp_path / "out")(TEXTS, padding=True, return_tensors="np")
     actual = tiny.run(tmp_path / "out/onnx/model.onnx", inputs)
     assert list(actual) == ["last_hidden_state", "sentence_embedding"]
-    np.testing.assert_allclose(actual["sentence_embedding"], SentenceTransformer(str(embedder)).encode(TEXTS), atol=1e-5)
+    np.testing.assert_allclose(
+        actual["sentence_embedding"], SentenceTransformer(str(embedder)).encode(TEXTS), atol=1e-5
+    )
 
 
 def test_a_pooling_that_counts_the_padding_is_caught(embedder, tmp_path, monkeypatch):
@@ -107,7 +122,9 @@ def test_a_pooling_that_counts_the_padding_is_caught(embedder, tmp_path, monkeyp
         return {"sentence_embedding": whole[3](whole[2]({"sentence_embedding": tokens.mean(1)}))["sentence_embedding"]}
 
     monkeypatch.setattr("onnxport_transformers._recipes.embedding.pooled", pooled)
-    with pytest.raises(onnxport.MismatchError, match="wrong link .* output 'sentence_embedding' of call 1 of 'onnx/model"):
+    with pytest.raises(
+        onnxport.MismatchError, match="wrong link .* output 'sentence_embedding' of call 1 of 'onnx/model"
+    ):
         tiny.export(embedder, tmp_path / "out")
     assert not list(tmp_path.iterdir())
 

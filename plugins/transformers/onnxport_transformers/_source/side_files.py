@@ -28,6 +28,7 @@ def side_files(source: Source, model: Any, tokenizer: Any) -> dict[str, bytes]:
     files = {name: path.read_bytes() for name in (*_NAMES, *vocabulary) if (path := source.find(name))}
     if tokenizer is not None:  # transformers.js reads only these two.
         files = _saved(tokenizer, {"tokenizer.json", "tokenizer_config.json"} - files.keys()) | files
+        files["tokenizer_config.json"] = _for_any_version(files["tokenizer_config.json"])
     if model.can_generate():
         files = _saved(model.generation_config, {"generation_config.json"} - files.keys()) | files
     return files | _modules(source) | {"config.json": _json(_config(source, model))}
@@ -39,6 +40,17 @@ def _saved(thing: Any, names: set[str]) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         thing.save_pretrained(folder)
         return {name: Path(folder, name).read_bytes() for name in sorted(names) if Path(folder, name).is_file()}
+
+
+def _for_any_version(content: bytes) -> bytes:
+    """optimum needs transformers 4, which cannot read two things as version 5 saves them."""
+    settings = json.loads(content)
+    changed = dict(settings)
+    if settings.get("tokenizer_class") == "TokenizersBackend":
+        changed["tokenizer_class"] = "PreTrainedTokenizerFast"
+    if isinstance(settings.get("extra_special_tokens"), list):
+        changed["additional_special_tokens"] = changed.pop("extra_special_tokens")
+    return content if changed == settings else _json(changed)
 
 
 def _modules(source: Source) -> dict[str, bytes]:
