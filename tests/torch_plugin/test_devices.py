@@ -1,5 +1,8 @@
 """The reference computes in full float32, whatever torch's switches say, and leaves them as they were."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import backends
@@ -39,12 +42,19 @@ def test_tf32_is_off_while_the_model_runs_and_restored_afterwards(name):
     pristine = state()
     with full_precision():
         torch.set_float32_matmul_precision("highest")
-        backends.cudnn.allow_tf32 = True
+        torch._C._set_cudnn_allow_tf32(True)
         SETTINGS[name]()
         before = state()
         assert onnxport_torch.export(model, (torch.randn(3, 3),)).report.verified
         assert state() == before
     assert state() == pristine
+
+
+def test_switches_that_torchs_test_tools_have_frozen(monkeypatch):
+    monkeypatch.setitem(backends.disable_global_flags.__globals__, "__allow_nonbracketed_mutation_flag", False)
+    assert backends.flags_frozen()
+    with full_precision():
+        assert not backends.cudnn.allow_tf32
 
 
 def test_examples_go_to_the_models_device():
@@ -56,3 +66,12 @@ def test_examples_go_to_the_models_device():
         assert beside_the_weights(model, [there, here]) is None
         assert beside_the_weights(torch.nn.Linear(2, 2), [there])[0].is_cpu
         assert beside_the_weights(torch.nn.ReLU(), [there]) is None
+
+
+def test_a_build_for_gpus_prints_nothing_at_exit(tmp_path):
+    pytest.importorskip("triton")
+    (tmp_path / "network.py").write_text("import torch\ndef build(): return torch.nn.ReLU()")
+    arguments = "-m onnxport torch export network.py:build -i x:2 -o model.onnx"
+    done = subprocess.run([sys.executable, *arguments.split()], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("Verified")

@@ -55,6 +55,8 @@ OpOverload = _find("torch._ops.OpOverload")
 TorchDispatchMode = _find("torch.utils._python_dispatch.TorchDispatchMode")
 SET_GRAD_ENABLED = _find("torch._C._set_grad_enabled")
 TO_COPY = _find("torch.ops.aten._to_copy.default")
+allow_tf32_in_cudnn = _find("torch._C._set_cudnn_allow_tf32")
+"""The public switch raises once `torch.backends.disable_global_flags` has been called, as torch's test tools do."""
 overload_name = _attribute("OpOverload._overloadname")
 schema_of = _attribute("OpOverload._schema")
 
@@ -123,6 +125,27 @@ def forget_conclusions(env: Any) -> None:
     for name in ("_maybe_guard_rel", "_inner_evaluate_expr", "guard_or_defer_runtime_assert"):
         _attribute(f"ShapeEnv.{name}")(env).cache_clear()
     env._version_counter += 1
+
+
+# Work of torch's that a capture can do without.
+LOG_GUARD = "torch.fx.experimental.symbolic_shapes.ShapeEnv._log_guard"
+DESCRIBE_TENSOR = "torch.fx.experimental.proxy_tensor._extract_tensor_metadata"
+CACHE_OUTPUT = "torch._subclasses.fake_tensor.FakeTensorMode._get_output_info_for_cache_entry"
+REBUILD_OUTPUT = "torch._subclasses.fake_tensor.FakeTensorMode._output_from_cache_entry"
+dispatch_keys = _find("torch._C._dispatch_key_set")
+
+
+def restate(node: Any, formula: Any) -> None:
+    """Gives a new `SymNode` another formula for the same number."""
+    node._expr, node._expr_cache, node._optimized_summation = formula, None, False
+
+
+floor_divide = _find("torch.utils._sympy.functions.FloorDiv")
+
+
+def identity_of_size(node: Any) -> tuple[Any, ...]:
+    """Equal for two `SymNode`s on which arithmetic gives the same."""
+    return node._expr, node._hint, node.shape_env, node.shape_env._replacements_version_counter
 
 
 # Modules.
