@@ -54,6 +54,9 @@ def decoder_graph(
         return {"logits": logits, **layout.presents(cache)}
 
     cached = example["encoder_hidden_states"].shape[1] // 3 if "encoder_hidden_states" in example else 0
+    if any(slot.state is not None for slot in layout.slots):
+        per_token = {0: BATCH, 1: sum_of(Dynamic(LENGTH), special_at_one=True)}
+        axes = {name: per_token if each == PER_TOKEN else each for name, each in axes.items()}
     past, past_axes = layout.example(EXAMPLE_BATCH, EXAMPLE_PAST, cached)
     return job.graph(step, example | past, axes | past_axes)
 
