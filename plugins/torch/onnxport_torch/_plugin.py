@@ -90,4 +90,4 @@ def onnxport_reference(capture: Capture) -> Reference | None:
 
 @hookimpl
 def onnxport_components() -> Iterable[Component]:
-    return [Component.of_package("torch", "torch"), Component.of_package("transformers", "transformers")]
+    return [Component.of_package("torch", "torch")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from onnxport_torch._base.options import TorchOptions
 from onnxport_torch._base.process import quiet
 from onnxport_torch._capture.tracing import first_line
 from onnxport_torch._sources.caches import with_cache
+from onnxport_torch._sources.safety import safe_loading
 from onnxport_torch._sources.source import Source
 
 _BATCH, _LENGTH, _PAST, _SAMPLES, _SIDE = 2, 9, 5, 16_000, 224
@@ -28,7 +30,8 @@ def load_pretrained(name: str, options: TorchOptions) -> Source:
             f"'{name}' is no file; to export a transformers model, first: pip install 'onnxport[transformers]'"
         )
     if Path(name).is_dir() and not Path(name, "config.json").is_file():
-        raise InputError(f"the folder '{name}' has no config.json; give one that save_pretrained wrote")
+        advice = _other_command(name) or "give one that save_pretrained wrote"
+        raise InputError(f"the folder '{name}' has no config.json; {advice}")
     model, missing = _load(name, options.model_class)
     if missing:
         shown = ", ".join(missing[:3]) + ", ..." * (len(missing) > 3)
@@ -46,7 +49,7 @@ def load_pretrained(name: str, options: TorchOptions) -> Source:
         shapes=[each for _, axes in examples.values() for each in (axes if isinstance(axes, list) else [axes])],
         probes=[{"past_length": 0}] * options.cache,
         files=[str(file) for file in Path(name).glob("*") if file.suffix in (".json", ".safetensors", ".bin")],
-        notes=missing,
+        notes=[*missing, _left_out(name, model, options.cache)],
     )
 
 
@@ -55,17 +58,47 @@ def _load(name: str, class_name: str | None) -> tuple[Any, list[str]]:
 
     try:
         with quiet():
+            safely = safe_loading(transformers.PreTrainedConfig.get_config_dict(name)[0])
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
             saved_as = (each for each in config.architectures or () if hasattr(transformers, each))
             model_class = getattr(transformers, class_name or next(saved_as, "AutoModel"))
-            model, found = model_class.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-            )
-    except MemoryError:
+            model, found = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **safely)
+    except (InputError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"transformers cannot load '{name}': {first_line(error)}") from error
+        raise InputError(f"transformers cannot load '{name}': {_other_command(name) or first_line(error)}") from error
     return model.eval(), sorted(found["missing_keys"])
+
+
+def _has(name: str, file: str) -> bool:
+    from huggingface_hub import hf_hub_download
+
+    if Path(name).is_dir():
+        return Path(name, file).is_file()
+    with contextlib.suppress(Exception), quiet():  # Only a hint depends on the answer.
+        return bool(hf_hub_download(name, file))
+    return False
+
+
+def _other_command(name: str) -> str | None:
+    if _has(name, "adapter_config.json"):
+        return "it is an adapter, which `onnxport transformers export` merges into its base model"
+    return "it is a pipeline, for `onnxport diffusers export`" if _has(name, "model_index.json") else None
+
+
+def _left_out(name: str, model: Any, with_cache: bool) -> str:
+    """This is one call of the model, which may be less than the user expects."""
+    parts = []
+    if _has(name, "modules.json"):
+        parts.append("the pooling, so that no output is the sentence embedding")
+    if type(model).__name__ == "TimmWrapperModel":
+        parts.append("the classifier")
+    if "pixel_mask" in signature_of(model).parameters:
+        parts.append("the input pixel_mask, which padded images need")
+    if model.can_generate():
+        parts.append("the names that clients expect of a cache" if with_cache else "the cache for generating")
+    listed = ", and ".join([*parts, "the configuration and the tokenizer or preprocessor"])
+    return f"the file leaves out {listed}; `onnxport transformers export` writes a folder that is ready to serve"
 
 
 def _examples(model: Any) -> dict[str, Example]:
