@@ -3,7 +3,7 @@
 race     the size of the folder, the time to write it with each tool's own checks, and the time to generate from it
 memory   the peak memory of exporting and verifying a decoder with random bfloat16 weights
 
-Times are CPU seconds on one thread. Both folders generate in optimum, in turns; `scripts/environment optimum` installs it.
+Times are CPU seconds on one thread. Both folders generate in optimum (`scripts/environment optimum`), in turns.
 """
 
 import argparse

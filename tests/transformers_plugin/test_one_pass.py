@@ -123,7 +123,7 @@ def test_a_pooling_that_counts_the_padding_is_caught(embedder, tmp_path, monkeyp
 
     monkeypatch.setattr("onnxport_transformers._recipes.embedding.pooled", pooled)
     with pytest.raises(
-        onnxport.MismatchError, match="wrong link .* output 'sentence_embedding' of call 1 of 'onnx/model"
+        onnxport.MismatchError, match=r"wrong link .* output 'sentence_embedding' of call 1 of 'onnx/model"
     ):
         tiny.export(embedder, tmp_path / "out")
     assert not list(tmp_path.iterdir())
