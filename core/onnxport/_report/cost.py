@@ -11,6 +11,12 @@ from onnxport._report.report import Narrowing, Report
 _NAMES_SHOWN = 4
 
 
+def is_judged_by_budget(report: Report) -> bool:
+    """Its values are then close to the original's, and were held to no tolerance."""
+    outputs = (output for probe in report.probes for output in probe.outputs)
+    return bool(report.measures) and all(each.tolerance_used is None for each in outputs)
+
+
 def cost_rows(report: Report) -> Iterator[tuple[str, str]]:
     if narrowing := report.narrowing:
         yield from _layer_rows(narrowing)
@@ -19,7 +25,7 @@ def cost_rows(report: Report) -> Iterator[tuple[str, str]]:
         before, after = narrowing.bytes_before, narrowing.bytes_after
         yield "size", f"{_bytes(after)} of weights, {after / max(before, 1):.2f} of the {_bytes(before)} before"
     if narrowing and narrowing.speedup:
-        yield "speed", f"{narrowing.speedup:.2f} times as fast as the exact graph, on this machine"
+        yield "speed", f"{narrowing.speedup:.2f} times as fast as the exact graph on this machine"
 
 
 def _layer_rows(narrowing: Narrowing) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from onnxport._report.cost import cost_rows
+from onnxport._report.cost import cost_rows, is_judged_by_budget
 from onnxport._report.printable import printable
 from onnxport._report.report import Diagnosis, Report
 
@@ -37,7 +37,7 @@ def summary(report: Report) -> Text:
 
 def headline(report: Report) -> str:
     if report.status == "verified":
-        within = " within a budget" * bool(report.narrowing and report.measures)
+        within = " within a budget" * is_judged_by_budget(report)
         return printable(f"Verified against {report.reference}{within}") + ", but weakly" * bool(report.weak_outputs)
     if report.status == "mismatch" and not any(probe.problems for probe in report.probes):
         return "Mismatch: the file failed before its outputs could be compared"
@@ -96,7 +96,7 @@ def _runtime_rows(report: Report) -> Iterator[tuple[str, str]]:
 
 def _agreement_rows(report: Report) -> Iterator[tuple[str, str]]:
     results = [output for probe in report.probes for output in probe.outputs]
-    if report.compared and not (report.narrowing and report.measures):  # Those values are close, and not equal.
+    if report.compared and not is_judged_by_budget(report):
         kinds = dict.fromkeys(probe.label for probe in report.probes if probe.outputs)
         extreme = [label for label in kinds if label in report.extreme_probes]
         among = f", also on extreme inputs ({', '.join(extreme[:3])}{', ...' * (len(extreme) > 3)})" * bool(extreme)

@@ -70,9 +70,14 @@ def find_layers(model: ir.Model) -> list[Layer]:
             if found := _layer_at(node, place):
                 key = found.weight, found.is_transposed, found.rows
                 layers.setdefault(key, Layer(*key)).uses.extend(found.uses)
-    large = [each for each in layers.values() if each.size >= _LEAST_WEIGHTS and each.width >= _LEAST_WIDTH]
+    large = [each for each in layers.values() if _is_large_enough(each)]
     least_table = _LEAST_TABLE_SHARE * sum(each.size for each in large)
     return [each for each in large if each.main_use.role != "table" or _is_worth_it(each, least_table)]
+
+
+def _is_large_enough(layer: Layer) -> bool:
+    """A small convolution counts too, or the values around it would have to be floats."""
+    return layer.width >= _LEAST_WIDTH and (layer.size >= _LEAST_WEIGHTS or layer.main_use.role == "convolution")
 
 
 def _is_worth_it(table: Layer, least: float) -> bool:
