@@ -50,6 +50,8 @@ class Abilities:
     static: bool
     symmetric: bool
     """Whether it needs signed activations, no zero points and positive scales."""
+    unpacks: bool
+    """Whether it runs the nodes that take two weights out of a byte."""
 
     @classmethod
     def of(cls, target: Target, opset: int) -> Abilities:
@@ -64,7 +66,7 @@ class Abilities:
             block_bits = ()
         dynamic = names <= {"default", *_OF_ONNX_RUNTIME} and target.device in ("", "cpu", "wasm")
         static = opset >= _CHANNELS_OPSET and "opencv" not in names
-        return cls(block_bits, has_own_op, dynamic, static, "tensorrt" in names)
+        return cls(block_bits, has_own_op, dynamic, static, "tensorrt" in names, "opencv" not in names)
 
 
 def carries_state(graph: ir.Graph) -> bool:
@@ -95,7 +97,7 @@ def forms_of(layer: Layer, way: str, can: Abilities, *, share: float, steps: boo
     if way == "int4":
         is_unfit = layer.width < _SMALLEST_BLOCK or (use.role == "table" and share < _LEAST_4_BIT_TABLE_SHARE)
         four_bits = weights_only(Grid(-7 if can.symmetric else -8, 7, block), 4)
-        return [eight_bits] if is_unfit else [four_bits, eight_bits]
+        return [eight_bits] if is_unfit or not can.unpacks else [four_bits, eight_bits]
     if is_product and (not can.dynamic or (steps and eight_bits.arithmetic == "blocks")):
         return [eight_bits]
     # With many rows at once, a float product is faster than one by blocks.

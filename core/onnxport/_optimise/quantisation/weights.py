@@ -22,6 +22,7 @@ _ORT_DOMAIN = "com.microsoft"
 _INTEGER_ACCURACY = 4
 # The two weights that each byte holds.
 _NIBBLES = np.stack([np.arange(256) % 16, np.arange(256) // 16], 1).astype(np.float32) - 8
+_NIBBLES_NAME = "onnxport/nibbles"
 
 QuantisedInputs = MutableMapping[Hashable, Sequence[ir.Value]]
 
@@ -136,7 +137,8 @@ class LayerWriter:
         """Float rows, from rows of blocks behind `rank` other axes."""
         kept = [0] * rank
         if dtype == DataType.UINT8 and self.form.grid.is_4_bit:
-            pairs = op("Gather", op.constant("nibbles", _NIBBLES), op("Cast", codes, to=int(DataType.INT32)))
+            nibbles = self.model.graph.initializers.get(_NIBBLES_NAME) or new_constant(self.model, _NIBBLES_NAME, _NIBBLES)
+            pairs = op("Gather", nibbles, op("Cast", codes, to=int(DataType.INT32)))
             steps = op.reshape(pairs, [*kept, self.blocks, self.block])
         else:
             steps = op("Cast", codes, to=int(DataType.FLOAT))
