@@ -52,7 +52,8 @@ def export_lossy(
         evidence = first.evidence
 
     samples = _samples_for(graph, how, batches, evidence, settings)
-    lossy = Lossy.of([graph], how, samples, evidence and _originals(graph, evidence), settings)
+    originals = None if evidence is None else _originals(graph, evidence)
+    lossy = Lossy.of([graph], how, samples, originals, settings)
     model, report = lossy.models[graph.name], lossy.described(report)
     with destination.staging(model) as path:
         if first is None:

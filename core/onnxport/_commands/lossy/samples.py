@@ -125,10 +125,10 @@ def samples_of_bundle(bundle: Bundle, graphs: Sequence[Graph], seed: int) -> Sam
         if bundle.scenario is None:
             return Samples(samples[::2], samples[1::2], DRAWN)
         return Samples(samples, [bundle.scenario], "the scenario, which calibration did not see")
-    samples = own_samples(bundle)
-    if samples.calibration:
-        return samples
-    return replace(samples, calibration=[each for graph in graphs for each in drawn(graph, seed)], are_real=False)
+    own = own_samples(bundle)
+    if own.calibration:
+        return own
+    return replace(own, calibration=[each for graph in graphs for each in drawn(graph, seed)], are_real=False)
 
 
 def own_samples(bundle: Bundle) -> Samples:
@@ -138,10 +138,10 @@ def own_samples(bundle: Bundle) -> Samples:
     return replace(split, source=split.source if bundle.samples_are_real else DRAWN, in_use=bundle.scenario)
 
 
-def drawn(graph: Graph, seed: int, example: Inputs | None = None) -> list[Sample]:
+def drawn(graph: Graph, seed: int, like: Inputs | None = None) -> list[Sample]:
     """Ordinary inputs, as verification draws them, that the exact model runs on."""
     facts, dynamic = graph.built.translation.facts, graph.capture.dynamic
-    example = graph.capture.example if example is None else example
+    example = graph.capture.example if like is None else like
     is_whole = bool(example) and example.keys() >= set(names_of(graph.inputs))
     example_sizes = sizes_of(example, graph.inputs, dynamic) if is_whole else {}
     planner = SizePlanner(graph.inputs, dynamic, facts.requirements)

@@ -76,7 +76,7 @@ def search(
 
 def _steps(choices: Sequence[Choice], losses: Sequence[Sequence[float]]) -> list[_Step]:
     """Those that win back most for each byte come first."""
-    steps = []
+    steps: list[_Step] = []
     for layer, (choice, lost) in enumerate(zip(choices, losses, strict=True)):
         sizes = [choice.weights * level.bytes for level in choice.levels]
         for level in range(len(sizes) - 1):
@@ -89,8 +89,8 @@ def _steps(choices: Sequence[Choice], losses: Sequence[Sequence[float]]) -> list
     least, levels, allowed = LEAST_SHARE * narrowed, [0] * len(choices), []
     for step in steps:
         choice = choices[step.layer]
-        lost = choice.weights if levels[step.layer] == len(choice.levels) - 2 else 0
-        if narrowed - lost >= least:
-            narrowed, levels[step.layer] = narrowed - lost, levels[step.layer] + 1
+        widened = choice.weights if levels[step.layer] == len(choice.levels) - 2 else 0
+        if narrowed - widened >= least:
+            narrowed, levels[step.layer] = narrowed - widened, levels[step.layer] + 1
             allowed.append(step)
     return allowed

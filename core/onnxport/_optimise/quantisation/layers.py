@@ -130,4 +130,4 @@ def _role(node: ir.Node, place: int, rank: int) -> Role | None:
 
 def _shape(weight: ir.Value) -> tuple[int, ...]:
     assert weight.const_value is not None
-    return weight.const_value.shape.numpy()
+    return tuple(weight.const_value.shape.numpy())

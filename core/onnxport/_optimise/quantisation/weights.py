@@ -127,7 +127,7 @@ class LayerWriter:
         codes, scales = self._by_rows
         matrix = self._restored(op, codes, scales, codes.dtype or DataType.INT8, 1)
         if use.role == "product":
-            is_by_rows = use.node.op_type == "Gemm" and use.node.attributes.get_int("transB", 0)
+            is_by_rows = use.node.attributes.get_int("transB", 0)
             return matrix if is_by_rows else op("Transpose", matrix, perm=[1, 0])
         shape = operand(use.node, use.place).shape
         assert shape is not None
@@ -163,7 +163,8 @@ def _rest_of_gemm(op: Inserter, product: ir.Value, dtype: DataType | None) -> ir
 def _packed(codes: Array) -> Array:
     """Two 4-bit numbers of the last axis in each byte, the first in its low half."""
     nibbles = codes.view(np.uint8) & np.uint8(15)
-    return nibbles[..., 0::2] | (nibbles[..., 1::2] << np.uint8(4))
+    packed: Array = nibbles[..., 0::2] | (nibbles[..., 1::2] << np.uint8(4))
+    return packed
 
 
 def _producer(value: ir.Value) -> ir.Node:

@@ -103,7 +103,7 @@ class Meter:
             for name, limit in limits.items():
                 tally, _ = self._tallies.setdefault((output, name), (MEASURES[name].tally(), limit))
                 tally.add(ours, theirs)
-            return [Finding(output, "agrees", None, theirs.size, float(np.abs(ours - theirs).max()))]
+            return [Finding(output, "agrees", None, theirs.size, float(np.abs(np.subtract(ours, theirs)).max()))]
 
     def measured(self, data: str = "") -> list[Measured]:
         return [
