@@ -94,6 +94,14 @@ def test_a_budget_is_measured_without_a_lossy_pass_too():
     mismatch(export, perceptron(), INPUTS, budget="error=0")
 
 
+def test_a_quantised_file_is_a_mismatch_until_there_is_a_budget(tmp_path):
+    model, path = perceptron(), tmp_path / "model.onnx"
+    export(model, INPUTS, path, quantize="int4", target="onnxruntime")
+    for command in (onnxport.verify, onnxport.compare):
+        assert "the file is quantised" in str(mismatch(command, model, path, INPUTS, plugins=[toy]))
+        assert "within a budget" in str(command(model, path, INPUTS, budget="cosine=0.95", plugins=[toy]))
+
+
 def test_labels_are_measured_by_their_agreement():
     model = perceptron(depth=1)
     model = toy.Model(*model.layers, ("y", "argmax", ["layer0"], {"axis": 1}), weights=model.weights)

@@ -106,6 +106,14 @@ def test_other_weights_are_stored_narrow(way):
     assert len(narrowing.layers) == 3 and narrowing.bytes_after < 0.3 * narrowing.bytes_before
 
 
+def test_a_table_that_holds_infinities_stays_as_it_is(tmp_path):
+    table = np.where(np.eye(64), -np.inf, normal(64, 64)).astype(np.float32)
+    layers = [("found", "take", ["table", "ids"]), ("odds", "exp", ["found"]), ("y", "matmul", ["odds", "w"])]
+    model = toy.Model(*layers, weights={"table": table, "w": normal(64, 64)})
+    report = export(model, IDS, tmp_path / "model.onnx", quantize="int4", external_data=True).report
+    assert [each.layer for each in report.narrowing.layers] == ["y"]
+
+
 def test_rounding_with_the_inputs_moments_beats_rounding_to_the_nearest():
     mixing, matrix, grid = normal(8, 96), normal(40, 96), Grid(-8, 7, 32)
     seen, unseen = (normal(2000, 8, seed=seed) @ mixing + normal(2000, 96, seed=seed, scale=0.3) for seed in (1, 2))

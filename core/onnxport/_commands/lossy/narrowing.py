@@ -122,7 +122,8 @@ def _excess(findings: Findings | None) -> float:
 
 def _account(plain: Findings, *, is_met: bool) -> str:
     worst = max(plain.measures, key=excess, default=None)
-    start = f"with no layer kept precise, {f'{worst.name} is {worst.value:.6g}' if worst else 'the cost cannot be measured'}"
+    cost = f"{worst.name} is {worst.value:.6g}" if worst else "the cost cannot be measured"
+    start = f"with no layer kept precise, {cost}"
     if is_met:
         return f"{start}, so the layers that cost most were kept more precise"
     return (

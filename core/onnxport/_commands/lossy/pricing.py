@@ -23,7 +23,10 @@ from onnxport._verify.sides.candidate import one_line
 logger = logging.getLogger("onnxport")
 
 # Past these, a quantised model is ruined, whatever it is for.
-_RUINED = {"int8": {"cosine": 0.98, "error": 0.25, "top1": 0.9}, "int4": {"cosine": 0.95, "error": 0.4, "top1": 0.8}}
+_RUINED = {
+    "int8": {"cosine": 0.98, "error": 0.25, "kl": 0.5, "top1": 0.9},
+    "int4": {"cosine": 0.95, "error": 0.4, "kl": 0.5, "top1": 0.8},
+}
 # For an output that the budget says nothing of, such as a decoder's cache.
 UNRECOGNISABLE = {"error": 0.7}
 _TIMING_SECONDS, _FEWEST_ROUNDS, _MOST_ROUNDS = 1.0, 2, 50

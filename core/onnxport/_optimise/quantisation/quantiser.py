@@ -35,7 +35,8 @@ class Quantiser:
     def __init__(self, model: ir.Model, way: str, target: Target, *, data_is_real: bool) -> None:
         self.model, self.way, self.data_is_real = model, way, data_is_real
         self.can = Abilities.of(target, model.opset_imports[""])
-        self.layers = find_layers(model)
+        self._not_finite = {each.weight.name for each in find_layers(model) if not np.isfinite(each.matrix()).all()}
+        self.layers = self._layers_in(model)
         total, steps = sum(layer.size for layer in self.layers), carries_state(model.graph)
         self.forms = [
             forms_of(
@@ -61,6 +62,9 @@ class Quantiser:
         self._moments = {key: Moments(width, side) for key, width in widths.items()}
         self._rng = np.random.default_rng(0)
         self._rounded, self._factors = functools.cache(self._round), functools.cache(self._smooth)
+
+    def _layers_in(self, model: ir.Model) -> list[Layer]:
+        return [layer for layer in find_layers(model) if layer.weight.name not in self._not_finite]
 
     def _abilities_at(self, layer: Layer) -> Abilities:
         """ONNX Runtime fails to load a branch or a loop whose MatMul takes blocks from outside by DequantizeLinear."""
@@ -155,7 +159,7 @@ class Quantiser:
     def write(self, levels: Sequence[int]) -> ir.Model:
         """A new model. Weights that nothing reads any more are still in it."""
         model = self.model.clone()
-        layers = find_layers(model)
+        layers = self._layers_in(model)
         region = static.Region(model.graph, self._static(layers, levels))
         scales = {node: self._ranges[region.range_name(operand(node))].scale for node in region.convolutions}
         region.write(model, self._ranges)
@@ -169,7 +173,7 @@ class Quantiser:
     def with_switches(self, groups: Sequence[Sequence[int]]) -> ir.Model:
         """The float model, in which the layers of a group take their first form when its switch is set."""
         model = self.model.clone()
-        layers = find_layers(model)
+        layers = self._layers_in(model)
         limits = {
             node: [self._ranges[str(value.name)] for value in (operand(node), static.result_of(node))]
             for node in self._static(layers, [0] * len(layers))

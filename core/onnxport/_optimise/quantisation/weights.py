@@ -137,7 +137,9 @@ class LayerWriter:
         """Float rows, from rows of blocks behind `rank` other axes."""
         kept = [0] * rank
         if dtype == DataType.UINT8 and self.form.grid.is_4_bit:
-            nibbles = self.model.graph.initializers.get(_NIBBLES_NAME) or new_constant(self.model, _NIBBLES_NAME, _NIBBLES)
+            nibbles = self.model.graph.initializers.get(_NIBBLES_NAME) or new_constant(
+                self.model, _NIBBLES_NAME, _NIBBLES
+            )
             pairs = op("Gather", nibbles, op("Cast", codes, to=int(DataType.INT32)))
             steps = op.reshape(pairs, [*kept, self.blocks, self.block])
         else:

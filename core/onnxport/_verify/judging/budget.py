@@ -53,10 +53,11 @@ class Limits:
 
     budget: Budget
     guards: Budget = field(default_factory=dict)
-    """For the outputs that no measure of the budget applies to. Of these, `top1` is for whole numbers only."""
+    """For the outputs that no measure of the budget applies to. Of these, `top1` is for whole numbers only, and
+    `kl` for an output that is called logits."""
     is_default: bool = False
 
-    def of_output(self, index: int, expected: Array) -> Mapping[str, float | None]:
+    def of_output(self, index: int, output: str, expected: Array) -> Mapping[str, float | None]:
         """A measure without a limit is only reported."""
 
         def applying(limits: Budget) -> dict[str, float | None]:
@@ -65,8 +66,12 @@ class Limits:
         if chosen := applying(self.budget):
             return chosen
         guards = applying(self.guards)
-        if "top1" in guards and is_float(expected.dtype) and guards.pop("top1") and expected.ndim == 2:
-            guards["top1"] = None
+        are_logits = "logit" in output.lower()
+        if not are_logits:
+            guards.pop("kl", None)
+        if "top1" in guards and is_float(expected.dtype):
+            del guards["top1"]
+            guards |= {"top1": None} if are_logits or expected.ndim == 2 else {}
         return guards
 
 
@@ -86,7 +91,7 @@ class Meter:
             comparison = compare(output, actual, expected, Standard())
             if comparison.misfit:
                 return comparison.findings()
-        limits = self.limits.of_output(index, expected) if expected.size else {}
+        limits = self.limits.of_output(index, output, expected) if expected.size else {}
         width = expected.shape[-1] if expected.ndim and expected.size and is_float(expected.dtype) else 1
         # A large output is summed in pairs, which float32 is precise enough for.
         dtype = np.float32 if expected.dtype == np.float32 and expected.size > 2**20 else np.float64
