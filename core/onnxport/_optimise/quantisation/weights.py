@@ -22,6 +22,7 @@ _ORT_DOMAIN = "com.microsoft"
 _INTEGER_ACCURACY = 4
 # The two weights that each byte holds.
 _NIBBLES = np.stack([np.arange(256) % 16, np.arange(256) // 16], 1).astype(np.float32) - 8
+_NIBBLES_NAME = "onnxport/nibbles"
 
 QuantisedInputs = MutableMapping[Hashable, Sequence[ir.Value]]
 
@@ -126,7 +127,7 @@ class LayerWriter:
         codes, scales = self._by_rows
         matrix = self._restored(op, codes, scales, codes.dtype or DataType.INT8, 1)
         if use.role == "product":
-            is_by_rows = use.node.op_type == "Gemm" and use.node.attributes.get_int("transB", 0)
+            is_by_rows = use.node.attributes.get_int("transB", 0)
             return matrix if is_by_rows else op("Transpose", matrix, perm=[1, 0])
         shape = operand(use.node, use.place).shape
         assert shape is not None
@@ -136,7 +137,10 @@ class LayerWriter:
         """Float rows, from rows of blocks behind `rank` other axes."""
         kept = [0] * rank
         if dtype == DataType.UINT8 and self.form.grid.is_4_bit:
-            pairs = op("Gather", op.constant("nibbles", _NIBBLES), op("Cast", codes, to=int(DataType.INT32)))
+            nibbles = self.model.graph.initializers.get(_NIBBLES_NAME) or new_constant(
+                self.model, _NIBBLES_NAME, _NIBBLES
+            )
+            pairs = op("Gather", nibbles, op("Cast", codes, to=int(DataType.INT32)))
             steps = op.reshape(pairs, [*kept, self.blocks, self.block])
         else:
             steps = op("Cast", codes, to=int(DataType.FLOAT))
@@ -161,7 +165,8 @@ def _rest_of_gemm(op: Inserter, product: ir.Value, dtype: DataType | None) -> ir
 def _packed(codes: Array) -> Array:
     """Two 4-bit numbers of the last axis in each byte, the first in its low half."""
     nibbles = codes.view(np.uint8) & np.uint8(15)
-    return nibbles[..., 0::2] | (nibbles[..., 1::2] << np.uint8(4))
+    packed: Array = nibbles[..., 0::2] | (nibbles[..., 1::2] << np.uint8(4))
+    return packed
 
 
 def _producer(value: ir.Value) -> ir.Node:
