@@ -1,14 +1,16 @@
 """Choosing a target, fetching its runtime, and the worker that runs it."""
 
 import dataclasses
-import importlib.metadata
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime
 import pytest
 
@@ -20,6 +22,7 @@ from onnxport.plugin import Target
 from onnxport.workers import WorkerRuntime
 from tests.core import toy
 
+ROOT = Path(__file__).parents[2]
 MODEL, INPUTS = toy.Model(("e", "exp", ["x"]), ("y", "add", ["e", "x"])), {"x": ("n", 3)}
 INSTALLED = WorkerRuntime("apart", "ONNX Runtime", Path(onnxruntime_adapter.__file__))
 without_a_gpu = pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="it would run on the GPU")
@@ -128,26 +131,22 @@ def test_doctor_notices_two_builds(tmp_path, monkeypatch):
 
 
 def test_the_install_page_lists_every_dependency_but_the_runtime():
-    page = (Path(__file__).parents[2] / "docs/install.md").read_text()
-    needed = [each for each in importlib.metadata.requires("onnxport") if ";" not in each]
-    assert [each[:11] for each in needed if each.partition(">")[0] not in page.partition("--no-deps")[2].split()] == [
-        "onnxruntime"
-    ]
+    page = (ROOT / "docs/install.md").read_text()
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert [each.partition(">")[0] for each in needed if f'"{each}"' not in page] == ["onnxruntime"]
 
 
 def test_openvino_leaves_the_users_modules_alone():
-    if not any(each.name == "openvino" for each in importlib.metadata.distributions()):
+    if not importlib.util.find_spec("openvino"):
         pytest.skip("OpenVINO is not installed")
     code = (
         "import sys, onnxport; from tests.targets.test_workers import export;"
         "assert export(runtimes=['openvino']).report.verified;"
         "assert not [name for name in sys.modules if name.startswith('openvino')]"
     )
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 
 def test_large_weights_start_where_windows_can_map_them(tmp_path):
-    import onnx_ir as ir
-
     weights = [ir.tensor(np.zeros(size, np.uint8)) for size in (2000, 2000, 2**20)]
     assert write_data(tmp_path / "data", weights) == [0, 4096, 65536]

@@ -33,10 +33,8 @@ def onnxport_targets(version: str | None, device: str) -> Iterable[Target]:
     from onnxport._optimise.gaps import FOR_GPUS, FOR_TENSORRT
     from onnxport._targets.releases import onnxruntime_targets, tensorrt_targets, web_targets
 
-    # ONNX Runtime's own passes go here.
-    passes = [*FOR_GPUS.get(device, ())]
-    yield from onnxruntime_targets(version, device, passes)
-    yield from web_targets(version, [])
+    yield from onnxruntime_targets(version, device, FOR_GPUS.get(device, ()))
+    yield from web_targets(version)
     yield from tensorrt_targets(version, [FOR_TENSORRT])
 
 

@@ -17,6 +17,7 @@ from onnxport._targets.runtimes import OnnxRuntime
 from onnxport._workers.runtime import WorkerRuntime, is_release
 
 DEFAULT_TARGET = Target("default", OnnxRuntime(), kernels=common_kernels)
+_NUMBERED_ALIKE = {"onnxruntime", "web"}
 
 
 def chosen_target(plugins: Plugins, text: str, pythons: Sequence[str] = ()) -> Target:
@@ -66,7 +67,7 @@ def combined(targets: Sequence[Target]) -> Target:
         min((each.ir_version for each in targets if each.ir_version), default=None),
         [each for each in dict.fromkeys(passes) if each.required or all(each in other.passes for other in targets)],
         functools.cache(functools.partial(_shared_kernels, tuple(targets))),
-        min(each.version for each in targets) if len(names) == 1 else (),
+        min(each.version for each in targets) if len(names) == 1 or set(names) == _NUMBERED_ALIKE else (),
         devices.pop() if len(devices) == 1 else "several",
         "; ".join(each.stand_in for each in targets if each.stand_in),
     )

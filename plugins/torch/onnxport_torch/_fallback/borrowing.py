@@ -56,7 +56,7 @@ def _check(single: SingleOp, model: ir.Model) -> bool:
         return False
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), options)
+    session = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), options, ["CPUExecutionProvider"])
     checked = False
     for sample in _samples(single):
         try:
