@@ -67,7 +67,8 @@ def _rewrite_ops(model: ir.Model, release: Release) -> dict[ir.Node, str]:
         _settle(model)
         if release < FIVE and mark_survivors(model):
             continue
-        was_unrolled, refused = unroll(model) if release < FIVE else (False, {})
+        was_unrolled, refused = unroll(model, ("If", "Loop", "Scan") if release < FIVE else ("Loop",))
+        refused = refused if release < FIVE else {}  # It has loops, though it fails on some.
         if was_unrolled:
             continue
         changed, more = OPS.apply(model, release)

@@ -12,11 +12,11 @@ from onnxport import Builder, UnsupportedError, Value, passes
 _MOST_NODES = 20_000
 
 
-def unroll(model: ir.Model) -> tuple[bool, dict[ir.Node, str]]:
+def unroll(model: ir.Model, op_types: Sequence[str]) -> tuple[bool, dict[ir.Node, str]]:
     """One round, as `Table.apply`."""
     writers = {"If": _Writer.branches, "Loop": _Writer.loop, "Scan": _Writer.scan}
     changed, refused = False, {}
-    for node in [node for node in model.graph if node.op_type in writers and not node.domain]:
+    for node in [node for node in model.graph if node.op_type in op_types and not node.domain]:
         try:
             results = writers[node.op_type](_Writer(model, node))
         except UnsupportedError as error:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnxport import Builder, Value, passes
 from onnxport_opencv._kinds import ELEMENTWISE, REDUCTIONS, UNARY
-from onnxport_opencv._ops.reductions import reduced_axes
+from onnxport_opencv._ops.reductions import is_global_average, reduced_axes
 from onnxport_opencv._rules import Table, again, constant
 
 RANKS = Table()
@@ -46,7 +46,7 @@ def _reduction(
     axes = reduced_axes(x, given, axes, how.get("noop_with_empty_axes", 0))
     kept = how.get("keepdims", 1)
     dims = [1 if axis in axes else dim for axis, dim in enumerate(x.dims) if kept or axis not in axes]
-    if (node.op_type, x.rank, axes) == ("ReduceMean", 4, [2, 3]):
+    if is_global_average(node, x, axes):
         return op.reshape(op.GlobalAveragePool(x), dims)
     # Over several axes at once, it reads the wrong elements.
     for axis in [axis + max(2 - x.rank, 0) for axis in reversed(axes) if x.dims[axis] != 1]:

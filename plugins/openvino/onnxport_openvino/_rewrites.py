@@ -13,6 +13,9 @@ from onnxport.plugin import Pass, ceil_divide, minimum
 def _rewrite(model: ir.Model) -> None:
     rules = {op_type: [_expand] for op_type in _IS_FAULTY}
     passes.apply_rules(model, {**rules, "Pad": [_wrap_by_gathering], "Split": [_split_unevenly]})
+    passes.apply_rules(model, {"IsNaN": [_compare_with_itself]})
+    smoothing = (node for node in passes.standard_nodes(model.graph) if node.attributes.get_int("antialias"))
+    passes.refuse_nodes("OpenVINO", dict.fromkeys(smoothing, "it gets antialiasing wrong"))
 
 
 _IS_FAULTY: dict[str, Callable[[ir.Node], object]] = {
@@ -27,6 +30,11 @@ _IS_FAULTY: dict[str, Callable[[ir.Node], object]] = {
 def _expand(model: ir.Model, node: ir.Node) -> None:
     if _IS_FAULTY[node.op_type](node):
         passes.expand_node(model, node)
+
+
+def _compare_with_itself(model: ir.Model, node: ir.Node) -> None:
+    """A Where that it fuses with IsNaN picks the wrong side."""
+    passes.replace_node(model, node, lambda op, x: ~op.Equal(x, x))
 
 
 def _wrap_by_gathering(model: ir.Model, node: ir.Node) -> None:
@@ -60,5 +68,5 @@ def _split_unevenly(model: ir.Model, node: ir.Node) -> None:
         passes.replace_node(model, node, split)
 
 
-# Early, so that the core's passes tidy up after it.
-REWRITES = Pass("fit to OpenVINO", _rewrite, order=50, required=True)
+# After the core has expanded what ONNX Runtime lacks, and before it tidies up.
+REWRITES = Pass("fit to OpenVINO", _rewrite, order=150, required=True)

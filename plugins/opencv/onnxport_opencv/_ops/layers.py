@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxport import Builder, Value
+from onnxport import Builder, UnsupportedError, Value
 from onnxport_opencv._rules import EVER, FIVE, OPS, Expand
 
 # Up to this many steps, a recurrent layer is written out. Longer ones are left to OpenCV's own.
@@ -135,7 +135,7 @@ def _recurrent(op: Builder, node: ir.Node, x: Value, *inputs: Value | None, **at
 @OPS.add("RoiAlign", since=FIVE, below=EVER)
 def _adaptive_regions(op: Builder, node: ir.Node, *inputs: Value, sampling_ratio: int = 0, **how: Any) -> None:
     if sampling_ratio <= 0 and how.get("coordinate_transformation_mode") != "output_half_pixel":
-        raise Expand
+        raise UnsupportedError("it gets aligned regions wrong without a sampling ratio")
 
 
 @OPS.add("InstanceNormalization LpPool RNN RoiAlign")

@@ -19,6 +19,11 @@ def reduced_axes(x: Value, given: Value | None, axes: Sequence[int], noop_with_e
     return sorted(map(x.axis, axes)) if axes or noop_with_empty_axes else list(range(x.rank))
 
 
+def is_global_average(node: ir.Node, x: Value, axes: list[int]) -> bool:
+    """That has a sound layer of its own."""
+    return (node.op_type, x.rank, axes) == ("ReduceMean", 4, [2, 3])
+
+
 @OPS.add("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare")
 def _from_a_sum(op: Builder, node: ir.Node, x: Value, *, axes: Sequence[int] = (), keepdims: int = 1) -> Value:
     """Its own count the first element in another way than the rest."""
@@ -44,7 +49,7 @@ def _on_three_axes(
 ) -> Value | None:
     """With more, it reads the wrong elements."""
     axes = reduced_axes(x, given, axes, how.get("noop_with_empty_axes", 0))
-    if x.rank <= 3 or not axes or (node.op_type, x.rank, axes) == ("ReduceMean", 4, [2, 3]):
+    if x.rank <= 3 or not axes or is_global_average(node, x, axes):
         return None
     for axis in reversed(axes):
         before, after = x.dims[:axis], x.dims[axis + 1 :]
@@ -53,17 +58,17 @@ def _on_three_axes(
     return x if how.get("keepdims", 1) else op.Squeeze(x, axes)
 
 
-@OPS.add("ReduceMax ReduceMin", below=(4, 11))
+@OPS.add(" ".join(REDUCTIONS), below=(4, 11))
 def _along_the_last_axis(
-    op: Builder, node: ir.Node, x: Value, *, axes: Sequence[int] = (), keepdims: int = 1
+    op: Builder, node: ir.Node, x: Value, given: Value | None = None, *, axes: Sequence[int] = (), **how: int
 ) -> Value | None:
     """Along another, it starts from the wrong element."""
-    axes = reduced_axes(x, None, axes)
-    if axes in ([], [x.rank - 1]):
+    axes = reduced_axes(x, given, axes, how.get("noop_with_empty_axes", 0))
+    if axes in ([], [x.rank - 1]) or is_global_average(node, x, axes):
         return None
     for axis in axes:
         x = op.move_axis(op.emit(node.op_type, op.move_axis(x, axis, -1), [-1])[0], -1, axis)
-    return x if keepdims else op.Squeeze(x, axes)
+    return x if how.get("keepdims", 1) else op.Squeeze(x, axes)
 
 
 @OPS.add("LpNormalization")
