@@ -14,7 +14,7 @@ from onnxport._fuse.base.splicing import Splice
 from onnxport._fuse.contractions import expand_contractions
 from onnxport._fuse.finding.attention import Attention, find_attention
 from onnxport._fuse.finding.habits import Habit, habit_of
-from onnxport._fuse.sizes import measure_on_inputs
+from onnxport._fuse.sizes import can_measure, measure_on_inputs
 from onnxport._fuse.writing import grouped, multi_head, portable
 from onnxport._fuse.writing.operands import split_heads
 from onnxport._model.contracts import PassContext
@@ -77,7 +77,7 @@ def _rewrite(model: ir.Model, graph: ir.Graph, forms: Sequence[_Form]) -> bool:
     for layer, write, _ in forms:
         last = layer.result.producer()
         assert last is not None
-        if _feeds_itself(layer):
+        if _feeds_itself(layer) or not can_measure(splice, layer):
             continue
         splice.begin(layer.node)
         rows, *present = write(splice, layer)

@@ -23,9 +23,10 @@ def expand_contractions(model: ir.Model, graph: ir.Graph) -> bool:
         splice.begin(node)
         operands = [splice.use(value) for value in node.inputs if value]
         settings = {"equation": node.attributes["equation"].as_string()}
-        (result,) = EXPANSIONS["Einsum"](splice.op, "Einsum", operands, settings, 1) or ()
+        results = EXPANSIONS["Einsum"](splice.op, "Einsum", operands, settings, 1)
+        assert results is not None
         splice.insert_before(node)
-        splice.replace(node.outputs[0], result)
+        splice.replace(node.outputs[0], results[0])
     return bool(found)
 
 

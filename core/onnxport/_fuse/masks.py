@@ -60,6 +60,6 @@ def _gather_in_order(model: ir.Model, node: ir.Node) -> None:
     tracer = Tracer()
     size = math.prod(tracer.shape(result))
     index = np.append(np.random.default_rng(0).integers(size, size=_DRAWN_ELEMENTS), [0, size - 1])
-    place = [tracer.counted(Elements(part, index)).index for part in filter(None, join.inputs)]
+    place = [tracer.counted(Elements(part, index)).flat for part in filter(None, join.inputs)]
     expect(np.array_equal(ravel(place, tracer.shape(data)), index))
     substitute(node, "Unsqueeze", [data, new_constant(model, f"{node.name}/axes", np.array(added, np.int64))])

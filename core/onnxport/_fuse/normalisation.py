@@ -37,8 +37,10 @@ def fuse_normalisation(model: ir.Model, context: PassContext) -> None:
                 with contextlib.suppress(NoMatch):
                     found.append((node, _root_mean_square(node)))
         splice = Splice(model)
+        summed: set[ir.Value] = set()
         for node, norm in found:
-            residual = _residual(norm.x, graph) if with_residual else None
+            residual = _residual(norm.x, graph) if with_residual and norm.x not in summed else None
+            summed.add(norm.x)
             _write(splice, dialect, node, norm, residual)
         if found:
             remove_dead_code(model)
@@ -57,6 +59,7 @@ def _root_mean_square(node: ir.Node) -> _RootMeanSquare:
         return _RootMeanSquare(operand(node), node.attributes.get_float("epsilon", 1e-5), operand(node, 1), result)
 
     x, variance = _divided_by_root(node)
+    expect(all(only_user(each) is node for each in filter(None, node.inputs) if each is not x))
     added = with_scalar(made_by(variance, "Add"))
     if added is None:
         raise NoMatch
@@ -94,7 +97,9 @@ def _residual(x: ir.Value, graph: ir.Graph | None) -> ir.Node | None:
 
 
 def _write(splice: Splice, dialect: Dialect, node: ir.Node, norm: _RootMeanSquare, residual: ir.Node | None) -> None:
-    if node.op_type == "RMSNormalization" and residual is None:
+    has_op = dialect.has_standard("RMSNormalization")
+    has_better_form = has_op or (dialect.runs_on_onnxruntime and node.op_type == "Mul")
+    if residual is None and (node.op_type == "RMSNormalization" or not has_better_form):
         return
     op, last = splice.op, norm.result.producer()
     assert last is not None
@@ -102,13 +107,13 @@ def _write(splice: Splice, dialect: Dialect, node: ir.Node, norm: _RootMeanSquar
     x = splice.use(norm.x)
     weight = op.tensor([1.0] * fixed(x.dims[-1])) if norm.weight is None else splice.use(norm.weight)
     replaced = {}
-    if residual is not None and norm.x.uses():
+    if residual is not None:
         inputs = [splice.use(operand(residual)), splice.use(operand(residual, 1)), weight]
         results = splice.own_op("SkipSimplifiedLayerNormalization", inputs, [x.dims] * 4, epsilon=norm.epsilon)
         for statistic in results[1:3]:
             statistic.name = ""
         result, replaced[norm.x] = results[0], results[3]
-    elif dialect.has_standard("RMSNormalization"):
+    elif has_op:
         result = op.RMSNormalization(x, weight, epsilon=norm.epsilon)
     else:  # ONNX Runtime fuses this form when it loads the file.
         result = x / op.Sqrt(op.ReduceMean(op.Pow(x, op.tensor(2.0)), [-1]) + norm.epsilon) * weight
@@ -122,5 +127,6 @@ def _keep_residuals_apart(model: ir.Model) -> None:
     for node in standard_nodes(model.graph):
         if node.op_type == "LayerNormalization" and (add := source_of(node.inputs[0], "Add")):
             x = operand(node)
-            if x.dtype == DataType.FLOAT and x.shape is not None and len(x.shape) == 3:
+            ranks = [len(each.shape or ()) for each in filter(None, add.inputs)]
+            if x.dtype == DataType.FLOAT and max(ranks) == 3 and min(ranks) > 1:
                 substitute(add, "Sum", add.inputs)

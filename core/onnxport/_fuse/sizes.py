@@ -46,6 +46,13 @@ def measure_on_inputs(splice: Splice, graph: ir.Graph, layers: Sequence[Attentio
         old.replace_all_uses_with(new)
 
 
+def can_measure(splice: Splice, layer: Attention) -> bool:
+    """Whether the layer's sizes can be had before it runs."""
+    for heads in (layer.query, layer.key, layer.value):
+        splice.use(heads.view.source)
+    return all(map(splice.op._scope.knows, (layer.batch, layer.query.length, layer.key.length, layer.total)))
+
+
 def _is_movable(node: ir.Node, inputs: Collection[ir.Value], caches: Collection[ir.Value]) -> bool:
     value = operand(node)
     return (

@@ -52,6 +52,8 @@ def with_scalar(node: ir.Node) -> tuple[ir.Value, float] | None:
 
 def scaling(value: ir.Value) -> tuple[ir.Value, float] | None:
     """What `value` is a constant multiple of, and the factor."""
+    if value.dtype is None or not value.dtype.is_floating_point():
+        return None
     if node := source_of(value, "Mul"):
         return with_scalar(node)
     if (node := source_of(value, "Div")) and (divisor := scalar(node.inputs[1])):

@@ -16,7 +16,7 @@ from onnxport._fuse.finding.heads import Grid, Layout, View
 from onnxport._fuse.finding.rotary import Rotation, find_rotation
 from onnxport._fuse.finding.scores import Scores, Term, find_scores, hides_later_keys, simplified, zeroed_result
 from onnxport._model.arrays import Array
-from onnxport._model.sizes import Dim, product, terms_of
+from onnxport._model.sizes import Dim, may_be_zero, product, terms_of
 from onnxport._optimise.editing import attributes_of, operand, optional
 
 
@@ -107,6 +107,7 @@ class _Finder:
         length, width, value_width = dims(result)[-2], fixed(dims(self.operands[0])[-1]), fixed(dims(result)[-1])
         total = dims(self.operands[2])[-2]
         expect(dims(self.operands[0])[-2] == length)
+        expect(not any(map(may_be_zero, (batch, length, total))))  # The fused ops take no empty tensors.
         expect(all(_fits(term, batch, count) for term in scores.terms))
         queries, keys = Grid(self.tracer, batch, length), Grid(self.tracer, batch, total)
 
@@ -162,19 +163,19 @@ class _Finder:
         joins, factors = [], []
         for start in (key, value):
             *_, end = self.tracer.trail(start)
-            _, count, width = start.index.shape
+            _, count, width = start.flat.shape
             join = made_by(end.value, "Concat")
             expect(len(join.inputs) == 2 and join.attributes["axis"].as_int() in (2, -2))
             expect(join.graph is self.node.graph and end.value not in self.claimed)
             expect(dims(end.value) == (grid.dims[0], count, grid.dims[1], width))
-            expect(np.array_equal(end.index, grid.in_heads(count, width)))
+            expect(np.array_equal(end.flat, grid.in_heads(count, width)))
             joins.append(join)
             factors.append(end.factor)
         length = dims(operand(joins[0], 1))[2]
         expect(factors[1] == 1 and dims(operand(joins[1], 1))[2] == length and joins[0] is not joins[1])
         new = Grid(self.tracer, grid.dims[0], length)
         new_key, new_value = (
-            Elements(operand(join, 1), new.in_heads(*start.index.shape[1:]))
+            Elements(operand(join, 1), new.in_heads(*start.flat.shape[1:]))
             for join, start in zip(joins, (key, value), strict=True)
         )
         cache = Cache((operand(joins[0]), operand(joins[1])), (joins[0].outputs[0], joins[1].outputs[0]))
@@ -182,7 +183,7 @@ class _Finder:
 
     def heads(self, grid: Grid, start: Elements, *, scaled: bool) -> tuple[Heads, float]:
         """If `scaled`, a constant factor is taken out, and returned."""
-        _, count, width = start.index.shape
+        _, count, width = start.flat.shape
         try:
             expect(self.whole)
             plain, rotation = find_rotation(grid, start)
@@ -215,15 +216,15 @@ def _fits(term: Term, batch: Dim, count: int) -> bool:
 
 def _without_repeats(tracer: Tracer, *starts: Elements) -> Sequence[Elements]:
     """Only the first of each run of heads that have the same keys and values."""
-    ends: list[Array] = [list(tracer.trail(start))[-1].index for start in starts]
+    ends: list[Array] = [list(tracer.trail(start))[-1].flat for start in starts]
     count = ends[0].shape[1]
     for run in _divisors(count):
         if all(np.array_equal(end, end[:, ::run].repeat(run, 1)) for end in ends):
             # Each must start after the repeats are undone, since they look like whole heads before that.
             undone = (
-                next(here for here in tracer.trail(start) if run == 1 or _repeats(here.index, run)) for start in starts
+                next(here for here in tracer.trail(start) if run == 1 or _repeats(here.flat, run)) for start in starts
             )
-            return [here._replace(index=here.index[:, ::run]) for here in undone]
+            return [here._replace(flat=here.flat[:, ::run]) for here in undone]
     raise NoMatch
 
 
@@ -233,5 +234,5 @@ def _repeats(index: Array, run: int) -> bool:
 
 def _unturned(grid: Grid, start: Elements) -> Heads:
     expect(start.factor == 1)
-    _, count, width = start.index.shape
+    _, count, width = start.flat.shape
     return Heads(grid.earliest_view(start, scaled=False)[0], count, width, grid.dims[1])

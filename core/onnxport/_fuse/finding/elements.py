@@ -29,7 +29,7 @@ class Elements(NamedTuple):
     """`factor` times the elements of `value` at these flat indices."""
 
     value: ir.Value
-    index: Array
+    flat: Array
     factor: float = 1.0
 
 
@@ -63,7 +63,7 @@ class Tracer:
             if scaled := scaling(here.value):
                 return self.spread(here._replace(factor=here.factor * scaled[1]), scaled[0])
             node = source_of(here.value, "Expand", "Gather", "Slice", "Split", "Tile", "Transpose", *RESHAPES)
-            return node and Elements(operand(node), self._moved(node, here), here.factor)
+            return None if node is None else Elements(operand(node), self._moved(node, here), here.factor)
         except NoMatch:
             return None
 
@@ -80,11 +80,11 @@ class Tracer:
 
     def spread(self, here: Elements, source: ir.Value) -> Elements:
         """The elements of `source` that broadcasting puts at these places."""
-        return Elements(source, broadcast(here.index, self.shape(here.value), self.shape(source)), here.factor)
+        return Elements(source, broadcast(here.flat, self.shape(here.value), self.shape(source)), here.factor)
 
     def parts(self, here: Elements, concat: ir.Node) -> Iterator[tuple[Array, Elements]]:
         """For each input of a Concat, which of the elements come from it, and where they lie in it."""
-        place = unravel(here.index, self.shape(here.value))
+        place = unravel(here.flat, self.shape(here.value))
         axis, start = concat.attributes["axis"].as_int(), 0
         expect(isinstance(dims(here.value)[axis], int))
         for part in filter(None, concat.inputs):
@@ -99,10 +99,10 @@ class Tracer:
         old, new = self.shape(operand(node)), self.shape(here.value)
         if node.op_type in RESHAPES:
             expect(math.prod(old) == math.prod(new))
-            return here.index
+            return here.flat
         if node.op_type in ("Expand", "Tile"):
-            return broadcast(here.index, new, old)
-        place = unravel(here.index, new)
+            return broadcast(here.flat, new, old)
+        place = unravel(here.flat, new)
         if node.op_type == "Transpose":
             order = node.attributes.get_ints("perm", range(len(old))[::-1])
             place = [place[axis] for axis in np.argsort(order)]
@@ -113,7 +113,7 @@ class Tracer:
         elif node.op_type == "Gather":
             axis, chosen = node.attributes.get_int("axis", 0) % len(old), _constant(node.inputs[1])
             expect(chosen.size == 1 and isinstance(dims(operand(node))[axis], int))
-            place[axis : axis + chosen.ndim] = [np.full_like(here.index, chosen.item() % old[axis])]
+            place[axis : axis + chosen.ndim] = [np.full_like(here.flat, chosen.item() % old[axis])]
         else:
             for axis, taken in _slices(node):
                 expect(isinstance(dims(operand(node))[axis], int) and taken.step > 0)
@@ -154,4 +154,5 @@ def broadcast(index: Array, shape: Sequence[int], smaller: Sequence[int]) -> Arr
     """Flat indices in a tensor of shape `smaller`, which is repeated to fill `shape`."""
     expect(len(smaller) <= len(shape))
     place = unravel(index, shape)[len(shape) - len(smaller) :]
-    return ravel([within % size for within, size in zip(place, smaller, strict=True)], smaller) + 0 * index
+    inside = [within % size for within, size in zip(place, smaller, strict=True)]
+    return np.broadcast_to(ravel(inside, smaller), index.shape)

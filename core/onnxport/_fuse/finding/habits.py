@@ -62,7 +62,7 @@ def _window(attention: Attention, opset: int, ordinary: int) -> int | None:
         bias = _bias(attention, _Run(opset, ordinary, sizes | dict.fromkeys(past, _LONGEST_WINDOW)))
     except NoMatch:
         return None
-    seen = (bias[..., -1, :] > HIDING).reshape(-1, bias.shape[-1]).any(0)
+    seen: Array = bias[:, -1].max(0) > HIDING
     return None if seen[0] or not seen.any() else len(seen) - int(seen.argmax())
 
 

@@ -78,15 +78,15 @@ class Grid:
         }
         for layout, (tokens, row) in rows.items():
             width = size // self.tracer.size(tokens)
-            columns = here.index - row * width
+            columns = here.flat - row * width
             if (
                 count == tokens * width
                 and (columns == columns[0]).all()
                 and 0 <= columns.min() <= columns.max() < width
             ):
                 return View(here.value, layout, width, columns[0].ravel())
-        _, heads, width = here.index.shape
-        if count == batch * length * heads * width and np.array_equal(here.index, self.in_heads(heads, width)):
+        _, heads, width = here.flat.shape
+        if count == batch * length * heads * width and np.array_equal(here.flat, self.in_heads(heads, width)):
             return View(here.value, Layout.HEADS, heads * width, np.arange(heads * width))
         return None
 

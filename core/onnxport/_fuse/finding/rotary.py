@@ -49,11 +49,11 @@ class _Term(NamedTuple):
 
 def find_rotation(grid: Grid, start: Elements) -> tuple[Elements, Rotation]:
     """The elements before they were turned, and how they were."""
-    flat = start._replace(index=start.index.ravel())
+    flat = start._replace(flat=start.flat.ravel())
     for data_side in (0, 1):
         try:
-            terms = list(_terms(grid.tracer, flat, np.arange(flat.index.size), data_side, summed=False))
-            return _as_rotation(grid, terms, start.index.shape)
+            terms = list(_terms(grid.tracer, flat, np.arange(flat.flat.size), data_side, summed=False))
+            return _as_rotation(grid, terms, start.flat.shape)
         except NoMatch:
             continue
     raise NoMatch
@@ -66,7 +66,7 @@ def _terms(tracer: Tracer, here: Elements, places: Array, data_side: int, *, sum
         if node is not None and node.op_type == "Mul" and summed:
             data, table = (tracer.spread(part, operand(node, side)) for side in (data_side, 1 - data_side))
             for some, origin in _origins(tracer, data):
-                yield _Term(places[chosen][some], origin, Elements(table.value, table.index[some]))
+                yield _Term(places[chosen][some], origin, Elements(table.value, table.flat[some]))
         elif node is not None and not summed and node.op_type != "Mul" and _sums_products(tracer, node, part):
             for side, sign in enumerate((1, -1 if node.op_type == "Sub" else 1)):
                 addend = tracer.spread(part._replace(factor=part.factor * sign), operand(node, side))
@@ -85,15 +85,15 @@ def _origins(tracer: Tracer, here: Elements) -> Iterator[tuple[Array, Elements]]
     """Follows elements through joins and changes of sign too. Yields which of them came from where."""
     *_, here = tracer.trail(here)
     if here.value.is_graph_output():
-        yield np.arange(here.index.size), here
+        yield np.arange(here.flat.size), here
     elif node := source_of(here.value, "Neg"):
-        yield from _origins(tracer, Elements(operand(node), here.index, -here.factor))
+        yield from _origins(tracer, Elements(operand(node), here.flat, -here.factor))
     elif (node := source_of(here.value, "Concat")) and _joins_columns(tracer, node):
         for inside, part in tracer.parts(here, node):
             if inside.any():
                 yield from ((np.flatnonzero(inside)[some], origin) for some, origin in _origins(tracer, part))
     else:
-        yield np.arange(here.index.size), here
+        yield np.arange(here.flat.size), here
 
 
 def _joins_columns(tracer: Tracer, concat: ir.Node) -> bool:
@@ -112,8 +112,8 @@ def _as_rotation(grid: Grid, terms: list[_Term], shape: tuple[int, ...]) -> tupl
     tables = list(dict.fromkeys(term.table.value for term in terms if term.table))
     fields, count = np.full((2, 4, size), -1), np.zeros(size, int)
     for term in terms:
-        table = (tables.index(term.table.value), term.table.index) if term.table else (-1, -1)
-        row = np.broadcast_arrays(term.data.index, int(np.sign(term.data.factor)), *table)
+        table = (tables.index(term.table.value), term.table.flat) if term.table else (-1, -1)
+        row = np.broadcast_arrays(term.data.flat, int(np.sign(term.data.factor)), *table)
         fields[count[term.places], :, term.places] = np.transpose(row)
         count[term.places] += 1
     turned = int((count.reshape(shape)[0, 0] == 2).sum())
@@ -150,23 +150,23 @@ def _table(grid: Grid, tables: list[ir.Value], of_firsts: Array, of_seconds: Arr
 
 def _hold_the_same(tracer: Tracer, one: Elements, two: Elements) -> bool:
     """Whether two sets of places in one tensor hold equal numbers, whatever the inputs."""
-    if np.array_equal(one.index, two.index):
+    if np.array_equal(one.flat, two.flat):
         return True
     value = one.value
     if value.const_value is not None:
-        return _same_columns(value.const_value.numpy(), one.index, two.index)
+        return _same_columns(value.const_value.numpy(), one.flat, two.flat)
     if (back := tracer.back(one)) and (other := tracer.back(two)):
         return _hold_the_same(tracer, back, other)
     if node := source_of(value, "Cast", "Cos", "Sin"):
-        return _hold_the_same(tracer, Elements(operand(node), one.index), Elements(operand(node), two.index))
+        return _hold_the_same(tracer, Elements(operand(node), one.flat), Elements(operand(node), two.flat))
     if (node := source_of(value, "Concat")) and _joins_columns(tracer, node):
         wholes = [part for each in (one, two) for inside, part in tracer.parts(each, node) if inside.all()]
         if len(wholes) != 2 or wholes[0].value is not wholes[1].value:
             return False
-        return _hold_the_same(tracer, *(part._replace(index=part.index.reshape(one.index.shape)) for part in wholes))
+        return _hold_the_same(tracer, *(part._replace(flat=part.flat.reshape(one.flat.shape)) for part in wholes))
     if (node := source_of(value, "Gather", "Slice")) and _picks_rows(node):
         width, table = tracer.shape(value)[-1], operand(node).const_value
-        return table is not None and _same_columns(table.numpy(), one.index, two.index, width)
+        return table is not None and _same_columns(table.numpy(), one.flat, two.flat, width)
     return False
 
 

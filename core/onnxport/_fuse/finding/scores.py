@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._fuse.base.reading import NoMatch, dims, expect, is_last_axis, made_by, scalar, scaling
+from onnxport._fuse.base.reading import NoMatch, dims, expect, fixed, is_last_axis, made_by, scalar, scaling
 from onnxport._fuse.finding.elements import RESHAPES, Elements, Tracer
 from onnxport._model.sizes import Dim, product
 from onnxport._optimise.editing import only_user, operand, optional, small_array, source_of
@@ -171,12 +171,12 @@ def hides_later_keys(tracer: Tracer, term: Term) -> bool:
     if dims(term.value)[-2:] != (length, total) or product(dims(term.value)[:-2]) != 1:
         return False
     if (constant := term.value.const_value) is not None:
-        return bool((constant.numpy() == np.tri(*constant.shape.numpy()[-2:], dtype=bool)).all())
+        return bool((constant.numpy() == np.tri(fixed(length), fixed(total))).all())
     try:
         node = made_by(term.value, "GreaterOrEqual", "LessOrEqual")
         rows, columns = tracer.shape((length, total))
         index = np.random.default_rng(0).integers(rows * columns, size=_DRAWN_ELEMENTS)
-        sides = [tracer.counted(tracer.spread(Elements(term.value, index), operand(node, at))).index for at in (0, 1)]
+        sides = [tracer.counted(tracer.spread(Elements(term.value, index), operand(node, at))).flat for at in (0, 1)]
     except NoMatch:
         return False
     return np.array_equal(sides if node.op_type == "GreaterOrEqual" else sides[::-1], np.divmod(index, columns))

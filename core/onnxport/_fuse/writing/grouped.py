@@ -66,7 +66,8 @@ def write(splice: Splice, attention: Attention, habit: Habit) -> list[Value]:
     lookup = [None] * 3 if table is None else splice.once(("long", table, total), lambda: _lookup(op, table, total))
 
     def fused(bias: Value | None) -> list[Value]:
-        inputs = [*[*given, None, None][:3], *(past or [None, None]), *lengths, *lookup, bias, sinks]
+        absent: list[Value | None] = [None, None]
+        inputs = [*[*given, *absent][:3], *(past or absent), *lengths, *lookup, bias, sinks]
         cache = [batch, key.count, total, key.width]
         results = splice.own_op(
             "GroupQueryAttention",
