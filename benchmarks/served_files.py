@@ -43,6 +43,11 @@ def optimum_export(*flags):
     return build
 
 
+def optimum_int8(model, folder, options):
+    optimum_export()(model, plain := folder.with_name(f"{folder.name}-plain"), options)
+    optimum(options, "onnxruntime", "quantize", "--onnx_model", plain, "--avx2", "-o", folder)
+
+
 @dataclass(frozen=True)
 class Race:
     model: str
@@ -58,6 +63,10 @@ class Race:
 RACES = {
     "smol-fp32": Race(SMOL, Decoder, genai_builder("fp32")),
     "minilm-o2": Race(MINILM, Embedder, optimum_export("--optimize", "O2"), (), "onnx/model.onnx", "model.onnx"),
+    "smol-int4": Race(SMOL, Decoder, genai_builder("int4"), ("--quantize", "int4")),
+    "minilm-int8": Race(
+        MINILM, Embedder, optimum_int8, ("--quantize", "int8"), "onnx/model_quantized.onnx", "model_quantized.onnx"
+    ),
 }
 
 
