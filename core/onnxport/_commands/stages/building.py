@@ -26,6 +26,7 @@ from onnxport._model.sizes import UNKNOWN_PREFIX
 from onnxport._model.version import VERSION
 from onnxport._optimise import PASSES
 from onnxport._optimise.dead_code import remove_dead_code
+from onnxport._optimise.editing import is_used
 from onnxport._optimise.half_precision import FLOAT16_PASS
 from onnxport._optimise.legalise import legalise, narrows_float64, needs_float32
 from onnxport._optimise.quantisation.forms import BLOCKS_OPSET, WAYS
@@ -169,7 +170,13 @@ def finish(model: ir.Model, passes: Sequence[Pass], framework: str, options: Bui
 
 
 def _stamp(model: ir.Model, framework: str, target: Target) -> None:
+    # An empty name says that an optional result is not wanted. With a name, a runtime would compute it.
+    unwanted = [
+        value for node in model.graph.all_nodes() for value in node.outputs if value.name == "" and not is_used(value)
+    ]
     NameFixPass()(model)
+    for value in unwanted:
+        value.name = ""
     _renumber_unknown_sizes(model.graph)
     model.ir_version = min(model.ir_version, target.ir_version or model.ir_version)
     model.producer_name, model.producer_version = "onnxport", VERSION
