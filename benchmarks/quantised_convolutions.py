@@ -21,7 +21,7 @@ from sklearn.datasets import load_sample_images
 
 import onnxport
 
-CALIBRATED, TESTED, ROUNDS, LEAST_SECONDS = 48, 32, 7, 0.03
+CALIBRATED, TESTED, ROUNDS, LEAST_SECONDS = 24, 16, 7, 0.03
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 # Its defaults, and its most precise settings that are also safe on x86 CPUs without VNNI.
 PEERS = {
@@ -98,11 +98,10 @@ def main():
         runs = {each: runner(path, name) for each, path in paths.items()}
     expected = runs["float32"](tested)
     for each, run in runs.items():
-        speeds = []
-        for images in (tested[:1], tested[:4]):
-            ratio = statistics.median(seconds(run, images) / seconds(runs["ours"], images) for _ in range(ROUNDS))
-            speeds.append(f"{ratio:.2f} at batch {len(images)}")
-        print(f"{each}: time over ours {', '.join(speeds)}; {error(run(tested), expected)}", flush=True)
+        ratios = [seconds(run, tested[:1]) / seconds(runs["ours"], tested[:1]) for _ in range(ROUNDS)]
+        print(
+            f"{each}: ours is {statistics.median(ratios):.2f} times as fast; {error(run(tested), expected)}", flush=True
+        )
 
 
 if __name__ == "__main__":
