@@ -15,7 +15,7 @@ from onnxport._fuse.contractions import expand_contractions
 from onnxport._fuse.finding.attention import Attention, find_attention
 from onnxport._fuse.finding.habits import Habit, habit_of
 from onnxport._fuse.sizes import can_measure, measure_on_inputs
-from onnxport._fuse.writing import grouped, multi_head, portable
+from onnxport._fuse.writing import grouped, multi_head, portable, projecting
 from onnxport._fuse.writing.operands import split_heads
 from onnxport._model.contracts import PassContext
 from onnxport._model.graphs import CACHE_IN_PLACE, bodies
@@ -43,7 +43,7 @@ def fuse_attention(model: ir.Model, context: PassContext) -> None:
         if dialect.has_own_ops or dialect.has_standard_attention:
             if expand_contractions(model, graph):
                 _tidy(model)
-            forms = list(_fused_forms(graph, dialect))
+            forms = list(_fused_forms(graph, dialect, keeps_products=context.is_lossy))
             in_place += [each.layer for each in forms if each.is_in_place]
             changed |= _rewrite(model, graph, forms)
         if dialect.runs_on_onnxruntime:  # Other runtimes have patterns of their own.
@@ -55,7 +55,7 @@ def fuse_attention(model: ir.Model, context: PassContext) -> None:
             model.metadata_props[CACHE_IN_PLACE] = "1"
 
 
-def _fused_forms(graph: ir.Graph, dialect: Dialect) -> Iterator[_Form]:
+def _fused_forms(graph: ir.Graph, dialect: Dialect, *, keeps_products: bool) -> Iterator[_Form]:
     habits: dict[object, Habit] = {}
     for layer in find_attention(graph, whole=True):
         key = (layer.terms, layer.is_causal, layer.query.length, layer.total)
@@ -65,6 +65,8 @@ def _fused_forms(graph: ir.Graph, dialect: Dialect) -> Iterator[_Form]:
             yield _Form(layer, functools.partial(grouped.write, habit=habits[key]), is_in_place=True)
         elif dialect.has_standard_attention and multi_head.fits_standard_op(layer):
             yield _Form(layer, multi_head.write_standard_op)
+        elif dialect.is_own_cpu and not keeps_products and projecting.fits(layer):
+            yield _Form(layer, projecting.write)
         elif dialect.has_own_ops and multi_head.fits_own_op(layer):
             yield _Form(layer, functools.partial(multi_head.write_own_op, habit=habits[key]))
 

@@ -262,6 +262,8 @@ class PassContext:
     is not measured on, and drawn ones if there are none."""
     notes: list[str] = field(default_factory=list)
     """Lines for the report."""
+    is_lossy: bool = False
+    """Whether the export has lossy passes too, which look for weights in plain ops."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import torch
 from onnxruntime.transformers import optimizer
 from torch.nn import functional
 
+import onnxport
+from onnxport.plugin import Pass
 from tests.torch_plugin.fusion import layers
 from tests.torch_plugin.fusion.harness import Exported, masks, session_of
 
@@ -27,9 +29,19 @@ def encoder(**options):
 
 def test_an_encoder_is_fused_and_keeps_the_fast_normalisation(tmp_path):
     file = encoder()
-    assert file.ops["MultiHeadAttention"] and not file.ops["Softmax"] and not file.ops["Transpose"]
+    assert file.ops["Attention"] == 2 and not file.ops["Softmax"] and not file.ops["Transpose"]
     session_of(file.proto, optimized_model_filepath=str(tmp_path / "loaded.onnx"))
     assert Counter(node.op_type for node in onnx.load(tmp_path / "loaded.onnx").graph.node)["LayerNormalization"] == 3
+
+
+def test_projections_stay_plain_products_for_a_lossy_pass():
+    class Idle:
+        @onnxport.hookimpl
+        def onnxport_passes(self):
+            return [Pass("idle", lambda model: None, lossy=True)]
+
+    file = encoder(plugins=[Idle()], lossy=["idle"])
+    assert file.outer_ops["MatMul"] == 8 and file.ops["MultiHeadAttention"] and not file.ops["Softmax"]
 
 
 def test_onnxruntimes_optimiser_fuses_a_default_export():

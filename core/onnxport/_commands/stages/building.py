@@ -163,7 +163,7 @@ def reading_of(capture: Capture, plugins: Plugins) -> Reading:
 
 def finish(model: ir.Model, passes: Sequence[Pass], framework: str, options: BuildOptions) -> list[str]:
     """Runs the passes on `model`, and makes it ready to be saved. Returns their notes."""
-    context = PassContext(options.target, options.data)
+    context = PassContext(options.target, options.data, is_lossy=options.is_lossy)
     run_passes(model, passes, context)
     _stamp(model, framework, options.target)
     return context.notes

@@ -6,6 +6,7 @@ import math
 
 from onnx_ir import DataType
 
+from onnxport._fuse.base.reading import dims
 from onnxport._fuse.base.splicing import Splice
 from onnxport._fuse.finding.attention import Attention
 from onnxport._fuse.finding.scores import Term
@@ -58,3 +59,19 @@ def without_empty_rows(op: Builder, bias: Value) -> tuple[Value, Value]:
     """The bias with zeros in each row that is all minus infinity, and a factor that is 0 for these rows and else 1."""
     empty = op.Equal(op.ReduceMax(bias, [3]), -math.inf)
     return op.Max(bias, op.Where(empty, op.tensor(0.0), -math.inf)), op.cast(~empty, DataType.FLOAT)
+
+
+def is_padding(attention: Attention) -> bool:
+    """Whether the only mask hides some keys of each sample from all its queries, and gives no NaN."""
+    if attention.is_causal or len(attention.terms) != 1:
+        return False
+    (term,) = attention.terms
+    is_of_keys = dims(term.value) == (attention.batch, 1, 1, attention.total) and term.fill is not None
+    return is_of_keys and (attention.zeroes_empty_rows or term.fill != -math.inf)
+
+
+def unpadded(splice: Splice, attention: Attention) -> Value:
+    """For a mask of padding, which keys are seen, as (batch, key)."""
+    (term,) = attention.terms
+    given = splice.op.reshape(splice.use(term.value), [attention.batch, attention.total])
+    return ~given if term.hides else given

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxport._fuse.base.reading import dims
+from onnxport._fuse.base.reading import dims, fixed
 from onnxport._fuse.base.splicing import Splice
 from onnxport._fuse.finding.attention import Attention, Heads
 from onnxport._fuse.finding.heads import Layout, View
@@ -24,6 +24,13 @@ class _Linear(NamedTuple):
     weight: ir.Value
     is_transposed: bool
     bias: ir.Value | None
+
+
+class Projection(NamedTuple):
+    x: Value
+    weight: Value
+    bias: Value
+    has_bias: bool
 
 
 def _linear(view: View) -> _Linear | None:
@@ -43,6 +50,19 @@ def _linear(view: View) -> _Linear | None:
     if bias is not None and (bias.const_value is None or dims(bias) != (view.width,)):
         return None
     return _Linear(operand(node), weight, bool(settings.get("transB")), bias)
+
+
+def projections(attention: Attention, parts: Sequence[Heads]) -> list[_Linear] | None:
+    """The projection of each, if all are of one tensor and can be regrouped."""
+    views = [each.view for each in (attention.query, attention.key, attention.value)]
+
+    def is_used_up(view: View) -> bool:
+        """If the layer took only some of the columns, their weight would be stored and applied twice."""
+        taken = np.concatenate([each.columns for each in views if each.source is view.source])
+        return np.array_equal(np.sort(taken), np.arange(view.width)) and not view.source.is_graph_output()
+
+    found = [linear for each in parts if is_used_up(each.view) and (linear := _linear(each.view))]
+    return found if len(found) == len(parts) and all(linear.x is found[0].x for linear in found) else None
 
 
 def take(op: Builder, x: Value, columns: Array) -> Value:
@@ -73,7 +93,7 @@ class Operands:
     """Where a projection's columns are wanted in another order, its weight is regrouped, which costs no time."""
 
     def __init__(self, splice: Splice, attention: Attention) -> None:
-        self.splice, self.op, self.batch = splice, splice.op, attention.batch
+        self.splice, self.op, self.attention, self.batch = splice, splice.op, attention, attention.batch
         self.all = (attention.query, attention.key, attention.value)
 
     def heads(self, heads: Heads) -> Value:
@@ -105,8 +125,16 @@ class Operands:
         return self._projected(self.all)
 
     def _projected(self, parts: Sequence[Heads]) -> Value | None:
-        found = [linear for each in parts if self._is_used_up(each.view) and (linear := _linear(each.view))]
-        if len(found) < len(parts) or any(linear.x is not found[0].x for linear in found):
+        joined = self.joined_projection(parts)
+        if joined is None:
+            return None
+        product = self.op.MatMul(joined.x, joined.weight)
+        return product + joined.bias if joined.has_bias else product
+
+    def joined_projection(self, parts: Sequence[Heads]) -> Projection | None:
+        """One projection that gives these side by side."""
+        found = projections(self.attention, parts)
+        if found is None:
             return None
         op, use = self.op, self.splice.use
         weights, biases = [], []
@@ -115,12 +143,6 @@ class Operands:
             weights.append(take(op, op.Transpose(weight) if linear.is_transposed else weight, columns))
             zeros = np.zeros(len(columns), np.float32)
             biases.append(op.tensor(zeros) if linear.bias is None else take(op, use(linear.bias), columns))
-        weight = op.Concat(*weights, axis=1) if len(weights) > 1 else weights[0]
-        x, layout, length = use(found[0].x), parts[0].view.layout, parts[0].length
-        product = op.MatMul(in_rows(op, x, layout, self.batch, length, weight.dims[0].__index__()), weight)
-        return product + op.Concat(*biases, axis=0) if any(linear.bias for linear in found) else product
-
-    def _is_used_up(self, view: View) -> bool:
-        """Whether this layer takes all of the source. If not, its weight would be stored and applied twice."""
-        taken = np.concatenate([each.view.columns for each in self.all if each.view.source is view.source])
-        return np.array_equal(np.sort(taken), np.arange(view.width)) and not view.source.is_graph_output()
+        weight, bias = op.Concat(*weights, axis=1), op.Concat(*biases, axis=0)
+        x = in_rows(op, use(found[0].x), parts[0].view.layout, self.batch, parts[0].length, fixed(weight.dims[0]))
+        return Projection(x, weight, bias, any(linear.bias for linear in found))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -12,7 +10,7 @@ from onnxport._fuse.base.reading import dims
 from onnxport._fuse.base.splicing import Splice
 from onnxport._fuse.finding.attention import Attention
 from onnxport._fuse.finding.heads import Layout
-from onnxport._fuse.writing.bias import bias_of, without_empty_rows
+from onnxport._fuse.writing.bias import bias_of, is_padding, unpadded, without_empty_rows
 from onnxport._fuse.writing.operands import Operands, join_heads
 from onnxport._fuse.writing.plain import attend
 from onnxport._optimise.editing import only_user, operand, source_of
@@ -34,11 +32,7 @@ def _is_like_bert(attention: Attention) -> bool:
         return False
     if not all(view.layout is Layout.ROWS and view.is_whole and source_of(view.source, "Add") for view in views):
         return False
-    if not attention.terms:
-        return True
-    term, *others = attention.terms
-    is_padding = dims(term.value) == (attention.batch, 1, 1, attention.total) and term.fill is not None
-    return is_padding and not others and (attention.zeroes_empty_rows or term.fill != -math.inf)
+    return not attention.terms or is_padding(attention)
 
 
 def write(splice: Splice, attention: Attention) -> list[Value]:
@@ -79,8 +73,7 @@ def _as_bert(
         (term,) = attention.terms
 
         def make() -> tuple[Value, Value]:
-            given = op.reshape(splice.use(term.value), [attention.batch, attention.total])
-            seen = ~given if term.hides else given
+            seen = unpadded(splice, attention)
             ones = op.cast(op.Unsqueeze(op.Unsqueeze(seen, [1]), [2]), DataType.FLOAT)
             # The optimiser's shape inference fails on a ReduceMax.
             sees_any = op.Min(op.ReduceSum(ones, [3], keepdims=0), 1.0)
