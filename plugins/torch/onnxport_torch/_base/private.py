@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import pkgutil
 from collections.abc import Callable, Iterator
@@ -146,6 +147,34 @@ floor_divide = _find("torch.utils._sympy.functions.FloorDiv")
 def identity_of_size(node: Any) -> tuple[Any, ...]:
     """Equal for two `SymNode`s on which arithmetic gives the same."""
     return node._expr, node._hint, node.shape_env, node.shape_env._replacements_version_counter
+
+
+FakeTensor = _find("torch._subclasses.fake_tensor.FakeTensor")
+take_for_granted = _find("torch._check")
+_as_meta = _find("torch._subclasses.fake_tensor.in_kernel_invocation_manager")
+
+
+def state_of_knowledge(fake: Any) -> tuple[Any, int]:
+    """It changes whenever the capture learns something of the sizes."""
+    env = fake.fake_mode.shape_env
+    return env, 0 if env is None else env._version_counter
+
+
+def new_fake(mode: Any, shape: Any, strides: Any, offset: Any, dtype: Any, device: Any, base: Any) -> Any:
+    """A stand-in tensor, in the memory of `base` if there is one."""
+
+    def own(size: Any) -> Any:  # The tracer tells sizes apart by identity.
+        return torch.SymInt(copy.copy(size.node)) if isinstance(size, torch.SymInt) else size
+
+    shape, strides = list(map(own, shape)), list(map(own, strides))
+    storage = None if base is None else base.untyped_storage()
+    unguarded = contextlib.nullcontext() if mode.shape_env is None else mode.shape_env.suppress_guards()
+    with _as_meta(mode), unguarded:
+        if storage is None:
+            empty = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        else:
+            empty = torch.empty(0, dtype=dtype, device="meta").set_(storage, own(offset), shape, strides)
+    return FakeTensor(mode, empty, device)
 
 
 # Modules.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import re
 import traceback
@@ -18,6 +19,7 @@ from onnxport_torch._capture.exporting_flag import answering_by_place
 from onnxport_torch._capture.grad_mode import record_grad_mode
 from onnxport_torch._capture.locations import is_users, record_lines
 from onnxport_torch._capture.recurrent import free_sequence_lengths
+from onnxport_torch._capture.repeats import reusing_layers
 from onnxport_torch._stand_ins.installing import stand_ins
 from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
@@ -57,6 +59,7 @@ def trace(
         free_sequence_lengths(),
         stand_ins(module),
         sparing_work(),
+        contextlib.nullcontext() if oblivious else reusing_layers(module, free),
         answering_by_place(),
         # Where opt_einsum is installed, its search for the best order would fix every size.
         torch.backends.opt_einsum.flags(enabled=False),
