@@ -6,7 +6,7 @@ import contextlib
 import linecache
 import re
 import traceback
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 from torch.export import ExportedProgram
@@ -23,6 +23,7 @@ from onnxport_torch._capture.repeats import reusing_layers
 from onnxport_torch._stand_ins.installing import stand_ins
 from onnxport_torch._stand_ins.tools.swapping import NoStandInError
 
+Tracer = Callable[[FlatModel, Sequence[torch.Tensor], Sequence[Collection[int]]], ExportedProgram]
 _LONGEST_REASON = 300
 # By a pattern in torch's error: what happened, if torch's own words would not help, and what to try.
 _ADVICE = {
