@@ -1,8 +1,8 @@
 """Times two exports of one model against each other, and measures how far each is from the original.
 
 All runs use one thread and are timed by CPU. The two files take turns, call by call, so that both meet the same
-disturbances. Where a file's weights land in memory changes its speed by a few percent, so each is loaded afresh for
-every round.
+disturbances. Where a file's weights land in memory changes its speed by up to a fifth, and the first to load often gets the
+worse place. So both are loaded afresh for every round, and take turns at being first.
 """
 
 import json
@@ -33,12 +33,14 @@ def seconds(call):
 
 
 def speed_ratios(ours, peers, rounds):
-    """For each row, how many times as fast ours is: the median over all pairs of calls."""
+    """For each row, how many times as fast ours is: the median of a round, averaged over the rounds."""
     ratios = defaultdict(list)
-    for _ in range(rounds):
-        for (row, our_call, calls), (_, peers_call, _) in zip(ours.rows(), peers.rows(), strict=True):
-            ratios[row] += [seconds(peers_call) / seconds(our_call) for _ in range(calls)]
-    return {row: statistics.median(each) for row, each in ratios.items()}
+    for index in range(rounds):
+        order = -1 if index % 2 else 1
+        for both in zip(*[ours.rows(), peers.rows()][::order], strict=True):
+            (row, our_call, calls), (_, peers_call, _) = both[::order]
+            ratios[row].append(statistics.median(seconds(peers_call) / seconds(our_call) for _ in range(calls)))
+    return {row: statistics.geometric_mean(each) for row, each in ratios.items()}
 
 
 class Decoder:

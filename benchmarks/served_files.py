@@ -88,7 +88,7 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("races", nargs="*", metavar="race", help=f"of {', '.join(RACES)}; all by default")
     parser.add_argument("--optimum", metavar="PYTHON")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4)
     options = parser.parse_args()
     if unknown := set(options.races) - RACES.keys():
         parser.error(f"there is no race '{min(unknown)}'")
