@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -120,7 +121,19 @@ def _is_dynamic(value: Any) -> bool:
     return any(isinstance(each, SYMBOLIC) for each in (value.shape if torch.is_tensor(value) else [value]))
 
 
+def _view(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """torch cannot prove that a view fits sizes that are only known at run time. The model has shown that it does."""
+    try:
+        return tensor.view(*args, **kwargs)
+    except ValueError:
+        if kwargs or not has_free_unbacked_symbols([*tensor.shape, *(each for each in private.tree_leaves(args) if isinstance(each, torch.SymInt))]):
+            raise
+    return tensor.reshape(*args)
+
+
 def _replaced(function: Any, args: Any, kwargs: Any) -> Any:
+    if function is torch.Tensor.view:
+        return _view(*args, **kwargs)
     if function in _INDEXING:
         return _INDEXING[function](*args)
     if function in _WITH_DYNAMIC_SIZES and any(map(_is_dynamic, private.tree_leaves((args, kwargs)))):
