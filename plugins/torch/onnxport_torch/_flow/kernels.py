@@ -126,7 +126,9 @@ def _view(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     try:
         return tensor.view(*args, **kwargs)
     except ValueError:
-        if kwargs or not has_free_unbacked_symbols([*tensor.shape, *(each for each in private.tree_leaves(args) if isinstance(each, torch.SymInt))]):
+        if kwargs or not has_free_unbacked_symbols(
+            [*tensor.shape, *(each for each in private.tree_leaves(args) if isinstance(each, torch.SymInt))]
+        ):
             raise
     return tensor.reshape(*args)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from onnx_ir import DataType
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -81,6 +82,15 @@ def triu_indices(op: Builder, rows: Dim, columns: Dim, offset: Dim = 0) -> Value
     return _triangle_indices(op, rows, columns, offset, upper=True)
 
 
+def _is_same(stride: Any, other: Any) -> bool:
+    """In a stride, torch counts a size that may be 0 as at least 1. A tensor without elements is never read."""
+    difference = getattr(getattr(stride - other, "node", None), "expr", None)
+    if difference is None or statically_known_true(stride == other):
+        return bool(stride == other)
+    is_floored = lambda each: type(each).__name__ == "Max" and len(each.args) == 2 and 1 in each.args  # noqa: E731
+    return bool(difference.replace(is_floored, lambda each: sum(each.args) - 1).expand() == 0)
+
+
 def _memory_layout(op: Builder) -> tuple[list[int], int]:
     """The order in which the axes of the node's first input lie in torch's memory, and where it starts."""
     example = op.source.meta[FX_NODE].args[0].meta["val"]
@@ -90,7 +100,7 @@ def _memory_layout(op: Builder) -> tuple[list[int], int]:
         fitting = [
             axis
             for axis in remaining
-            if statically_known_true(example.shape[axis] <= 1) or statically_known_true(example.stride(axis) == stride)
+            if statically_known_true(example.shape[axis] <= 1) or _is_same(example.stride(axis), stride)
         ]
         if not fitting:
             raise UnsupportedError("it reads the memory of a tensor with gaps or repeats; call .contiguous() first")
