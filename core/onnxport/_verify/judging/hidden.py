@@ -32,8 +32,9 @@ def wrong_scores(case: Case) -> Finding | None:
         name for name in differing_scores(case, layers, actual, expected) if _akin(actual[name], expected[name])
     ]
     # Rounding adds up on the way to the scores. A fault shows in one layer by itself.
+    open_ended = open_ended_layers(layers) if unsettled else {}
     for each in case.measurements if unsettled else ():
-        if each.problem and each.own is not None and each.name not in open_ended_layers(layers):
+        if each.problem and each.own is not None and each.name not in open_ended:
             reason = f"the scores of layer '{layers.layer(unsettled[0]).name}' differ, though no decision from them did"
             return Finding(None, "differs", f"{reason}; in layer '{each.layer.name}', {each.problem}")
     return None

@@ -27,7 +27,7 @@ logger = logging.getLogger("onnxport")
 
 # Bounds memory: intermediate values are compared in windows of about this size.
 WINDOW_BYTES = 256 << 20
-_UNKNOWN_SIZE_BYTES = 8 << 20
+_UNKNOWN_SIZE_BYTES, _UNKNOWN_COUNT = 8 << 20, 1 << 14
 _RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
 _NOISE_RUNS, _LARGEST_GATED = 8, 1e4
 _MOVING = frozenset(
@@ -59,11 +59,12 @@ def measure_layers(layers: Layers, runtime: Runtime, standard: Standard, sizes: 
 
 def windows(layers: Layers, sizes: Sizes) -> Iterator[list[str]]:
     ours, random = values_by_name(layers.model.graph), random_values(layers.model.graph)
+    largest_input = max((array.size for array in layers.inputs.values()), default=0)
     window: list[str] = []
     size = 0
     for name in [name for name in layers.matched if ours[name] not in random]:
         window.append(name)
-        size += _bytes(ours[name], sizes)
+        size += _bytes(ours[name], sizes, largest_input)
         if size >= WINDOW_BYTES:
             yield window
             window, size = [], 0
@@ -71,12 +72,15 @@ def windows(layers: Layers, sizes: Sizes) -> Iterator[list[str]]:
         yield window
 
 
-def _bytes(value: ir.Value, sizes: Sizes) -> int:
+def _bytes(value: ir.Value, sizes: Sizes, largest_input: int) -> int:
+    if value.shape is None:
+        return _UNKNOWN_SIZE_BYTES
     try:
-        assert value.shape is not None
         return 4 * math.prod(evaluate(dim, sizes) for dim in dims_of(value.shape))
     except (KeyError, AssertionError):
-        return _UNKNOWN_SIZE_BYTES
+        # A detector has thousands of short lists whose lengths depend on the data, and each window costs a whole run.
+        fixed = math.prod(dim for dim in value.shape if isinstance(dim, int))
+        return min(4 * fixed * max(largest_input, _UNKNOWN_COUNT), _UNKNOWN_SIZE_BYTES)
 
 
 def in_dtype_of(expected: Array, actual: Array, standard: Standard) -> Array:
