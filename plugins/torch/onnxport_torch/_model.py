@@ -30,6 +30,7 @@ from onnxport_torch._capture.sizes import Sizes
 from onnxport_torch._capture.state import notes_on_changes, notes_on_writes, try_calls
 from onnxport_torch._capture.tracing import not_captured, rejected, trace
 from onnxport_torch._capture.training import refuse_eager_training, refuse_training
+from onnxport_torch._capture.warming import after_a_call_if_needed
 from onnxport_torch._fallback import Fallback
 from onnxport_torch._flow.capturing import Tracer, with_flow_if_needed
 from onnxport_torch._reference.original import Original
@@ -215,7 +216,11 @@ def _trace_whole(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int]
         refuse_fixed_axes(_examples(program), inputs)
         return program
 
-    return with_stand_ins(flat, [each.example for each in inputs], lambda: with_flow_if_needed(flat, inputs, attempt))
+    def in_every_way() -> ExportedProgram:
+        examples = [each.example for each in inputs]
+        return with_stand_ins(flat, examples, lambda: with_flow_if_needed(flat, inputs, attempt))
+
+    return after_a_call_if_needed(flat, inputs, in_every_way)
 
 
 def _trace(flat: FlatModel, inputs: Sequence[Input], sizes: dict[str, int], tracer: Tracer) -> ExportedProgram:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,6 +75,19 @@ def _istft(
     return result if input.dim() == 3 else result[0]
 
 
+def _interpolate(facts: Facts, input: torch.Tensor, *, scale_factor: Any = None, **options: Any) -> Any:
+    """Works out the new sizes as torch does, where they alone place the pixels."""
+    factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * (input.dim() - 2)
+    by_sizes = options.pop("recompute_scale_factor", None) or options.get("mode") == "area"
+    if not by_sizes or not any(map(_is_dynamic, factors)):
+        return NotImplemented
+    pairs = zip(input.shape[2:], factors, strict=True)
+    sizes = [facts.abbreviated(math.trunc(side * factor)) for side, factor in pairs]
+    for size in sizes:
+        facts.take(size >= 1)  # Or torch raises.
+    return functional.interpolate(input, **{**options, "size": sizes})
+
+
 def _whole_pool(reduce: Callable[..., torch.Tensor], rank: int) -> Callable[..., Any]:
     """Pooling whose window is the whole input."""
 
@@ -124,7 +138,9 @@ def _is_dynamic(value: Any) -> bool:
     return any(isinstance(each, SYMBOLIC) for each in (value.shape if torch.is_tensor(value) else [value]))
 
 
-def _replaced(function: Any, args: Any, kwargs: Any) -> Any:
+def _replaced(facts: Facts, function: Any, args: Any, kwargs: Any) -> Any:
+    if function is functional.interpolate:
+        return _interpolate(facts, *args, **kwargs)
     if function in _INDEXING:
         return _INDEXING[function](*args)
     if function in _WITH_DYNAMIC_SIZES and any(map(_is_dynamic, private.tree_leaves((args, kwargs)))):
@@ -148,7 +164,7 @@ class Kernels(TorchFunctionMode):
             return value
         was_inside, self._facts.inside_op = self._facts.inside_op, True
         try:
-            result = _replaced(func, args, kwargs)
+            result = _replaced(self._facts, func, args, kwargs)
             result = func(*args, **kwargs) if result is NotImplemented else result
         finally:
             self._facts.inside_op = was_inside

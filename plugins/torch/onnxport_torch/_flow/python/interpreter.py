@@ -57,7 +57,7 @@ class Interpreter:
         if function is next:
             return lambda iterator, *default: next(self._recorder.own(iterator), *default)
         if (stand_in := standing_in(function)) is not None:
-            return stand_in
+            return lambda *args, **kwargs: self._recorder.facts.abbreviated(stand_in(*args, **kwargs))
         if isinstance(function, FunctionType):
             return self._function(function)
         if isinstance(function, MethodType):

@@ -121,9 +121,14 @@ def _extreme(pick: Callable[..., Any], reduce: str) -> Callable[..., Any]:
             found = getattr(series.stacked(), reduce)(0)
             return found.item() if series.of_numbers else found
         items = values[0] if len(values) == 1 and isinstance(values[0], list | tuple) else values
-        if options or any(map(torch.is_tensor, items)) or not any(isinstance(item, SYMBOLIC) for item in items):
+        if options or not any(isinstance(item, SYMBOLIC) for item in items):
             return NotImplemented
-        return functools.reduce(pick, items)
+        if not (tensors := [item for item in items if torch.is_tensor(item)]):
+            return functools.reduce(pick, items)
+        if any(tensor.dim() for tensor in tensors):
+            return NotImplemented
+        bound = torch.clamp_min if reduce == "amax" else torch.clamp_max
+        return functools.reduce(bound, (item for item in items if item is not tensors[0]), tensors[0])
 
     return extreme
 

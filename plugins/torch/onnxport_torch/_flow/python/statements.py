@@ -18,14 +18,13 @@ from onnxport_torch._flow.places.refusal import RefusalError, Site
 from onnxport_torch._flow.places.source import JUMPS
 from onnxport_torch._flow.recording.joining import Variables
 from onnxport_torch._flow.recording.lists import series_of
-from onnxport_torch._flow.recording.regions import Action, RaisedError, Recorder, both, either, negated
+from onnxport_torch._flow.recording.regions import RESULT, Action, RaisedError, Recorder, both, either, negated
 
 # A jump is a variable like any other, so that it can be taken on some paths only.
-CONTINUED, BROKE, RETURNED, RESULT, _GOING, _ITEM = (
+CONTINUED, BROKE, RETURNED, _GOING, _ITEM = (
     "<continued>",
     "<broke>",
     "<returned>",
-    "<result>",
     "<going>",
     "<item>",
 )
@@ -100,7 +99,10 @@ class Call:
         if isinstance(condition, bool):
             return [*(node.body if condition else node.orelse), *rest]
         is_split = site in self._recorder.plan.split
-        takes_rest = is_split or any(side and isinstance(side[-1], JUMPS) for side in (node.body, node.orelse))
+        only_returns = bool(rest) and isinstance(rest[0], ast.Return) and isinstance(rest[0].value, ast.Name)
+        takes_rest = (
+            is_split or only_returns or any(side and isinstance(side[-1], JUMPS) for side in (node.body, node.orelse))
+        )
         sides = [functools.partial(self._block, [*side, *rest * takes_rest]) for side in (node.body, node.orelse)]
         self._recorder.splittable.add(site)
         self._recorder.branch(condition, sides, self._roots, site, widens_zero=is_split)

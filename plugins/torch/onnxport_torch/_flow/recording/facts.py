@@ -26,6 +26,8 @@ from onnxport_torch._flow.places.source import is_check, is_installed, is_models
 _ORDINARY_SIZE = 61
 _MUCH_LARGER = 2**16
 _CALLS_TO_AN_ANSWER = 9
+# By the names of torch's sympy functions.
+_ROUNDINGS, _RATIOS = ("TruncToInt", "FloorToInt", "CeilToInt", "RoundToInt"), ("IntTrueDiv", "FloatTrueDiv")
 _LAYERS = str(Path(torch.nn.__file__).parent)
 
 
@@ -57,7 +59,11 @@ def formula_of(number: Any) -> Any:
 
 def holds_from_two(formula: Any) -> bool | None:
     """The value of a condition on the inputs' sizes, if it is the same wherever none of them is 1."""
-    larger = {each: sympy.Dummy(integer=True, nonnegative=True) + 2 for each in formula.free_symbols}
+    return holds_from(2, formula)
+
+
+def holds_from(least: int, formula: Any) -> bool | None:
+    larger = {each: sympy.Dummy(integer=True, nonnegative=True) + least for each in formula.free_symbols}
     decided = formula.xreplace(larger)
     return bool(decided) if decided in (sympy.true, sympy.false) else None
 
@@ -88,6 +94,8 @@ class Facts:
         """Numbers that stay what the data says, though torch takes two sizes that broadcast for equal."""
         self.special_at_one: set[Any] = set()
         """The sizes for which a library's branch on a size of 1 is recorded like any other."""
+        self._abbreviations: dict[Any, Any] = {}
+        """For each symbol that stands for a formula, that formula."""
         self.assumed: Guards = {}
         """Conditions that hold in the example, and whose other side verification should try."""
 
@@ -105,6 +113,28 @@ class Facts:
             self._learn(formula_of(size >= least))
             self._learn(formula_of(size <= most) if most else sympy.true)
 
+    def abbreviated(self, number: Any) -> Any:
+        """`number`, under a symbol of its own if it is rounded from a ratio of sizes, as a resized image's side is.
+
+        torch can conclude nothing from such a formula, and each layer after it would take seconds to try.
+        """
+        if not isinstance(number, torch.SymInt) or not self._is_opaque(formula := formula_of(number)):
+            return number
+        short = torch.scalar_tensor(number, dtype=torch.int64).item()
+        self._abbreviations[formula_of(short)] = formula
+        self.read_from_data.add(formula_of(short))
+        if (lowest := self._env.bound_sympy(formula).lower).is_Integer:
+            self._learn(formula_of(short >= int(lowest)))
+        return short
+
+    def _is_opaque(self, formula: Any) -> bool:
+        if type(formula).__name__ not in _ROUNDINGS:
+            return False
+        ratios = (each for each in formula.atoms(sympy.Function) if type(each).__name__ in _RATIOS)
+        return any(each.args[1].free_symbols for each in ratios) or bool(
+            formula.free_symbols & self._abbreviations.keys()
+        )
+
     def decided(self, condition: Any) -> bool | None:
         """The value of `condition`, if it follows from the facts."""
         known = private.decided(self._env, formula_of(condition))
@@ -113,6 +143,14 @@ class Facts:
     def unless_one(self, condition: Any) -> bool | None:
         formula = formula_of(condition)
         return holds_from_two(formula) if self._is_of_inputs(formula) else None
+
+    def unless_empty(self, condition: Any) -> bool | None:
+        """The value of a condition on counts that depend on data, if it is the same wherever none of them is 0."""
+        formula, ranges = formula_of(condition), self._env.var_to_range
+        if self._is_of_inputs(formula) or not all(each.is_integer for each in formula.free_symbols):
+            return None
+        is_on_counts = all(ranges[each].lower >= 0 and ranges[each].upper > 1 for each in formula.free_symbols)
+        return holds_from(1, formula) if is_on_counts else None
 
     def doubt(self, condition: Any) -> None:
         formula = formula_of(condition)
@@ -152,11 +190,15 @@ class Facts:
         return bool(formula.free_symbols <= self._env.backed_var_to_val.keys())
 
     def _in_example(self, formula: Any, changes: dict[Any, Any] | None = None) -> bool:
+        return bool(self._example_value(formula, changes))
+
+    def _example_value(self, formula: Any, changes: dict[Any, Any] | None = None) -> Any:
         values = self._env.backed_var_to_val | (changes or {})
         for symbol in formula.free_symbols - values.keys():
-            bounds = self._env.var_to_range[symbol]
-            values[symbol] = sympy.Integer(min(max(_ORDINARY_SIZE, bounds.lower), bounds.upper))
-        return bool(formula.xreplace(values))
+            bounds, meaning = self._env.var_to_range[symbol], self._abbreviations.get(symbol)
+            usual = _ORDINARY_SIZE if meaning is None else self._example_value(meaning, changes)
+            values[symbol] = sympy.Integer(min(max(usual, bounds.lower), bounds.upper))
+        return formula.xreplace(values)
 
     def _example_for(self, formula: Any) -> dict[Any, Any] | None:
         """Changes to the example's sizes that lead along the whole path."""

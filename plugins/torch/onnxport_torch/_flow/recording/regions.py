@@ -26,6 +26,8 @@ DEEPEST = 24
 _MOST_PASSES = 8
 _UNLIMITED = 2**62
 _not: Callable[[Any], Any] = torch.sym_not
+RESULT = "<result>"
+"""The variable that holds what a call returns."""
 Action = Callable[[], object]
 
 
@@ -125,13 +127,21 @@ class Recorder:
                     states.append(heap.read())
                     heap.restore()
                 join = Join(heap, states, known, site, widens_zero=widens_zero)
-                self._choose(join.slots, condition, known, part, site)
+                # A library may give an empty result other axes, where the code that follows takes either.
+                usual = self.facts.unless_empty(condition) if is_installed(site.file) else None
+                part.is_kept = usual is None or RESULT not in join.conflicts
+                if part.is_kept:
+                    self._choose(join.slots, condition, known, part, site)
         except RaisedError:
             self.notes.append(f"the file leaves out a check, and takes it to pass ({site.brief})")
             self.facts.take(conditions[not states])
             sides[not states]()
         else:
-            join.apply()
+            if part.is_kept:
+                join.apply()
+            else:
+                self.notes.append(f"the file has no special case for a count of 0 ({site.brief})")
+                sides[not usual]()
 
     def _choose(self, slots: Sequence[Slot], condition: Any, known: set[Any], part: Part, site: Site) -> None:
         crossing = []
