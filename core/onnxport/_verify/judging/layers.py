@@ -19,7 +19,7 @@ from onnxport._verify.judging.tolerance import APPROXIMATION_SLACK, Noise, Stand
 from onnxport._verify.sides.approximation import APPROXIMATED
 from onnxport._verify.sides.candidate import one_line
 from onnxport._verify.sides.layers import Layers
-from onnxport._verify.sides.nudging import nudge
+from onnxport._verify.sides.nudging import epsilon, nudge
 from onnxport._verify.sides.surgery import Part, values_by_name
 from onnxport._verify.sides.traits import COMPARISONS, decides, random_values, with_bodies
 
@@ -29,6 +29,7 @@ logger = logging.getLogger("onnxport")
 WINDOW_BYTES = 256 << 20
 _UNKNOWN_SIZE_BYTES, _UNKNOWN_COUNT = 8 << 20, 1 << 14
 _RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
+_BLENDING = ("linear", "cubic")
 _NOISE_RUNS, _LARGEST_GATED = 8, 1e4
 _MOVING = frozenset(
     {"Cast", "Concat", "Constant", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
@@ -102,13 +103,24 @@ class _Meter:
     def _standard_of(self, name: str, values: Mapping[str, Array]) -> Standard:
         ops = self._computing_ops(name)
         if APPROXIMATED.isdisjoint(ops):
-            return self._standard
+            return replace(self._standard, slack=self._standard.slack + self._of_positions(name, values))
         # A gate's absolute error is multiplied by what passes the gate.
         producer, is_gated = self._values[name].producer(), len(ops) > 1 or ops[0] in _RECURRENT
         sources = self._layers.upstream([producer])[1] if producer and is_gated else []
         gated = [values[each] for each in sources if each in values and is_float(values[each].dtype)]
         largest = max((float(magnitudes(each).max(initial=0)) for each in gated), default=1)
         return replace(self._standard, slack=APPROXIMATION_SLACK * min(max(largest, 1), _LARGEST_GATED))
+
+    def _of_positions(self, name: str, values: Mapping[str, Array]) -> float:
+        """Where to interpolate is rounded too, which lets an ulp of the side's worth of a large neighbour leak in."""
+        producer = self._values[name].producer()
+        nodes, sources = self._layers.upstream([producer]) if producer else ([], [])
+        resizes = (inner for node in nodes for inner in with_bodies(node) if inner.op_type == "Resize")
+        if not any(each.attributes.get_string("mode") in _BLENDING for each in resizes):
+            return 0
+        images = [values[each] for each in sources if each in values and is_float(values[each].dtype)]
+        leaks = (max(each.shape[2:], default=0) * float(magnitudes(each).max(initial=0)) for each in images)
+        return epsilon("float32") * max(leaks, default=0)
 
     def _run(self, part: Part, values: Mapping[str, Array], feeds: Mapping[str, Array]) -> dict[str, Array]:
         results = part.run(self._runtime, feeds)
