@@ -131,3 +131,10 @@ def test_a_tie_inside_a_loop_excuses_no_fault(export, tmp_path, fault):
     export(Calling(lambda x: _in_a_loop(x, **fault)), x, dynamic_shapes=({0: "rows"},), verify=False)
     with pytest.raises(onnxport.MismatchError):
         onnxport.verify(Calling(_in_a_loop).eval(), tmp_path / "m.onnx", (x,))
+
+
+def test_rounded_positions_of_a_resize_are_no_fault_in_front_of_a_decision(export):
+    def brightest(image):
+        return nn.functional.interpolate(image, (3, 2000), mode="bilinear").flatten(1).argmax(1)
+
+    assert export(Calling(brightest), torch.randn(1, 1, 2, 1234)).report.verified

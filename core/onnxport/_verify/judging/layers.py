@@ -120,7 +120,7 @@ class _Meter:
             return 0
         images = [values[each] for each in sources if each in values and is_float(values[each].dtype)]
         leaks = (max(each.shape[2:], default=0) * float(magnitudes(each).max(initial=0)) for each in images)
-        return epsilon("float32") * max(leaks, default=0)
+        return 4 * epsilon("float32") * max(leaks, default=0)  # Both sides round, and a neighbour may have either sign.
 
     def _run(self, part: Part, values: Mapping[str, Array], feeds: Mapping[str, Array]) -> dict[str, Array]:
         results = part.run(self._runtime, feeds)
