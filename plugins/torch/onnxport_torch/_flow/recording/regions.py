@@ -43,6 +43,8 @@ class Plan:
     """Branches whose sides cannot be joined at once. Each side then has the statements that follow."""
     ignored: set[Site] = field(default_factory=set)
     """Branches for a size of 1 that cannot be recorded."""
+    joins_none: bool | None = None
+    """Whether a value may be None on some paths only. It is None until that has been tried."""
     generalises: bool = True
     """False if the model relies on a count being 1, as it is in the example."""
 
@@ -126,10 +128,12 @@ class Recorder:
                         side()
                     states.append(heap.read())
                     heap.restore()
-                join = Join(heap, states, known, site, widens_zero=widens_zero)
+                decided = self.facts.decided if self.plan.joins_none else None
+                join = Join(heap, states, known, site, widens_zero=widens_zero, decided=decided)
                 # A library may give an empty result other axes, where the code that follows takes either.
-                usual = self.facts.unless_empty(condition) if is_installed(site.file) else None
-                part.is_kept = usual is None or RESULT not in join.conflicts
+                is_misshapen = RESULT in join.of_other_ranks and is_installed(site.file)
+                usual = self.facts.unless_empty(condition) if is_misshapen else None
+                part.is_kept = usual is None
                 if part.is_kept:
                     self._choose(join.slots, condition, known, part, site)
         except RaisedError:
