@@ -8,6 +8,18 @@ from torch.nn.functional import scaled_dot_product_attention as attend
 from tests.torch_plugin.harness import check
 
 
+def takes_both_masks():
+    """Newer releases of torch refuse a mask beside `is_causal`."""
+    try:
+        attend(*[torch.ones(1, 1, 2, 2)] * 3, torch.ones(2, 2, dtype=torch.bool), is_causal=True)
+    except RuntimeError:
+        return False
+    return True
+
+
+TAKES_BOTH_MASKS = takes_both_masks()
+
+
 def tensors(batch, queries, keys):
     visible = torch.rand(queries, keys) > 0.3
     visible[0], visible[1, :2] = False, False
@@ -21,7 +33,7 @@ def every_kind(query, key, value, visible):
         attend(query, key, value, scale=-0.3),
         attend(query, key, value, is_causal=True),
         attend(query, key, value, visible),
-        attend(query, key, value, visible, is_causal=True),
+        attend(query, key, value, visible, is_causal=TAKES_BOTH_MASKS),
         attend(query, key, value, bias.expand(query.shape[0], 1, -1, -1), scale=0.7),
         attend(query, key, value, lowest.expand(query.shape[0], 1, 1, -1)),
         attend(query, key[:, :2], value[:, :2, :, :5], visible[None], enable_gqa=True),

@@ -15,6 +15,7 @@ from onnxport_torch._flow import indexing, pooling
 from onnxport_torch._flow.recording.facts import Facts
 from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, larger, smaller, truth
 from onnxport_torch._flow.recording.weights import Weights
+from onnxport_torch._flow.resizing import resize
 
 
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **placement: Any) -> torch.Tensor:
@@ -75,19 +76,6 @@ def _istft(
     return result if input.dim() == 3 else result[0]
 
 
-def _interpolate(facts: Facts, input: torch.Tensor, *, scale_factor: Any = None, **options: Any) -> Any:
-    """Works out the new sizes as torch does, where they alone place the pixels."""
-    factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * (input.dim() - 2)
-    by_sizes = options.pop("recompute_scale_factor", None) or options.get("mode") == "area"
-    if not by_sizes or not any(map(_is_dynamic, factors)):
-        return NotImplemented
-    pairs = zip(input.shape[2:], factors, strict=True)
-    sizes = [facts.abbreviated(math.trunc(side * factor)) for side, factor in pairs]
-    for size in sizes:
-        facts.take(size >= 1)  # Or torch raises.
-    return functional.interpolate(input, **{**options, "size": sizes})
-
-
 def _logspace(start: Any, end: Any, steps: Any, base: float = 10.0, *, dtype: Any = None, **placement: Any) -> Any:
     return (base ** _linspace(start, end, steps, dtype=torch.float64, **placement)).to(
         dtype or torch.get_default_dtype()
@@ -133,9 +121,7 @@ def _is_dynamic(value: Any) -> bool:
     return any(isinstance(each, SYMBOLIC) for each in (value.shape if torch.is_tensor(value) else [value]))
 
 
-def _replaced(facts: Facts, function: Any, args: Any, kwargs: Any) -> Any:
-    if function is functional.interpolate:
-        return _interpolate(facts, *args, **kwargs)
+def _replaced(function: Any, args: Any, kwargs: Any) -> Any:
     if function in _INDEXING:
         return _INDEXING[function](*args)
     if function in _WITH_DYNAMIC_SIZES and any(map(_is_dynamic, private.tree_leaves((args, kwargs)))):
@@ -159,7 +145,8 @@ class Kernels(TorchFunctionMode):
             return value
         was_inside, self._facts.inside_op = self._facts.inside_op, True
         try:
-            result = _replaced(self._facts, func, args, kwargs)
+            is_resize = func is functional.interpolate
+            result = resize(self._facts, *args, **kwargs) if is_resize else _replaced(func, args, kwargs)
             result = func(*args, **kwargs) if result is NotImplemented else result
         finally:
             self._facts.inside_op = was_inside
