@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +47,7 @@ class Scenario:
 
     bundle: Bundle
     references: Mapping[str, Reference]
+    _nudged: dict[int, list[Array]] = field(default_factory=dict)
 
     @property
     def description(self) -> str:
@@ -98,6 +99,11 @@ class Scenario:
 
     def run_nudged(self, inputs: Mapping[str, Array], seed: int) -> list[Array]:
         """The expected results, moved as rounding moves the scenario's. A faulty link must not pass for noise."""
+        if seed not in self._nudged:  # The links and each runtime ask for the same runs.
+            self._nudged[seed] = self._moved_by_rounding(seed)
+        return self._nudged[seed]
+
+    def _moved_by_rounding(self, seed: int) -> list[Array]:
         plain = self._on_originals.results
         moved = self._play(
             lambda name, feeds: Original(self.references[name]).near(feeds, nudge(feeds, 2 * seed), seed)

@@ -29,6 +29,8 @@ def bundle(job: Job) -> Bundle:
     prompts = {"a padded batch": _prompt(job, job.few("text"), job.preprocessor.most_tokens - STEPS)}
     first = watching.generate(job, prompts["a padded batch"])
     layout = layout_of(first.cache, config)
+    if any(slot.state is not None for slot in layout.slots):  # Such layers have a path of their own for one token.
+        prompts["a single prompt"] = _prompt(job, job.few("text")[:1], job.preprocessor.most_tokens - STEPS)
     window = _window(config)
     if 0 < window <= _LONGEST_WINDOW:
         prompts["a context longer than the window"] = _long_prompt(job, window + 2)

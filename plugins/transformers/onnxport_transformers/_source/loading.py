@@ -52,9 +52,6 @@ def blaming(what: str) -> Iterator[None]:
 
 def load(source: Source, task: Task, dtype: torch.dtype) -> Loaded:
     model_type = model_type_of(source)
-    if model_type not in transformers.CONFIG_MAPPING:
-        own_code = "; onnxport does not run the code that comes with a model" * ("auto_map" in source.config)
-        raise InputError(f"transformers {transformers.__version__} has no model of the type '{model_type}'{own_code}")
     if source.config.get("quantization_config"):
         raise UnsupportedError(f"'{source.name}' is already quantised; export its float model, with --quantize")
     if model_type == "timm_wrapper":

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import transformers
 from transformers.models.auto import modeling_auto
 
 from onnxport import InputError
@@ -97,6 +98,9 @@ def model_type_of(source: Source) -> str:
     model_type = source.config.get("model_type", "timm_wrapper" if is_timm else None)
     if not isinstance(model_type, str):
         raise InputError(f"the config.json of '{source.name}' has no model_type; give a model of transformers or timm")
+    if model_type not in transformers.CONFIG_MAPPING:
+        own_code = "; onnxport does not run the code that comes with a model" * ("auto_map" in source.config)
+        raise InputError(f"transformers {transformers.__version__} has no model of the type '{model_type}'{own_code}")
     return model_type
 
 
