@@ -127,6 +127,8 @@ class _Folder:
         inputs = list(dict.fromkeys(filter(None, node.inputs)))
         large = [value for value in inputs if _bytes(value) > SMALL_BYTES]
         weights = [value for value in large if value not in self.tables]
+        if node.op_type == "Cast" and weights and operand(node).dtype == DataType.BFLOAT16:
+            return  # The file keeps the dtype of the model's weights, although the runtime computes in a wider one.
         shapes = self.output_shapes(node)
         size = sum(map(_bytes, node.outputs, shapes))
         if node.op_type in _SIZED_BY_DATA and not large:

@@ -59,6 +59,10 @@ def start(path: Path, provider: str, *, optimise: bool = True, of_parts: bool = 
     if sum(file.stat().st_size for file in path.parent.glob("*[._]data")) > _LARGE_DATA_BYTES:
         # The weights then stay in the mapped file. Packing them in advance would make a private copy.
         options.add_session_config_entry("session.disable_prepacking", "1")
+        # So would folding the casts of bfloat16 weights, or running them all before the first layer.
+        unwanted = ["ConstantFolding", *[_WIDENS_WEIGHTS] * of_parts]
+        options.add_session_config_entry("optimization.disable_specified_optimizers", ";".join(unwanted))
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     providers = _with_options(provider, onnxruntime.__version__)
     lacking = f"ONNX Runtime's {short(provider)} provider did not start; check its libraries and the device's driver"
     try:

@@ -26,16 +26,17 @@ def example_tokens(job: Job) -> torch.Tensor:
 
 
 def masks_and_positions(job: Job, layout: Layout) -> tuple[Tensors, Axes]:
-    """Those that a model without an encoder takes. If nothing in its cache grows, the mask covers only new tokens."""
-    past = EXAMPLE_PAST * layout.grows
+    """Those that a model without an encoder takes."""
+    past = EXAMPLE_PAST * bool(layout.slots)
     tensors = {
         "attention_mask": torch.ones(EXAMPLE_BATCH, past + EXAMPLE_LENGTH, dtype=torch.int64),
         "position_ids": torch.arange(past, past + EXAMPLE_LENGTH).repeat(EXAMPLE_BATCH, 1),
     }
     tensors = {name: each for name, each in tensors.items() if takes(job.model.forward, name)}
     axes: Axes = dict.fromkeys(tensors, PER_TOKEN)
-    if layout.grows and "attention_mask" in axes:
-        axes["attention_mask"] = {0: BATCH, 1: sum_of(PAST, Dynamic(LENGTH))}
+    if layout.slots and "attention_mask" in axes:
+        total = sum_of(PAST, Dynamic(LENGTH)) if layout.grows else "total_sequence_length"
+        axes["attention_mask"] = {0: BATCH, 1: total}
     return tensors, axes
 
 
@@ -49,6 +50,9 @@ def decoder_graph(
         given = arguments({name: inputs[name] for name in names})
         if not layout.slots:
             return {"logits": model(**given, use_cache=False)["logits"]}
+        if not layout.grows and "attention_mask" in given:  # Without attention, a model wants that of the new tokens.
+            mask, length = given["attention_mask"], inputs[names[0]].shape[1]
+            given = {**given, "attention_mask": mask.index_select(1, torch.arange(length) + (mask.shape[1] - length))}
         cache = layout.holding(inputs)
         logits = model(**given, use_cache=True, **{keyword: cache})["logits"]
         return {"logits": logits, **layout.presents(cache)}
@@ -100,10 +104,7 @@ class Decoding:
             earlier = self._carried
             self._carried = {name: np.concatenate([earlier[name], new[name]], 1) for name in earlier} or new
         length = count if self.layout.slots else self._mask.shape[1]
-        feeds = {
-            "attention_mask": self._mask if self.layout.grows else self._mask[:, -length:],
-            "position_ids": positions_of(self._mask, length),
-        }
+        feeds = {"attention_mask": self._mask, "position_ids": positions_of(self._mask, length)}
         feeds |= new | self._carried | self.fixed
         outputs = self.call(self.graph, {name: feeds[name] for name in self.inputs})
         self._carried |= {slot.past: carried(slot, feeds[slot.past], outputs) for slot in self.layout.slots}
