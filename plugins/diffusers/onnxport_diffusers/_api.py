@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 def export(pipeline: Any, folder: str | os.PathLike[str], **options: Any) -> Report:
     """Writes `folder` only if it paints what the pipeline does. `pipeline` is loaded already, or is a folder or a name.
 
-    `options` are the flags of `onnxport diffusers export`, and `data` holds prompts. It raises as `onnxport.export` does.
+    `options` are the flags of `onnxport diffusers export`, and `data` holds prompts.
+    It raises as `onnxport.export` does.
     """
     return onnxport.plugin.export_folder("diffusers", pipeline, folder, **options)
 

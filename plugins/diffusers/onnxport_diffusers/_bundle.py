@@ -134,9 +134,12 @@ def _captured(seen: _Seen, other: _Seen, request: Request) -> Capture:
         axes[name] = {axis: _AXES.get(change, f"{name}_{axis}") for axis, change in enumerate(changes) if change != 1}
         if name in _TOKEN_AXES:
             axes[name][_TOKEN_AXES[name]] = "sequence"
+    example = seen.inputs
+    if seen.part.component == "unet":  # On odd sides it takes the path that is right for all sizes.
+        example["sample"] = example["sample"][..., 1:, 1:]
     return request.capture(
         Graph(seen.part, seen.arguments),
-        tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in seen.inputs.values()),
+        tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in example.values()),
         framework="torch",
         input_names=list(seen.inputs),
         output_names=list(seen.outputs),

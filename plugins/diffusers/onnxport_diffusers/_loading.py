@@ -116,7 +116,7 @@ def _require_safetensors(folder: Path, parts: dict[str, list[str]]) -> None:
     for name in parts:
         if any((folder / name).glob("*.bin")) and not any((folder / name).glob("*.safetensors")):
             raise InputError(
-                f"the weights in '{folder / name}' are a pickle, which can run code; if you trust it, add --allow-pickle"
+                f"the weights in '{folder / name}' are a pickle, which can run code; to trust it, add --allow-pickle"
             )
 
 

@@ -52,7 +52,7 @@ class Part:
                     found[self._input_name(key)] = leaf.to(self._dtype) if self.method in _OF_THE_VAE else leaf
                 elif isinstance(leaf, list | tuple) and any(map(torch.is_tensor, leaf)):
                     raise UnsupportedError(
-                        f"the pipeline gives '{self.component}' a list of tensors as '{key}', for which optimum's layout has no place"
+                        f"the pipeline gives '{self.component}' a list as '{key}', which optimum cannot pass"
                     )
         return found
 
