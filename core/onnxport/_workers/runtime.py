@@ -43,7 +43,7 @@ def is_release(found: str, wanted: str | None) -> bool:
 
 @dataclass(frozen=True)
 class WorkerRuntime:
-    """A `Runtime` that is a Python package. `adapter` is a script for the worker; `_workers/server.py` describes it."""
+    """A `Runtime` that is a Python package. `adapter` is the script that its worker runs it with."""
 
     name: str
     title: str
@@ -113,7 +113,7 @@ class WorkerRuntime:
 
 
 def _interpreter(name: str) -> str:
-    if (path := shutil.which(Path(name).expanduser())) is None:
+    if (path := shutil.which(str(Path(name).expanduser()))) is None:
         raise InputError(f"there is no interpreter '{name}'; give --target-python the path of a Python program")
     return str(Path(path).absolute())
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxport._commands.stages.building import Built
-from onnxport._commands.stages.destination import Destination
 from onnxport._commands.stages.recording import Evidence
 from onnxport._commands.stages.settings import Settings
 from onnxport._model.errors import OnnxportError
@@ -16,7 +15,7 @@ from onnxport._model.graphs import real_inputs
 from onnxport._plugins.manager import Plugins
 from onnxport._report.report import Diagnosis, LayerError
 from onnxport._verify.diagnosis.detective import Detective, Origin, layer_errors
-from onnxport._verify.judging.budget import exceeds_budget
+from onnxport._verify.judging.budget import advice_on, exceeds_budget
 from onnxport._verify.judging.tolerance import Standard
 from onnxport._verify.recorded import unvaried
 from onnxport._verify.second_opinion import second_opinion
@@ -41,23 +40,10 @@ def criteria_of(plugins: Plugins, settings: Settings, precision: str | None = No
     )
 
 
-def examine_export(built: Built, path: Path, evidence: Evidence, plugins: Plugins, settings: Settings) -> Examination:
-    """A lossy model is examined in two steps, so that no fault of the translation can hide in what it loses."""
+def examine_exact(built: Built, path: Path, evidence: Evidence, plugins: Plugins, settings: Settings) -> Examination:
+    """At full strictness, whatever the budget."""
     strictly = replace(criteria_of(plugins, settings, built.precision), budget=None)
-    if built.lossy is None:
-        return examine(Staged(path, built.exact), evidence, strictly, plugins, settings, built.origin)
-    with Destination().staging(built.exact) as exact_path:
-        first = examine(Staged(exact_path, built.exact), evidence, strictly, plugins, settings, built.origin)
-    if first.findings.differ:
-        return first
-    # Unless the user says what it may cost, a lossy pass may cost what rounding to float16 does.
-    leniently = criteria_of(plugins, settings, "float16")
-    second = examine(
-        Staged(path, built.lossy), first.evidence.ordinary(), leniently, plugins, settings, built.lossy_origin
-    )
-    probes = len(first.evidence.recording.observations)
-    note = f"before its lossy passes, the model agreed at full strictness on {probes} probes"
-    return replace(second, findings=Findings(general=first.findings.general, notes=[note]) + second.findings)
+    return examine(Staged(path, built.exact), evidence, strictly, plugins, settings, built.origin)
 
 
 def examine(
@@ -80,6 +66,9 @@ def examine(
         inputs = real_inputs(file.model.graph)
         gaps = unvaried(settings.recording, evidence.recording, inputs)
         examination = replace(examination, findings=examination.findings + gaps)
+    if origin is None:
+        advice = advice_on(file.model, examination.findings, criteria.budget)
+        examination = replace(examination, findings=examination.findings + advice)
     if exceeds_budget(examination.findings):
         return examination
     if examination.findings.failure or (settings.options.per_layer and examination.findings.trials):

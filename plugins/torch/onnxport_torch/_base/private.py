@@ -12,7 +12,7 @@ import torch
 
 from onnxport import PluginError
 
-_TESTED_WITH = "2.13"
+_TESTED_WITH = "2.16"
 
 
 def _lacking(name: str) -> PluginError:
@@ -55,6 +55,8 @@ OpOverload = _find("torch._ops.OpOverload")
 TorchDispatchMode = _find("torch.utils._python_dispatch.TorchDispatchMode")
 SET_GRAD_ENABLED = _find("torch._C._set_grad_enabled")
 TO_COPY = _find("torch.ops.aten._to_copy.default")
+allow_tf32_in_cudnn = _find("torch._C._set_cudnn_allow_tf32")
+"""The public switch raises once `torch.backends.disable_global_flags` has been called, as torch's test tools do."""
 overload_name = _attribute("OpOverload._overloadname")
 schema_of = _attribute("OpOverload._schema")
 
@@ -125,6 +127,27 @@ def forget_conclusions(env: Any) -> None:
     env._version_counter += 1
 
 
+# Work of torch's that a capture can do without.
+LOG_GUARD = "torch.fx.experimental.symbolic_shapes.ShapeEnv._log_guard"
+DESCRIBE_TENSOR = "torch.fx.experimental.proxy_tensor._extract_tensor_metadata"
+CACHE_OUTPUT = "torch._subclasses.fake_tensor.FakeTensorMode._get_output_info_for_cache_entry"
+REBUILD_OUTPUT = "torch._subclasses.fake_tensor.FakeTensorMode._output_from_cache_entry"
+dispatch_keys = _find("torch._C._dispatch_key_set")
+
+
+def restate(node: Any, formula: Any) -> None:
+    """Gives a new `SymNode` another formula for the same number."""
+    node._expr, node._expr_cache, node._optimized_summation = formula, None, False
+
+
+floor_divide = _find("torch.utils._sympy.functions.FloorDiv")
+
+
+def identity_of_size(node: Any) -> tuple[Any, ...]:
+    """Equal for two `SymNode`s on which arithmetic gives the same."""
+    return node._expr, node._hint, node.shape_env, node.shape_env._replacements_version_counter
+
+
 # Modules.
 MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 """The attributes that every module has."""
@@ -175,6 +198,7 @@ is_fake = _late("torch._subclasses.fake_tensor.is_fake")
 SPARSE_PARTS = ("indices", "values", "_indices", "_values")
 kernel_for = _late("torch.library.get_kernel")
 key_set = _late("torch._C.DispatchKeySet")
+load_script = _late("torch.jit._serialization.load")  # The newest releases have no `torch.jit.load`.
 new_script_graph = _late("torch._C.Graph")
 new_symbolic_context = _late("torch.onnx._internal.torchscript_exporter.jit_utils.GraphContext")
 inline_calls = _late("torch._C._jit_pass_inline")

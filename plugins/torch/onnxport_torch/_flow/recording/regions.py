@@ -41,6 +41,8 @@ class Plan:
     """Branches whose sides cannot be joined at once. Each side then has the statements that follow."""
     ignored: set[Site] = field(default_factory=set)
     """Branches for a size of 1 that cannot be recorded."""
+    generalises: bool = True
+    """False if the model relies on a count being 1, as it is in the example."""
 
 
 def negated(condition: Any) -> Any:
@@ -98,7 +100,8 @@ class Recorder:
         if known is None and (usual := self.facts.unless_one(condition)) is not None:
             self.for_size_one.add(site)
             # As in torch.export. Libraries are full of shortcuts for one token, and verification tries that size.
-            known = usual if is_installed(site.file) or site in self.plan.ignored else None
+            is_shortcut = is_installed(site.file) and not formula_of(condition).free_symbols & self.facts.special_at_one
+            known = usual if is_shortcut or site in self.plan.ignored else None
             self.notes += [f"the file has no special case for a size of 1 ({site.brief})"] * (site in self.plan.ignored)
         return condition if known is None else known
 
