@@ -1,18 +1,36 @@
 site_name: onnxport
 nav:
   - index.md
-  - MXNet: [mxnet.md, mxnet-reference.md, mxnet-ops.md, import.md]
-  - torch.md
-  - verification.md
-  - optimisation.md
-  - gradients.md
-  - thinc.md
-  - batch.md
-  - plugins.md
-  - reference.md
-  - architecture.md
-  - limits.md
-  - benchmarks.md
+  - install.md
+  - Guides:
+      - guides/export-a-torch-model.md
+      - guides/serve-a-hub-model.md
+      - guides/rescue-an-mxnet-model.md
+      - guides/smaller-and-faster.md
+      - guides/deploy-to-a-runtime.md
+      - guides/change-what-the-file-takes.md
+      - guides/understand-a-mismatch.md
+      - guides/check-someone-elses-file.md
+  - Reference:
+      - reference.md
+      - torch.md
+      - transformers.md
+      - diffusers.md
+      - mxnet.md
+      - mxnet-ops.md
+      - quantisation.md
+      - batch.md
+      - import.md
+      - gradients.md
+      - thinc.md
+      - plugins.md
+      - limits.md
+  - Explanations:
+      - verification.md
+      - mxnet-reference.md
+      - optimisation.md
+      - architecture.md
+      - benchmarks.md
 validation:
   anchors: warn
   omitted_files: warn

@@ -17,7 +17,7 @@ import onnxport_diffusers  # noqa: E402
 from onnxport_diffusers import _bundle  # noqa: E402
 from tests.diffusers_plugin import pipelines  # noqa: E402
 
-OPTIMUM = Path(__file__).parents[2] / ".venvs" / "optimum" / "bin" / "python"
+OPTIMUM = Path(__file__).parents[2] / ".venvs/optimum/bin/python"
 PAINTING = {"prompt": "a green door", "height": 32, "width": 16, "num_inference_steps": 3, "output_type": "np"}
 IN_OPTIMUM = """
 import json, sys, numpy, torch
@@ -55,8 +55,10 @@ def test_optimum_paints_what_torch_does(make, tmp_path):
     assert all((out / name / "model.onnx").is_file() for name in ("text_encoder", "vae_decoder", "vae_encoder"))
     if not OPTIMUM.exists():
         pytest.skip("run `scripts/environment optimum` to load the folder in optimum too")
-    subprocess.run([OPTIMUM, "-I", "-c", IN_OPTIMUM, out, tmp_path / "image.npy", json.dumps(PAINTING)], check=True)
-    wanted = pipeline(**PAINTING, generator=torch.Generator().manual_seed(1)).images
+    # Releases of diffusers differ in how long they make the embedding of a text encoder that is absent.
+    painting = PAINTING | ({"max_sequence_length": 16} if hasattr(pipeline, "transformer") else {})
+    subprocess.run([OPTIMUM, "-I", "-c", IN_OPTIMUM, out, tmp_path / "image.npy", json.dumps(painting)], check=True)
+    wanted = pipeline(**painting, generator=torch.Generator().manual_seed(1)).images
     assert wanted.std() > 0.01
     np.testing.assert_allclose(np.load(tmp_path / "image.npy"), wanted, atol=1e-3)
 

@@ -19,6 +19,7 @@ from onnxport_torch.libraries import quiet
 
 INDEX = "model_index.json"
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+_OPTIONAL = ("text_encoder", "tokenizer")
 _LARGEST_CONFIG = 16 << 20
 
 
@@ -43,12 +44,12 @@ def load(source: Any, options: Options) -> tuple[Any, Path | None]:
                     str(source), revision=options.revision, trust_remote_code=False, **how
                 )
             )
-    index = _checked_index(folder)
+    present, absent = _checked_parts(folder)
     if not options.allow_pickle:
-        _require_safetensors(folder, index)
+        _require_safetensors(folder, present)
     with explaining(f"diffusers cannot load '{source}'"):
         pipeline = diffusers.DiffusionPipeline.from_pretrained(
-            folder, torch_dtype=_DTYPES[options.dtype or "float32"], trust_remote_code=False, **how
+            folder, torch_dtype=_DTYPES[options.dtype or "float32"], trust_remote_code=False, **how, **absent
         )
     return _ready(pipeline), folder
 
@@ -76,8 +77,8 @@ def _read(path: Path) -> dict[str, Any]:
     return content
 
 
-def _checked_index(folder: Path) -> dict[str, list[str]]:
-    """The library and class of each part."""
+def _checked_parts(folder: Path) -> tuple[list[str], dict[str, None]]:
+    """The parts that the index names, and those that it leaves out, as SD3 without its T5 does."""
     if not (folder / INDEX).is_file():
         advice = "give the folder that a pipeline's save_pretrained wrote"
         if folder.is_file():
@@ -98,7 +99,9 @@ def _checked_index(folder: Path) -> dict[str, list[str]]:
             )
         if (config := folder / key / "config.json").is_file() and (kernel := _named_kernel(_read(config))):
             raise InputError(f"'{config}' asks for the kernel '{kernel}', which is code on the hub; remove that entry")
-    return parts
+    return list(parts), {
+        key: None for key, entry in index.items() if entry == [None, None] and key.startswith(_OPTIONAL)
+    }
 
 
 def _named_kernel(config: dict[str, Any]) -> str | None:
@@ -112,7 +115,7 @@ def _named_kernel(config: dict[str, Any]) -> str | None:
     return None
 
 
-def _require_safetensors(folder: Path, parts: dict[str, list[str]]) -> None:
+def _require_safetensors(folder: Path, parts: list[str]) -> None:
     for name in parts:
         if any((folder / name).glob("*.bin")) and not any((folder / name).glob("*.safetensors")):
             raise InputError(

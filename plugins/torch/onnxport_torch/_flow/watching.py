@@ -13,7 +13,7 @@ import torch
 from onnxport_torch._base import private
 from onnxport_torch._capture.axes import Axis, Input, example_sizes
 from onnxport_torch._flow.places.refusal import Site
-from onnxport_torch._flow.places.source import is_check, is_installed, is_models
+from onnxport_torch._flow.places.source import is_check, is_installed, is_models, only_lays_out
 from onnxport_torch._flow.recording.facts import asker, holds_from_two, is_condition, unless_it_is_one, users_frame
 
 
@@ -39,6 +39,8 @@ def stopping_at_frozen_branches(model: torch.nn.Module, inputs: Sequence[Input])
         frame = asker() if is_condition(formula) else users_frame() if formula.free_symbols else None
         if frame is not None and is_models(frame.f_code.co_filename):
             site = Site(frame.f_code.co_filename, frame.f_lineno)
+            if is_condition(formula) and only_lays_out(site.file, site.line):
+                return sympy.false  # Both sides compute the same, so torch need not remember the question.
             is_new = (site, formula) not in seen and _matters(formula, site, original.__self__, axes)
             if is_new and _varies(formula, axes, example_sizes(inputs)) and not is_check(site.file, site.line):
                 raise FrozenBranch(site)

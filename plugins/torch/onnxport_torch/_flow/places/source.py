@@ -6,6 +6,7 @@ import ast
 import dis
 import functools
 import linecache
+import re
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ from onnxport_torch._capture.locations import is_users
 Definition = ast.FunctionDef | ast.Lambda
 JUMPS = (ast.Return, ast.Break, ast.Continue)
 _STANDARD, _NUMPY = sysconfig.get_path("stdlib"), str(Path(np.__file__).parent)
+_CONTIGUOUS = re.compile(r"(\w+) = \1\.contiguous\(\)")
 _LEFT_TO_PYTHON = (ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal, ast.ClassDef, ast.TryStar)
 
 
@@ -103,4 +105,12 @@ def is_check(file: str, line: int) -> bool:
             return isinstance(node, ast.Assert) or any(
                 isinstance(each, ast.Raise) for each in (*node.body, *node.orelse)
             )
+    return False
+
+
+def only_lays_out(file: str, line: int) -> bool:
+    """Whether the condition on this line only decides on `x = x.contiguous()`, as libraries do for some kernels."""
+    for node in _in_file(file)[0] if is_installed(file) else ():
+        if isinstance(node, ast.If) and node.lineno <= line <= (node.test.end_lineno or 0):
+            return not node.orelse and all(_CONTIGUOUS.fullmatch(ast.unparse(each)) for each in node.body)
     return False
