@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import pkgutil
 from collections.abc import Callable, Iterator
@@ -96,12 +97,19 @@ def overriding(env: Any, **stand_ins: Callable[..., Any]) -> Iterator[None]:
 
 def decided(env: Any, formula: Any) -> Any:
     """The value of `formula` if it follows from what a `ShapeEnv` knows, else None."""
-    return _attribute("ShapeEnv._maybe_evaluate_static")(env)(formula) if formula.free_symbols else formula
+    try:
+        return _attribute("ShapeEnv._maybe_evaluate_static")(env)(formula) if formula.free_symbols else formula
+    except AssertionError:  # torch stumbles over an `and` or an `or` of which a part turns out to be constant.
+        if not formula.is_Boolean or formula.is_Relational:
+            raise
+    whole = formula.func(*(each if (known := decided(env, each)) is None else known for each in formula.args))
+    return None if whole.free_symbols else whole
 
 
 def learn(env: Any, fact: Any) -> None:
     _attribute("ShapeEnv._maybe_guard_rel")(env)(fact)
-    env.axioms.update(env.get_implications(env.simplify(fact)))
+    with contextlib.suppress(AssertionError):  # As in `decided`.
+        env.axioms.update(env.get_implications(env.simplify(fact)))
     env._version_counter += 1
 
 
@@ -146,6 +154,34 @@ floor_divide = _find("torch.utils._sympy.functions.FloorDiv")
 def identity_of_size(node: Any) -> tuple[Any, ...]:
     """Equal for two `SymNode`s on which arithmetic gives the same."""
     return node._expr, node._hint, node.shape_env, node.shape_env._replacements_version_counter
+
+
+FakeTensor = _find("torch._subclasses.fake_tensor.FakeTensor")
+take_for_granted = _find("torch._check")
+_as_meta = _find("torch._subclasses.fake_tensor.in_kernel_invocation_manager")
+
+
+def state_of_knowledge(fake: Any) -> tuple[Any, int]:
+    """It changes whenever the capture learns something of the sizes."""
+    env = fake.fake_mode.shape_env
+    return env, 0 if env is None else env._version_counter
+
+
+def new_fake(mode: Any, shape: Any, strides: Any, offset: Any, dtype: Any, device: Any, base: Any) -> Any:
+    """A stand-in tensor, in the memory of `base` if there is one."""
+
+    def own(size: Any) -> Any:  # The tracer tells sizes apart by identity.
+        return torch.SymInt(copy.copy(size.node)) if isinstance(size, torch.SymInt) else size
+
+    shape, strides = list(map(own, shape)), list(map(own, strides))
+    storage = None if base is None else base.untyped_storage()
+    unguarded = contextlib.nullcontext() if mode.shape_env is None else mode.shape_env.suppress_guards()
+    with _as_meta(mode), unguarded:
+        if storage is None:
+            empty = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        else:
+            empty = torch.empty(0, dtype=dtype, device="meta").set_(storage, own(offset), shape, strides)
+    return FakeTensor(mode, empty, device)
 
 
 # Modules.
@@ -194,6 +230,7 @@ CALL_SCRIPT_METHOD = "torch._C.ScriptMethod.__call__"
 PACK, UNPACK = "_pack_padded_sequence", "_pad_packed_sequence"
 
 check_size = _late("torch._check")
+is_batched = _late("torch._C._functorch.is_batchedtensor")
 is_fake = _late("torch._subclasses.fake_tensor.is_fake")
 SPARSE_PARTS = ("indices", "values", "_indices", "_values")
 kernel_for = _late("torch.library.get_kernel")
@@ -237,7 +274,12 @@ def custom_op_body(op: Any) -> Callable[..., Any] | None:
     """The function that `torch.library.custom_op` runs on the CPU."""
     definition = _find("torch._library.custom_ops.OPDEFS").get(op.name())
     bodies = _attribute("CustomOpDef._backend_fns")(definition) if definition else {}
-    return bodies.get("cpu", bodies.get(None))
+    return bodies.get("cpu") or (_attribute("CustomOpDef._init_fn")(definition) if None in bodies else None)
+
+
+def has_shapes(op: Any) -> bool:
+    """Whether torch can work out the shapes of the op's results without data."""
+    return bool(_find("torch._library.utils.has_fake_kernel")(op))
 
 
 def dispatch_key(name: str) -> Any:
