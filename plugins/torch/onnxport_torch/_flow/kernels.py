@@ -16,6 +16,7 @@ from onnxport_torch._flow import indexing, pooling
 from onnxport_torch._flow.recording.facts import Facts
 from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, larger, smaller, truth
 from onnxport_torch._flow.recording.weights import Weights
+from onnxport_torch._flow.resizing import resize
 
 
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **placement: Any) -> torch.Tensor:
@@ -159,7 +160,8 @@ class Kernels(TorchFunctionMode):
             return value
         was_inside, self._facts.inside_op = self._facts.inside_op, True
         try:
-            result = _replaced(func, args, kwargs)
+            is_resize = func is functional.interpolate
+            result = resize(self._facts, *args, **kwargs) if is_resize else _replaced(func, args, kwargs)
             result = func(*args, **kwargs) if result is NotImplemented else result
         finally:
             self._facts.inside_op = was_inside
