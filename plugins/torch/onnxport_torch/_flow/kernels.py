@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -15,6 +16,7 @@ from onnxport_torch._flow import indexing, pooling
 from onnxport_torch._flow.recording.facts import Facts
 from onnxport_torch._flow.recording.lists import SYMBOLIC, as_tensor, larger, smaller, truth
 from onnxport_torch._flow.recording.weights import Weights
+from onnxport_torch._flow.resizing import resize
 
 
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **placement: Any) -> torch.Tensor:
@@ -120,7 +122,21 @@ def _is_dynamic(value: Any) -> bool:
     return any(isinstance(each, SYMBOLIC) for each in (value.shape if torch.is_tensor(value) else [value]))
 
 
+def _view(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """torch cannot prove that a view fits sizes that are only known at run time. The model has shown that it does."""
+    try:
+        return tensor.view(*args, **kwargs)
+    except ValueError:
+        if kwargs or not has_free_unbacked_symbols(
+            [*tensor.shape, *(each for each in private.tree_leaves(args) if isinstance(each, torch.SymInt))]
+        ):
+            raise
+    return tensor.reshape(*args)
+
+
 def _replaced(function: Any, args: Any, kwargs: Any) -> Any:
+    if function is torch.Tensor.view:
+        return _view(*args, **kwargs)
     if function in _INDEXING:
         return _INDEXING[function](*args)
     if function in _WITH_DYNAMIC_SIZES and any(map(_is_dynamic, private.tree_leaves((args, kwargs)))):
@@ -144,7 +160,8 @@ class Kernels(TorchFunctionMode):
             return value
         was_inside, self._facts.inside_op = self._facts.inside_op, True
         try:
-            result = _replaced(func, args, kwargs)
+            is_resize = func is functional.interpolate
+            result = resize(self._facts, *args, **kwargs) if is_resize else _replaced(func, args, kwargs)
             result = func(*args, **kwargs) if result is NotImplemented else result
         finally:
             self._facts.inside_op = was_inside

@@ -130,6 +130,8 @@ class Join:
         self.slots: list[Slot] = []
         self.conflicts: list[str] = []
         """The variables that were set before, and cannot be joined."""
+        self.of_other_ranks: list[str] = []
+        """The variables that hold a tensor on every path, but not with one number of axes."""
         self._outline: list[Any] = []
         self._changes: list[tuple[Any, Build]] = []
         rows = enumerate(zip(heap.containers, heap.start, *states, strict=True))
@@ -169,6 +171,8 @@ class Join:
             except ConflictError as conflict:
                 del self.slots[slots:], self._outline[outline:]
                 self.conflicts += [name] * (values[0] is not UNSET and not isinstance(values[0], ConflictError))
+                if all(map(torch.is_tensor, values)) and len({each.dtype for each in values}) == 1:
+                    self.of_other_ranks.append(name)
                 builds[name] = _constant(conflict)
         self._replaced = None
         return lambda: {name: build() for name, build in builds.items()}
