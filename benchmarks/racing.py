@@ -1,8 +1,8 @@
 """Times two exports of one model against each other, and measures how far each is from the original.
 
 All runs use one thread and are timed by CPU. The two files take turns, call by call, so that both meet the same
-disturbances. Where a file's weights land in memory changes its speed by up to a fifth, and the first to load often gets the
-worse place. So both are loaded afresh for every round, and take turns at being first.
+disturbances. Where a file's weights land in memory changes its speed by up to a fifth, and the first to load often
+gets the worse place. So both are loaded afresh for every round, and take turns at being first.
 """
 
 import json

@@ -136,11 +136,13 @@ def _lookup(op: Builder, table: Table, total: Dim) -> list[Value | None]:
 
 
 def _premises(op: Builder, attention: Attention, bias: Value, habit: Habit, angles: Sequence[Value]) -> _Premises:
+    """Comparisons are with 0, since verification would take any other number for a threshold of the model."""
+
     def highest(x: Value) -> Value:
         return op.ReduceMax(x, keepdims=0)
 
     def no_row_is_empty() -> Value:
-        return op.ReduceMin(op.ReduceMax(bias, [3]), keepdims=0) > HIDING / 2
+        return op.ReduceMin(op.ReduceMax(bias, [3]), keepdims=0) - HIDING / 2 > 0
 
     def of_one_step() -> list[Value]:
         return [no_row_is_empty(), op.Equal(highest(op.Abs(bias)), 0.0)]
@@ -150,7 +152,7 @@ def _premises(op: Builder, attention: Attention, bias: Value, habit: Habit, angl
         places = op.declare(op.Range(total - length, total, 1), [attention.query.length])
         age = op.Unsqueeze(places, [1]) - op.arange(attention.total)
         seen = age >= 0 if habit.window is None else (age >= 0) & (age < habit.window)
-        hides_the_rest = highest(op.Where(seen, -math.inf, bias)) < HIDING
+        hides_the_rest = highest(op.Where(seen, -math.inf, bias)) - HIDING < 0
         # Without a past, the kernel turns each sample by the angles of the first.
         is_first = op.Equal(length, total)
         for each in angles:
