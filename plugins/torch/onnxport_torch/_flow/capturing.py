@@ -28,7 +28,7 @@ from onnxport_torch._flow.recording.optional import Maybe
 from onnxport_torch._flow.recording.regions import Plan, Recorder
 from onnxport_torch._flow.recording.weights import Weights, tensors_of
 from onnxport_torch._flow.scripts import ScriptRegions
-from onnxport_torch._flow.watching import FrozenBranch, stopping_at_frozen_branches
+from onnxport_torch._flow.watching import FrozenBranch, watching_branches
 from onnxport_torch._stand_ins.scripts.regions import recorded_by
 
 _MOST_ATTEMPTS = 12
@@ -40,7 +40,7 @@ def with_flow_if_needed(
     """`capture(trace)`, unless that fails or follows one side of a branch."""
     frozen = None
     try:
-        with stopping_at_frozen_branches(model, inputs):
+        with watching_branches(model, inputs, stop=True):
             return capture(trace)
     except RejectedExampleError:
         raise
@@ -55,7 +55,8 @@ def with_flow_if_needed(
             raise
         failure = error
     try:
-        plain = capture(trace)
+        with watching_branches(model, inputs, stop=False):
+            plain = capture(trace)
     except OnnxportError:
         raise failure from failure.__cause__
     reason = first_line(failure).partition(": ")[2]

@@ -26,13 +26,14 @@ class FrozenBranch(BaseException):
 
 
 @contextlib.contextmanager
-def stopping_at_frozen_branches(model: torch.nn.Module, inputs: Sequence[Input]) -> Iterator[None]:
+def watching_branches(model: torch.nn.Module, inputs: Sequence[Input], *, stop: bool) -> Iterator[None]:
+    """With `stop`, raises `FrozenBranch` at the first that matters."""
     seen: set[tuple[Site, Any]] = set()
     asked: set[Any] = set()
     axes: dict[Any, Axis] = {}
 
     def evaluate(original: Any, formula: Any, *args: Any, **kwargs: Any) -> Any:
-        if formula not in asked:
+        if stop and formula not in asked:
             asked.add(formula)
             if _is_one_by_chance(formula, original.__self__, axes) and (frame := users_frame()):
                 raise FrozenBranch(Site(frame.f_code.co_filename, frame.f_lineno))
@@ -41,7 +42,7 @@ def stopping_at_frozen_branches(model: torch.nn.Module, inputs: Sequence[Input])
             site = Site(frame.f_code.co_filename, frame.f_lineno)
             if is_condition(formula) and only_lays_out(site.file, site.line):
                 return sympy.false  # Both sides compute the same, so torch need not remember the question.
-            is_new = (site, formula) not in seen and _matters(formula, site, original.__self__, axes)
+            is_new = stop and (site, formula) not in seen and _matters(formula, site, original.__self__, axes)
             if is_new and _varies(formula, axes, example_sizes(inputs)) and not is_check(site.file, site.line):
                 raise FrozenBranch(site)
             seen.add((site, formula))
