@@ -291,11 +291,6 @@ def is_script_module(item: object) -> bool:
     return isinstance(item, _find("torch._C.ScriptModule"))
 
 
-def function_base() -> Any:
-    """The class between `torch.autograd.Function` and its part in C++."""
-    return _find("torch.autograd.function._SingleLevelFunction")
-
-
 def packed_cell_parts(cell: Any) -> tuple[str, list[Any], list[float], list[int], list[Any]]:
     """What a quantised recurrent layer saves: its kind, tensors, floats, integers and packed linear layers."""
     state: tuple[str, list[Any], list[float], list[int], list[Any]] = cell.__getstate__()[0]

@@ -26,16 +26,32 @@ _REMEDY = "make it a torch.library custom op with a translator"
 @contextlib.contextmanager
 def applying(stand_in: Callable[..., Any]) -> Iterator[None]:
     """Functions with a `symbolic` go to `stand_in(run, function, *arguments)`, where `run()` is the ordinary call."""
-    base, thread = private.function_base(), threading.get_ident()
+    thread = threading.get_ident()
 
-    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        run = functools.partial(super(base, function).apply, *args, **kwargs)
-        is_ours = hasattr(function, "symbolic") and threading.get_ident() == thread
-        return stand_in(run, function, *args) if is_ours else run()
+    def diverted(function: Any) -> Any:
+        forward, takes_context = function.forward, function.setup_context is torch.autograd.Function.setup_context
 
-    # Many models keep `Function.apply` under a name of their own. That still calls up to the base class.
-    with replaced(base, "apply", classmethod(apply)):
+        @functools.wraps(forward)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            ordinary = functools.partial(forward, *args, **kwargs)
+            return (
+                stand_in(ordinary, function, *args[takes_context:]) if threading.get_ident() == thread else ordinary()
+            )
+
+        return staticmethod(run)
+
+    # Many models keep `apply` under a name of their own, and in newer releases it is in C. It still looks up `forward`.
+    forwards = {each: diverted(each) for each in _heirs(torch.autograd.Function) if hasattr(each, "symbolic")}
+    with contextlib.ExitStack() as stack:
+        for function, forward in forwards.items():
+            stack.enter_context(replaced(function, "forward", forward))
         yield
+
+
+def _heirs(kind: type) -> Iterator[type]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _heirs(child)
 
 
 def as_onnx(examples: dict[type, Any], _run: Any, function: Any, *args: Any) -> Any:

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from torch import autograd, jit, nn
@@ -60,7 +60,7 @@ class Interpreter:
             return lambda *args, **kwargs: self._recorder.facts.abbreviated(stand_in(*args, **kwargs))
         if isinstance(function, FunctionType):
             return self._function(function)
-        if isinstance(function, MethodType) and function.__func__ is autograd.Function.apply.__func__:  # type: ignore[attr-defined]
+        if _is_apply(function):
             return self._applying(function.__self__)
         if isinstance(function, MethodType):
             inner = self.adapted(function.__func__)
@@ -128,6 +128,14 @@ class Interpreter:
         roots = [variables, function, args, kwargs, *used]
         variables[HELPER] = Expressions(self._recorder, self.adapted, code.co_filename, variables, roots)
         return Call(self._recorder, self._handlers, code.co_filename, variables, roots).run(body)
+
+
+def _is_apply(function: Any) -> bool:
+    """Whether it is torch's own `apply` of an autograd Function. Newer releases have that in C."""
+    kind = function.__self__ if isinstance(function, MethodType | BuiltinMethodType) else None
+    if not isinstance(kind, type) or not issubclass(kind, autograd.Function):
+        return False
+    return bool(function == vars(autograd.Function)["apply"].__get__(None, kind))
 
 
 def _parameters(function: FunctionType) -> inspect.Signature:
