@@ -12,6 +12,7 @@ from onnxport import RejectedInputError
 from onnxport_torch._base import private
 from onnxport_torch._base.watching import by_name, stem_of
 from onnxport_torch._capture.mutation import graphs_in, is_op
+from onnxport_torch._stand_ins.quantised.overflow import has_overflowed
 
 Given = Mapping[str, Any]
 Demands = Iterator[tuple[object, str]]
@@ -153,4 +154,7 @@ def check_preconditions(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         for is_met, demand in _DEMANDS[stem_of(op)](by_name(op, args, kwargs)):
             if not is_met:
                 raise RejectedInputError(f"{stem_of(op)} needs {demand}")
-    return op(*args, **kwargs)
+    result = op(*args, **kwargs)
+    if op.namespace == "quantized" and has_overflowed(op, args, result):
+        raise RejectedInputError(f"torch's quantised {stem_of(op)} overflows on this processor; use reduce_range=True")
+    return result

@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from onnxport_torch._base import private
+from onnxport_torch._capture.axes import Axis
 from onnxport_torch._stand_ins.tools.swapping import replaced
 
 # From this many axes of one name on, they are those of a cache.
@@ -50,7 +51,8 @@ def _share_symbols(tensors: Sequence[torch.Tensor], free: Sequence[Collection[in
     sizes = defaultdict(list)
     for tensor, axes in zip(tensors, free, strict=True):
         for index, axis in axes.items() if isinstance(axes, Mapping) else ():
-            if isinstance(tensor.shape[index], torch.SymInt) and axis.plain and axis.named and not axis.optional:
+            is_named = isinstance(axis, Axis) and axis.named and not axis.optional
+            if is_named and axis.plain and isinstance(tensor.shape[index], torch.SymInt):
                 sizes[axis.plain.name].append(tensor.shape[index])
     if groups := [each for each in sizes.values() if len(each) >= _MANY_AXES]:
         for first, *others in groups:
