@@ -26,6 +26,7 @@ from onnxport._model.sizes import UNKNOWN_PREFIX
 from onnxport._model.version import VERSION
 from onnxport._optimise import PASSES
 from onnxport._optimise.dead_code import remove_dead_code
+from onnxport._optimise.editing import is_used
 from onnxport._optimise.half_precision import FLOAT16_PASS
 from onnxport._optimise.legalise import legalise, narrows_float64, needs_float32
 from onnxport._optimise.quantisation.forms import BLOCKS_OPSET, WAYS
@@ -162,14 +163,20 @@ def reading_of(capture: Capture, plugins: Plugins) -> Reading:
 
 def finish(model: ir.Model, passes: Sequence[Pass], framework: str, options: BuildOptions) -> list[str]:
     """Runs the passes on `model`, and makes it ready to be saved. Returns their notes."""
-    context = PassContext(options.target, options.data)
+    context = PassContext(options.target, options.data, is_lossy=options.is_lossy)
     run_passes(model, passes, context)
     _stamp(model, framework, options.target)
     return context.notes
 
 
 def _stamp(model: ir.Model, framework: str, target: Target) -> None:
+    # An empty name says that an optional result is not wanted. With a name, a runtime would compute it.
+    unwanted = [
+        value for node in model.graph.all_nodes() for value in node.outputs if value.name == "" and not is_used(value)
+    ]
     NameFixPass()(model)
+    for value in unwanted:
+        value.name = ""
     _renumber_unknown_sizes(model.graph)
     model.ir_version = min(model.ir_version, target.ir_version or model.ir_version)
     model.producer_name, model.producer_version = "onnxport", VERSION
