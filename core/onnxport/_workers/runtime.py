@@ -142,7 +142,7 @@ class _Host(Worker):
     def crashed(self, cause: str, log: str) -> Exception:
         if self._greeting is None:
             return super().crashed(cause, log)
-        return UnsupportedError(f"it crashes on this file ({cause})")
+        return UnsupportedError(f"it crashes ({cause})")
 
     def ask(self, request: Mapping[str, Any], inputs: Mapping[str, Array]) -> tuple[dict[str, Any], list[Array]]:
         arrays = {name: np.asarray(each, each.dtype.newbyteorder("="), "C") for name, each in inputs.items()}
@@ -196,7 +196,11 @@ class _Session:
         return list(map(self._runtime.fitted, outputs, self._outputs))
 
     def _ask(self, request: Mapping[str, Any], inputs: Mapping[str, Array]) -> list[Array]:
-        reply, outputs = self._host.ask(request, inputs)
+        try:
+            reply, outputs = self._host.ask(request, inputs)
+        except UnsupportedError as crash:
+            # Where a new release raises an error, as on a division by zero, an old one may die. The two count alike.
+            raise RuntimeError(str(crash)) if request.get("run") else crash from None
         if "error" not in reply:
             return outputs
         if reply.get("unavailable"):
