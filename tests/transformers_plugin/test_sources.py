@@ -64,7 +64,7 @@ def test_verify_takes_the_users_text_and_sees_another_model_or_tokenizer(source,
     model = classifier()
     model.classifier.bias.data += 0.01
     with pytest.raises(onnxport.MismatchError, match=r"onnx/model\.onnx: logits"):
-        onnxport_transformers.verify(tiny.saved(source, model), out)
+        onnxport_transformers.verify(tiny.saved(source, model), out, rtol=1e-4, atol=1e-4)
 
 
 def test_quantised_files_stand_beside_the_float_ones_of_the_same_model_only(source, out):

@@ -57,11 +57,11 @@ class Job:
         with blaming(f"{type(self.model).__name__} fails on the sample for {self.task.name}"), torch.no_grad():
             return function(*args, **kwargs)
 
-    def few(self, kind: str) -> Sequence[Any]:
-        """The samples for the scenario. There are at least two, and they differ in size, so that a batch is padded."""
+    def few(self, kind: str, least: int = 2) -> Sequence[Any]:
+        """The samples for the scenario. Two of them differ in size, so that a batch is padded."""
         own = self.given.images if kind == "image" else self.given.sounds if kind == "sound" else self.given.texts
         samples = self.given.of(kind)[:_MOST_GIVEN] if own else ()
-        return [*samples, *built_in.of(kind)[: max(2 - len(samples), 0)]]
+        return [*samples, *built_in.of(kind)[: max(least - len(samples), 0)]]
 
     def example(self, kinds: Sequence[str], taker: Callable[..., Any]) -> tuple[Tensors, Axes]:
         """Inputs to capture `taker` with. An axis is dynamic if the preprocessor lets it vary."""

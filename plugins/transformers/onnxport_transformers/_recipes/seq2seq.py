@@ -29,7 +29,9 @@ def bundle(job: Job) -> Bundle:
         raise InputError(f"{job.task.name} needs an encoder and a decoder, which {type(model).__name__} has not")
     encoder = model.get_encoder()
     example, axes = job.example([kind], encoder.forward)
-    batch = taken_by(encoder.forward, job.preprocessor(kind, job.few(kind)))
+    # Where all inputs have one size, nothing is padded, and a second sample would only double the encoder's work.
+    is_padded = any(len(each) > 1 for each in axes.values())
+    batch = taken_by(encoder.forward, job.preprocessor(kind, job.few(kind, 2 if is_padded else 1)))
     encoded: list[Any] = []
     with encoder.register_forward_hook(lambda _, __, outputs: encoded.append(outputs)):
         run = watching.generate(job, batch)
@@ -85,7 +87,8 @@ def _decoder_example(job: Job, batch: Tensors, states: Any) -> tuple[Tensors, Ax
     # The mask of a sound counts its frames, and the model shortens it as the encoder does the sound.
     is_of_frames = mask is not None and mask.shape[1] != states.shape[1]
     places = np.arange(states.shape[1] if is_of_frames else _EXAMPLE_STATES) % states.shape[1]
-    example = {"input_ids": decoding.example_tokens(job), _STATES: states[: decoding.EXAMPLE_BATCH, places]}
+    rows = np.arange(decoding.EXAMPLE_BATCH) % len(states)
+    example = {"input_ids": decoding.example_tokens(job), _STATES: states[rows][:, places]}
     axes: Axes = {"input_ids": {0: BATCH, 1: LENGTH}, _STATES: {0: BATCH, 1: _ENCODER_LENGTH}}
     if mask is not None:
         example[_MASK] = mask.new_ones(decoding.EXAMPLE_BATCH, mask.shape[1] if is_of_frames else len(places))
