@@ -10,7 +10,10 @@ import transformers as tf
 
 import onnxport
 import onnxport_transformers
+from onnxport_transformers._options import Options
 from onnxport_transformers._recipes.generating import decoding
+from onnxport_transformers._source.files import locate
+from onnxport_transformers._source.side_files import side_files
 from tests.transformers_plugin import tiny
 from tests.transformers_plugin.tiny import TEXT, TEXTS, VISION, made
 
@@ -162,6 +165,15 @@ def test_one_merged_decoder_generates_and_projects_the_encoders_states_once(make
     assert {node.op_type for node in nodes if "encoder_hidden_states" in node.input} <= {"Shape", "Slice"}
     if make is not reader:
         assert not [node for node in nodes if node.op_type == "Concat" and ".encoder." in node.input[0]]
+
+
+def test_the_configuration_spells_out_what_transformers_works_out(tmp_path):
+    config = tiny.saved(tmp_path / "in", tiny.t5()) / "config.json"
+    settings = json.loads(config.read_text())
+    del settings["num_decoder_layers"]
+    config.write_text(json.dumps(settings))
+    written = side_files(locate(str(config.parent), Options()), tiny.t5(), None)["config.json"]
+    assert json.loads(written)["num_decoder_layers"] == 1
 
 
 def test_a_chat_with_images_gives_the_librarys_logits(tmp_path):

@@ -65,6 +65,7 @@ def _modules(source: Source) -> dict[str, bytes]:
 
 def _config(source: Source, model: Any) -> dict[str, Any]:
     config: dict[str, Any] = _cleaned(source.config, str(model.dtype).removeprefix("torch."))
+    config = _completed(config, model.config.to_dict())
     config |= {"model_type": model_type_of(source), "architectures": [type(model).__name__]}
     if source.adapter and "vocab_size" in config:
         config["vocab_size"] = model.config.vocab_size
@@ -72,6 +73,13 @@ def _config(source: Source, model: Any) -> dict[str, Any]:
         labels = model.config.id2label
         config |= {"id2label": labels, "label2id": {label: index for index, label in labels.items()}}
     return config
+
+
+def _completed(own: Mapping[str, Any], loaded: Mapping[str, Any]) -> dict[str, Any]:
+    """With the counts that transformers works out, such as T5's decoder layers. transformers.js has no defaults."""
+    counts = {key: item for key, item in loaded.items() if type(item) is int or key == "is_encoder_decoder"}
+    parts = (key for key, item in own.items() if isinstance(item, dict) and key.endswith(("config", "coder")))
+    return {**counts, **own, **{key: _completed(own[key], loaded[key]) for key in parts if loaded.get(key)}}
 
 
 def _cleaned(value: Any, dtype: str) -> Any:
