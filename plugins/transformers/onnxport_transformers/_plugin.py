@@ -28,13 +28,13 @@ def _bundle(model: Any, request: Request) -> Bundle:
 
 
 def _find(root: Path) -> Iterator[tuple[str, Path]]:
-    """The folders with a configuration and weights. What is below one, or below a pipeline's, is a part of it."""
+    """The folders with a configuration and weights. What is below one, a pipeline or an export is a part of that."""
     for folder, below, files in os.walk(root):
         has_weights = any(name.startswith(_WEIGHTS) and name.endswith((".safetensors", ".bin")) for name in files)
         is_model = has_weights and not _MARKS.isdisjoint(files)
         if is_model:
             yield (root.name if Path(folder) == root else Path(folder).relative_to(root).as_posix()), Path(folder)
-        is_whole = is_model or "model_index.json" in files
+        is_whole = is_model or "model_index.json" in files or "onnxport.json" in files
         below[:] = [] if is_whole else [name for name in below if not name.startswith(".")]
 
 
