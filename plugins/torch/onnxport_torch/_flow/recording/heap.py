@@ -84,7 +84,7 @@ class Heap:
             # A recurrent layer refreshes its own list of weights.
             self.containers += [] if isinstance(value, nn.RNNBase) else [attributes]
             own = [item for name, item in vars(value).items() if name not in private.MODULE_INTERNALS]
-            return [*own, private.buffer_table(value), *value.children()]
+            return [*own, private.buffer_table(value), private.parameter_table(value), *value.children()]
         if isinstance(value, CONTAINERS):
             self.containers.append(value)
         items = (
