@@ -74,6 +74,11 @@ def _tensors_of(cache: Any) -> State:
     return {name_of(path): tensor for path, tensor in leaves(cache) if tensor.dim() > 1}
 
 
+def _is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    least = _TOLERANCE * float(expected.nan_to_num(0, 0, 0).abs().median())
+    return actual.shape == expected.shape and torch.allclose(actual, expected, _TOLERANCE, least, equal_nan=True)
+
+
 def _without_windows(model: Any, own: Any) -> Any:
     """An empty cache that keeps every token, so that the mask alone applies a window. None if `own` is like that."""
     from transformers import cache_utils
@@ -145,7 +150,7 @@ class _Step:
         return packed | {PRESENT: {name: present[name] for name in self.example}}
 
     def _check(self, model: Any, tokens: torch.Tensor) -> None:
-        """From zeros and an empty past, steps must give what the model gives with a cache of its own.
+        """From zeros and an empty past, steps must give what the model gives without a cache, or with its own.
 
         Verification cannot show that, since both of its sides go through this class.
         """
@@ -156,14 +161,18 @@ class _Step:
             ]
             state[name] = tensor.new_zeros(empty)
         pieces = tokens.split([tokens.shape[1] - 2, 1, 1], 1)
-        own, expected = None, []
+        ours = []
         for piece in pieces:
-            output = model(input_ids=piece, use_cache=True, **{self._keyword: own})
-            own = _cache_in(output)
-            expected.append(output[0])
-        for piece, wanted in zip(pieces, expected, strict=True):
             _, given = self.unpack(model, (), {"input_ids": piece, "use_cache": True, PAST: state})
             output = model(**given)
             state = self.pack(model, (), output)[PRESENT]
-            if not torch.allclose(output[0], wanted, _TOLERANCE, _TOLERANCE * float(wanted.abs().mean()), True):
-                raise _refusal(model, "keeps more between steps than the tensors in its cache")
+            ours.append(output[0])
+        if _is_close(torch.cat(ours, 1), model(input_ids=tokens, use_cache=False)[0]):
+            return
+        own, theirs = None, []
+        for piece in pieces:
+            output = model(input_ids=piece, use_cache=True, **{self._keyword: own})
+            own = _cache_in(output)
+            theirs.append(output[0])
+        if not _is_close(torch.cat(ours, 1), torch.cat(theirs, 1)):
+            raise _refusal(model, "keeps more between steps than the tensors in its cache")
