@@ -29,7 +29,8 @@ _AVOIDED: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("avo
 @contextlib.contextmanager
 def avoiding_unrolled_paths() -> Iterator[list[str]]:
     """For the traces in here. The list gets the file of each path that is avoided."""
-    token = _AVOIDED.set(avoided := [])
+    avoided: list[str] = []
+    token = _AVOIDED.set(avoided)
     try:
         yield avoided
     finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -131,6 +132,7 @@ _DEMANDS = _ON_INTEGERS | {
 }
 
 
+@functools.cache
 def _has_demands(op: Any) -> bool:
     return op.namespace in ("aten", "torchvision") and stem_of(op) in _DEMANDS
 

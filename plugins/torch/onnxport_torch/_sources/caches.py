@@ -115,9 +115,10 @@ class _Step:
         for name, tensor in self.example.items():
             sizes = enumerate(zip(tensor.shape, other[name].shape, strict=True))
             varying = {axis: pair for axis, pair in sizes if pair[0] != pair[1]}
-            if not set(varying.values()) <= names.keys():
-                raise _refusal(model, f"keeps '{name}', whose size is neither fixed nor the number of tokens so far")
-            self.axes[name] = {axis: names[pair] for axis, pair in varying.items()}
+            # Another size, such as that of a compressed past, is a dimension of its own.
+            self.axes[name] = {
+                axis: names.setdefault(pair, f"past_size_{len(names) - 1}") for axis, pair in varying.items()
+            }
         growing = [(name, axis) for name, axes in self.axes.items() for axis in axes if axes[axis] == "past_length"]
         self._length_at = growing[0] if growing else None
         self.grows, self.is_recurrent = bool(growing), len(growing) < len(self.axes)
@@ -136,7 +137,7 @@ class _Step:
         if mask is not None and not self.grows:
             given["attention_mask"] = mask.index_select(1, torch.arange(length) + (mask.shape[1] - length))
 
-        def filled(path: Path, example: torch.Tensor) -> torch.Tensor:
+        def filled(path: Path, example: torch.Tensor) -> Any:
             if (name := name_of(path)) not in state:
                 return example.new_full(example.shape, past)
             # A recurrent layer writes to its state.
@@ -157,10 +158,10 @@ class _Step:
         state = {}
         for name, tensor in self.example.items():
             empty = [
-                0 if self.axes[name].get(axis) == "past_length" else size for axis, size in enumerate(tensor.shape)
+                size if self.axes[name].get(axis) in (None, "batch") else 0 for axis, size in enumerate(tensor.shape)
             ]
             state[name] = tensor.new_zeros(empty)
-        pieces = tokens.split([tokens.shape[1] - 2, 1, 1], 1)
+        pieces = tokens[:, :-2], tokens[:, -2:-1], tokens[:, -1:]
         ours = []
         for piece in pieces:
             _, given = self.unpack(model, (), {"input_ids": piece, "use_cache": True, PAST: state})

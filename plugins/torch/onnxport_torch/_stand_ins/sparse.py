@@ -121,8 +121,8 @@ class SparseMatrices(Interceptor[_Matrix]):
                 axes = {each % 2 for each in private.tree_leaves((rest, kwargs))} or {0, 1}
                 if len(axes) == 2:
                     return matrix.values.sum()
-                rows = matrix if axes == {1} else matrix.transposed()
-                return rows.times(matrix.values.new_ones(rows.shape[1]))
+                summed = matrix if axes == {1} else matrix.transposed()
+                return summed.times(matrix.values.new_ones(summed.shape[1]))
             case [_Matrix() as matrix, int(first), int(second)] if name == "transpose":
                 return matrix if first % 2 == second % 2 else matrix.transposed()
             case [_Matrix() as matrix] if not kwargs:

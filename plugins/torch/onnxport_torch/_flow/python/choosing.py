@@ -77,7 +77,7 @@ class Items:
             replace_item(self._items, index, value)
         elif isinstance(index, torch.SymInt):
             for number in range(len(self._items)):
-                sides = [functools.partial(self._items.__setitem__, number, value), lambda: None]
+                sides: list[Any] = [functools.partial(self._items.__setitem__, number, value), lambda: None]
                 self._recorder.branch(index % len(self._items) == number, sides, [self._items, value], self._site)
         else:
             self._items[index] = value

@@ -204,7 +204,7 @@ def _tensor(data: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
 
 def _typed_tensor(dtype: torch.dtype) -> Callable[..., Any]:
     def make(*data: Any) -> Any:
-        items = _items(data[0]) if len(data) == 1 else None
+        items: Any = _items(data[0]) if len(data) == 1 else None
         if type(items) is TracedArray:
             return items.array.tensor.to(dtype, copy=True)
         is_dynamic = type(items) is list and any(isinstance(each, (*SYMBOLIC, Run)) for each in items)
