@@ -130,9 +130,13 @@ def outside_the_capture() -> Iterator[None]:
 
 def forget_conclusions(env: Any) -> None:
     """Empties the caches of a `ShapeEnv` that has been made to forget facts."""
-    for name in ("_maybe_guard_rel", "_inner_evaluate_expr", "guard_or_defer_runtime_assert"):
+    answers = "_cached_evaluate_expr" if hasattr(env, "_cached_evaluate_expr") else "_inner_evaluate_expr"
+    for name in ("_maybe_guard_rel", answers, "guard_or_defer_runtime_assert"):
         _attribute(f"ShapeEnv.{name}")(env).cache_clear()
     env._version_counter += 1
+    if hasattr(env, "_var_to_range_version_counter"):  # Newer releases put in a number for a symbol with one value.
+        env._var_to_range_version_counter += 1
+        env._replacements_version_counter += 1
 
 
 # Work of torch's that a capture can do without.
