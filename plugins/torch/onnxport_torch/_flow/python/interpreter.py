@@ -57,7 +57,7 @@ class Interpreter:
         if function is next:
             return lambda iterator, *default: next(self._recorder.own(iterator), *default)
         if (stand_in := standing_in(function)) is not None:
-            return lambda *args, **kwargs: self._recorder.facts.abbreviated(stand_in(*args, **kwargs))
+            return functools.partial(self._call_stand_in, stand_in)  # A heap would follow a closure to the recorder.
         if isinstance(function, FunctionType):
             return self._function(function)
         if _is_apply(function):
@@ -76,6 +76,9 @@ class Interpreter:
         if hasattr(kind, "symbolic") or (forward := self.adapted(kind.forward)) is kind.forward:
             return kind.apply
         return type(kind)(kind.__name__, (kind,), {"forward": staticmethod(forward)}).apply
+
+    def _call_stand_in(self, stand_in: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self._recorder.facts.abbreviated(stand_in(*args, **kwargs))
 
     def _call_stray(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a module that is not among the model's own."""
