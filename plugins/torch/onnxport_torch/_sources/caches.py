@@ -74,6 +74,11 @@ def _tensors_of(cache: Any) -> State:
     return {name_of(path): tensor for path, tensor in leaves(cache) if tensor.dim() > 1}
 
 
+def _is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    least = _TOLERANCE * float(expected.nan_to_num(0, 0, 0).abs().median())
+    return actual.shape == expected.shape and torch.allclose(actual, expected, _TOLERANCE, least, equal_nan=True)
+
+
 def _without_windows(model: Any, own: Any) -> Any:
     """An empty cache that keeps every token, so that the mask alone applies a window. None if `own` is like that."""
     from transformers import cache_utils
@@ -110,9 +115,10 @@ class _Step:
         for name, tensor in self.example.items():
             sizes = enumerate(zip(tensor.shape, other[name].shape, strict=True))
             varying = {axis: pair for axis, pair in sizes if pair[0] != pair[1]}
-            if not set(varying.values()) <= names.keys():
-                raise _refusal(model, f"keeps '{name}', whose size is neither fixed nor the number of tokens so far")
-            self.axes[name] = {axis: names[pair] for axis, pair in varying.items()}
+            # Another size, such as that of a compressed past, is a dimension of its own.
+            self.axes[name] = {
+                axis: names.setdefault(pair, f"past_size_{len(names) - 1}") for axis, pair in varying.items()
+            }
         growing = [(name, axis) for name, axes in self.axes.items() for axis in axes if axes[axis] == "past_length"]
         self._length_at = growing[0] if growing else None
         self.grows, self.is_recurrent = bool(growing), len(growing) < len(self.axes)
@@ -131,7 +137,7 @@ class _Step:
         if mask is not None and not self.grows:
             given["attention_mask"] = mask.index_select(1, torch.arange(length) + (mask.shape[1] - length))
 
-        def filled(path: Path, example: torch.Tensor) -> torch.Tensor:
+        def filled(path: Path, example: torch.Tensor) -> Any:
             if (name := name_of(path)) not in state:
                 return example.new_full(example.shape, past)
             # A recurrent layer writes to its state.
@@ -145,25 +151,29 @@ class _Step:
         return packed | {PRESENT: {name: present[name] for name in self.example}}
 
     def _check(self, model: Any, tokens: torch.Tensor) -> None:
-        """From zeros and an empty past, steps must give what the model gives with a cache of its own.
+        """From zeros and an empty past, steps must give what the model gives without a cache, or with its own.
 
         Verification cannot show that, since both of its sides go through this class.
         """
         state = {}
         for name, tensor in self.example.items():
             empty = [
-                0 if self.axes[name].get(axis) == "past_length" else size for axis, size in enumerate(tensor.shape)
+                size if self.axes[name].get(axis) in (None, "batch") else 0 for axis, size in enumerate(tensor.shape)
             ]
             state[name] = tensor.new_zeros(empty)
-        pieces = tokens.split([tokens.shape[1] - 2, 1, 1], 1)
-        own, expected = None, []
+        pieces = tokens[:, :-2], tokens[:, -2:-1], tokens[:, -1:]
+        ours = []
         for piece in pieces:
-            output = model(input_ids=piece, use_cache=True, **{self._keyword: own})
-            own = _cache_in(output)
-            expected.append(output[0])
-        for piece, wanted in zip(pieces, expected, strict=True):
             _, given = self.unpack(model, (), {"input_ids": piece, "use_cache": True, PAST: state})
             output = model(**given)
             state = self.pack(model, (), output)[PRESENT]
-            if not torch.allclose(output[0], wanted, _TOLERANCE, _TOLERANCE * float(wanted.abs().mean()), True):
-                raise _refusal(model, "keeps more between steps than the tensors in its cache")
+            ours.append(output[0])
+        if _is_close(torch.cat(ours, 1), model(input_ids=tokens, use_cache=False)[0]):
+            return
+        own, theirs = None, []
+        for piece in pieces:
+            output = model(input_ids=piece, use_cache=True, **{self._keyword: own})
+            own = _cache_in(output)
+            theirs.append(output[0])
+        if not _is_close(torch.cat(ours, 1), torch.cat(theirs, 1)):
+            raise _refusal(model, "keeps more between steps than the tensors in its cache")
