@@ -120,3 +120,11 @@ def test_suppression_is_written_out(classes, tmp_path):
     x = np.concatenate(columns, axis=2).astype("f")
     assert 4 < (plain(x)[0][..., 1] < 0).sum() < 22
     np.testing.assert_equal(run(fitted.model, [x]), plain(x))
+
+
+def test_an_outlier_does_not_spoil_later_channels():
+    program = export_function(
+        lambda op, x: op.LRN(x, size=1, alpha=1.0, beta=1.0), {"x": (1, 3, 1, 1)}, target="onnxruntime"
+    )
+    x = np.float32([1e5, 1, 2]).reshape(1, 3, 1, 1)
+    np.testing.assert_allclose(program(x)[0], x / (1 + x * x), rtol=1e-6)

@@ -30,11 +30,11 @@ def onnxport_runtimes() -> Iterable[Runtime]:
 
 @hookimpl
 def onnxport_targets(version: str | None, device: str) -> Iterable[Target]:
-    from onnxport._optimise.gaps import FOR_GPUS, FOR_TENSORRT
+    from onnxport._optimise.gaps import FOR_DEVICES, FOR_TENSORRT
     from onnxport._targets.releases import onnxruntime_targets, tensorrt_targets, web_targets
 
-    yield from onnxruntime_targets(version, device, FOR_GPUS.get(device, ()))
-    yield from web_targets(version)
+    yield from onnxruntime_targets(version, device, FOR_DEVICES.get(device, ()))
+    yield from web_targets(version, FOR_DEVICES["cpu"])
     yield from tensorrt_targets(version, [FOR_TENSORRT])
 
 

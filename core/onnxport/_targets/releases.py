@@ -93,9 +93,9 @@ def tensorrt_targets(version: str | None, passes: Sequence[Pass]) -> list[Target
     return [replace(each, name="tensorrt", opset=_TENSORRT_OPSET, version=(), versions="") for each in targets]
 
 
-def web_targets(version: str | None) -> list[Target]:
+def web_targets(version: str | None, passes: Sequence[Pass]) -> list[Target]:
     version = version or _USUAL_ON_THE_WEB
     if (numbers := _numbers(version, _OLDEST_ON_THE_WEB)) is None:
         return []
     runtime = _Web("web", "onnxruntime-web", _SCRIPTS / "web_server.js", version)
-    return [_target("web", runtime, numbers, _OLDEST_ON_THE_WEB, ())]
+    return [_target("web", runtime, numbers, _OLDEST_ON_THE_WEB, passes)]
