@@ -81,7 +81,8 @@ def _normalised(op: Builder, node: ir.Node, x: Value, *, axis: int = -1, p: int 
 def _log_softmax(op: Builder, node: ir.Node, x: Value, *, axis: int = -1) -> Value:
     """It takes the logarithm of a probability, which underflows."""
     shifted = x - op.ReduceMax(x, [axis])
-    return shifted - op.Log(op.ReduceSum(op.Exp(shifted), [axis]))
+    # With a second subtraction, it would recognise the formula, and use its own layer again.
+    return shifted + op.Log(op.ReduceSum(op.Exp(shifted), [axis])) * -1
 
 
 @OPS.add("Hardmax")
