@@ -125,8 +125,9 @@ class _Editor:
         nodes, results, weights = list(body), list(body.outputs), list(body.initializers.values())
         body.outputs.clear()
         body.initializers.clear()
-        for parameter, value in given.items():
-            parameter.replace_all_uses_with(value)  # type: ignore[arg-type]
+        for parameter, argument in given.items():
+            assert argument is not None
+            parameter.replace_all_uses_with(argument)
         body.remove(nodes)
         for weight in weights:
             self._graph.register_initializer(weight)

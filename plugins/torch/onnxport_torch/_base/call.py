@@ -193,8 +193,8 @@ def left_as_it_was(model: nn.Module, *, shared: bool = True) -> Iterator[None]:
                 memory.restored(shared=shared),
                 torch.no_grad(),
                 full_precision(),
-                torch.jit.optimized_execution(False),
-            ):  # type: ignore[attr-defined]
+                torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
+            ):
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fused)

@@ -48,7 +48,7 @@ def applying(stand_in: Callable[..., Any]) -> Iterator[None]:
         yield
 
 
-def _heirs(kind: type) -> Iterator[type]:
+def _heirs(kind: type[object]) -> Iterator[type]:
     for child in kind.__subclasses__():
         yield child
         yield from _heirs(child)

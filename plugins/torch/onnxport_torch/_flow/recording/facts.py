@@ -122,7 +122,7 @@ class Facts:
         """
         if not isinstance(number, torch.SymInt) or not self._is_opaque(formula := formula_of(number)):
             return number
-        short = torch.scalar_tensor(number, dtype=torch.int64).item()
+        short = torch.scalar_tensor(number, dtype=torch.int64).item()  # type: ignore[arg-type]
         self._abbreviations[formula_of(short)] = formula
         self.read_from_data.add(formula_of(short))
         if (lowest := self._env.bound_sympy(formula).lower).is_Integer:
