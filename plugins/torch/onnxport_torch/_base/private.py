@@ -13,7 +13,7 @@ import torch
 
 from onnxport import PluginError
 
-_TESTED_WITH = "2.16"
+_TESTED_WITH = "2.13"
 
 
 def _lacking(name: str) -> PluginError:
