@@ -23,7 +23,9 @@ def test_steps_from_zeros_give_the_logits_of_the_whole_text(tmp_path, kind, sett
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **SMALL, **settings))
     model.eval().save_pretrained(tmp_path / "saved")
-    onnxport.export(tmp_path / "saved", None, tmp_path / "model.onnx", framework="torch", cache=True, verify=False)
+    program = onnxport.export(
+        tmp_path / "saved", None, tmp_path / "model.onnx", framework="torch", cache=True, verify=False
+    )
 
     session, tokens = onnxruntime.InferenceSession(tmp_path / "model.onnx"), torch.randint(3, 30, (3, 7))
     expected = model(input_ids=tokens, use_cache=False).logits.detach()
@@ -33,6 +35,7 @@ def test_steps_from_zeros_give_the_logits_of_the_whole_text(tmp_path, kind, sett
         for name, shape in slots.items()
         if name.startswith("past_key_values.")
     }
+    assert not any("size of 1" in note for note in program.report.notes)
     assert any("conv_states" in name for name in state)
     for start, end in [(0, 4), (4, 5), (5, 6), (6, 7)]:
         given = {

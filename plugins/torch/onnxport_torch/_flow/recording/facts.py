@@ -231,11 +231,12 @@ class Facts:
 
     def _replace(self, original: Any, symbol: Any, *args: Any) -> None:
         """Tensors remember a replacement, so it cannot end with a region."""
-        if symbol not in self.read_from_data and (not self._outer or symbol not in self._outer[-1]):
-            is_new = symbol not in self._env.replacements
+        if symbol in self._env.replacements:  # torch is only shortening a chain of earlier ones.
+            original(symbol, *args)
+        elif symbol not in self.read_from_data and (not self._outer or symbol not in self._outer[-1]):
             original(symbol, *args)
             # torch would blame its own frame, or one of ours.
-            if is_new and (frame := users_frame()):
+            if frame := users_frame():
                 line = traceback.FrameSummary(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
                 self._env.replacements_slocs[symbol] = private.SourceLocation(line, None)
 
