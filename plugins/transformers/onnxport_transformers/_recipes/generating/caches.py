@@ -54,14 +54,14 @@ class Slot:
         return tensor
 
 
-class _Growing(DynamicLayer):
+class _Growing(DynamicLayer):  # type: ignore[no-untyped-call]
     """Keeps every token, as clients expect. The mask alone then applies a sliding window."""
 
     def get_seq_length(self) -> int:
         return 0 if self.keys is None else self.keys.shape[-2]
 
 
-class _OfEncoder(_Growing):
+class _OfEncoder(_Growing):  # type: ignore[no-untyped-call]
     """Takes from the model only the keys and values that it was not given, and then holds just those.
 
     So one graph serves the first step, where that is all of them, and the later steps, where it is none.

@@ -155,7 +155,7 @@ def _read_in_place(model: ir.Model, join: ir.Node, count: ir.Value) -> None:
                 user, user, "Slice", [factor, *bounds, _integers(model, user, 3)], factor, _resized(factor, 3, size)
             )
             products.append(_add(user, user, "MatMul", [share, part], result, result.shape and result.shape.copy()))
-    passes.substitute(user, *(("Concat", products, {"axis": 3}) if axis == 3 else ("Add", products)))  # type: ignore[arg-type]
+    passes.substitute(user, *(("Concat", products, {"axis": 3}) if axis == 3 else ("Add", products)))
 
 
 def take_any_empty_cache(model: ir.Model) -> None:

@@ -67,7 +67,8 @@ def decoder_graph(
 
 def positions_of(mask: Array, new: int) -> Array:
     """Padding does not count."""
-    return ((mask.cumsum(1) - 1) * mask)[:, -new:]
+    positions: Array = (mask.cumsum(1) - 1) * mask
+    return positions[:, -new:]
 
 
 def carried(slot: Slot, past: Array, outputs: Arrays) -> Array:
