@@ -69,3 +69,9 @@ def test_a_default_export_of_integers_runs_in_the_oldest_reader():
     check(case("Add", x, x), DEFAULT_TARGET, runtime, ir.DataType.UINT8)
     check(case("Max", x, x), DEFAULT_TARGET, runtime, ir.DataType.UINT8)
     check(case("ArgMax", x, axis=1), DEFAULT_TARGET, runtime, ir.DataType.INT64)
+
+
+def test_an_old_release_copies_a_sequence_of_no_steps():
+    inputs = {"x": (3, 2), "lengths": ((2,), "int64")}
+    program = export_function(lambda op, x, lengths: op.ReverseSequence(x, lengths), inputs, target="onnxruntime@1.17")
+    assert program(np.float32([[1, 2], [3, 4], [5, 6]]), np.array([0, 2]))[0].tolist() == [[1, 4], [3, 2], [5, 6]]
