@@ -84,7 +84,9 @@ def test_the_dtype_that_is_asked_for_is_kept(dtype, tmp_path):
     report = tiny.export(tiny.llama(), tmp_path / "out", dtype=dtype, rtol=0.1, atol=0.1)
     assert report.verified and {each.dtype for each in report.outputs} == {dtype}
     weights = [each for each in onnx.load(tmp_path / "out/onnx/model.onnx").graph.initializer if len(each.dims) == 2]
-    assert {each.data_type for each in weights if min(each.dims) > 1} == {getattr(onnx.TensorProto, dtype.upper())}
+    assert {each.data_type for each in weights if np.prod(each.dims) > 512} == {
+        getattr(onnx.TensorProto, dtype.upper())
+    }
     assert json.loads((tmp_path / "out/config.json").read_text())["dtype"] == dtype
 
 
