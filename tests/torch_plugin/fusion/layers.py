@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-WIDTH, HEADS, HEAD = 64, 4, 16
+WIDTH, HEADS, HEAD, TABLE = 64, 4, 16, 800
 
 
 def halves(x, angles):
@@ -51,6 +51,7 @@ class Decoder(nn.Module):
         self.softcap, self.eager = softcap, eager or softcap
         self.query, self.out = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
         self.key, self.value = nn.Linear(WIDTH, groups * HEAD), nn.Linear(WIDTH, groups * HEAD, bias=False)
+        self.register_buffer("table", torch.ones(TABLE, TABLE, dtype=torch.bool).tril())
         self.gain = nn.Parameter(torch.rand(WIDTH) + 0.5)
 
     def forward(self, x, mask, positions, keys, values):
@@ -62,6 +63,8 @@ class Decoder(nn.Module):
         places = torch.arange(mask.shape[1])
         age = torch.arange(x.shape[1])[:, None] + keys.shape[2] - places
         seen = (age >= 0) & (age < self.window) if self.window else age >= 0
+        if self.window == TABLE:  # As older models do, from a table that is as long as their longest sequence.
+            seen = self.table[keys.shape[2] : mask.shape[1], : mask.shape[1]]
         if self.prefix:  # Only a long sequence shows that this is not causal.
             seen = seen | (places == self.prefix)
         seen = seen & mask[:, None, None]

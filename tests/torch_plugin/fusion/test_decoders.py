@@ -41,6 +41,7 @@ slow = functools.partial(pytest.param, marks=pytest.mark.slow)
         {"window": 6, "turn": layers.neighbours},
         {"softcap": 0.5, "turn": layers.partly},
         {"prefix": 9, "groups": 1},
+        slow({"window": layers.TABLE}),
         slow({"eager": True, "groups": 4}),
         slow({"turn": layers.as_complex}),
     ],

@@ -90,6 +90,10 @@ def heads_shifted(query, key, value):
     return by_hand(query, key.roll(1, 1), value)
 
 
+def narrow_values(query, key, value):
+    return by_hand(query, key.tanh(), value.tanh()[..., :8].tanh())
+
+
 def over_queries(query, key, value):
     return (query @ key.transpose(2, 3)).softmax(-2) @ value
 
@@ -107,7 +111,10 @@ def with_its_shares(query, key, value):
 @pytest.mark.parametrize(
     ("attend", "fused"),
     [
-        *((each, "MultiHeadAttention") for each in (by_hand, in_three_axes, by_bmm, by_einsum, heads_shifted)),
+        *(
+            (each, "MultiHeadAttention")
+            for each in (by_hand, in_three_axes, by_bmm, by_einsum, heads_shifted, narrow_values)
+        ),
         (causal, "GroupQueryAttention"),
         *((each, None) for each in (over_queries, softly_filled, with_its_shares)),
     ],

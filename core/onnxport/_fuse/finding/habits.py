@@ -120,6 +120,8 @@ class _Run:
         shapes = [self.shape(dims(output)) for output in node.outputs]
         arrays = [None if value is None else self.array(value, depth) for value in node.inputs]
         try:
-            return evaluator(node, self.opset, shapes)(arrays)
+            results = evaluator(node, self.opset, shapes)(arrays)
         except Exception:  # These inputs are made up, and the model may not take them.
             raise NoMatch from None
+        expect([list(each.shape) for each in results] == shapes)  # A table may be shorter than these sizes.
+        return results

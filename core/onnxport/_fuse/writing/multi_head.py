@@ -45,6 +45,8 @@ def write_own_op(splice: Splice, attention: Attention, habit: Habit) -> list[Val
         ]
     if attention.key.count != query.count:
         given = [op.Gather(each, np.arange(query.count) * attention.key.count // query.count, axis=1) for each in given]
+    if given[0].rank == 4 and attention.key.width != attention.value.width:  # The op takes these only in rows.
+        given = [join_heads(op, each) for each in given]
 
     def fused(bias: Value | None) -> Value:
         shape = [attention.batch, query.length, query.count * attention.value.width]
