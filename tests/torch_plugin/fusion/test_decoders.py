@@ -18,8 +18,8 @@ SIZES = [(1, 1, 0), (1, 7, 0), (1, 1, 30), (1, 5, 9), (2, 12, 0), (2, 1, 11), (3
 
 
 @functools.cache
-def exported(options=(), **settings):
-    model, new = layers.Decoder(**settings), {0: "batch", 1: "length"}
+def exported(options=(), kind=layers.Decoder, **settings):
+    model, new = kind(**settings), {0: "batch", 1: "length"}
     total = Axis(((Dynamic("past", may_be_empty=True), 1), (Dynamic("length"), 1)))
     dynamic = [new, {0: "batch", 1: total}, new, *[{0: "batch", 2: "past"}] * 2]
     return Exported(model, *model.inputs(2, 3, 5), dynamic=dynamic, **dict(options))
@@ -134,3 +134,24 @@ def test_verification_reaches_each_fused_branch(with_bias):
 
     with pytest.raises(onnxport.MismatchError):
         exported((("verify", True), ("plugins", (Spoiler(),))))
+
+
+class Tied(layers.Decoder):
+    def __init__(self):
+        super().__init__()
+        self.tokens = torch.nn.Embedding(3000, layers.WIDTH)
+
+    def forward(self, ids, *rest):
+        x, *cache = super().forward(self.tokens(ids), *rest)
+        return torch.nn.functional.linear(x / 8, self.tokens.weight), *cache
+
+    def inputs(self, batch, length, *rest):
+        return torch.randint(3000, (batch, length)), *super().inputs(batch, length, *rest)[1:]
+
+
+def test_a_tied_table_is_stored_once_as_the_head_reads_it():
+    file = exported(kind=Tied)
+    shapes = [each.shape.numpy() for each in file.model.graph.initializers.values()]
+    assert [shape for shape in shapes if 3000 in shape] == [(1, layers.WIDTH, 3000)]
+    for sizes in (1, 1, 4), (2, 1, 4), (2, 5, 0):
+        file.agrees(*file.original.inputs(*sizes))
