@@ -42,7 +42,7 @@ def _tied_lookup(product: ir.Node) -> ir.Node | None:
     if table.const_value is None or table.dtype != ir.DataType.FLOAT or len(others) != 1:
         return None
     (lookup,) = others
-    if lookup.op_type != "Gather" or lookup.graph is not product.graph or lookup.attributes.get_int("axis", 0):
+    if lookup.op_type != "Gather" or lookup.graph is not product.graph or lookup.attributes.get_int("axis", 0) != 0:
         return None
     return lookup if operand(lookup, 1).shape is not None and len(operand(product).shape or ()) == 3 else None
 
@@ -52,7 +52,7 @@ def _rewrite(model: ir.Model, lookup: ir.Node, product: ir.Node) -> None:
     assert rows is not None
     op, (count, width) = splice.op, rows.shape.numpy()
 
-    def turned() -> ir.Tensor:
+    def turned() -> ir.TensorProtocol:
         return ir.Tensor(np.ascontiguousarray(rows.numpy().T)[None])
 
     stored = ir.LazyTensor(turned, rows.dtype, ir.Shape([1, width, count]))
