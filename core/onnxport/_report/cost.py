@@ -38,7 +38,7 @@ def _layer_rows(narrowing: Narrowing) -> Iterator[tuple[str, str]]:
 
 def _worst(measures: list[Measured]) -> list[Measured]:
     """For each measure, the first output and the one that fares worst. A decoder has dozens."""
-    chosen = []
+    chosen: list[Measured] = []
     for name in dict.fromkeys(each.name for each in measures):
         alike = [each for each in measures if each.name == name]
         worst = (min if alike[0].higher_is_better else max)(alike, key=lambda each: each.value)

@@ -42,7 +42,8 @@ class Rounded:
     def restored(self, rows: slice = slice(None)) -> Array:
         width = self.codes.shape[1]
         steps = np.repeat(self.scales[rows], self.grid.block or width, 1)[:, :width]
-        return self.codes[rows] * steps
+        weights: Array = self.codes[rows] * steps
+        return weights
 
 
 def round_matrix(matrix: Array, grid: Grid, moments: Sequence[Array] = ()) -> Rounded:

@@ -56,15 +56,16 @@ class Moments:
 
     def powers(self) -> Array:
         """The mean square of each column."""
-        return np.concatenate([np.diag(square) for square in self.squares]) / max(self.rows, 1)
+        sums: Array = np.concatenate([np.diag(square) for square in self.squares])
+        return sums / max(self.rows, 1)
 
     def damped(self, factors: Array | None, *, are_real: bool) -> list[Array]:
         """For inputs that are divided by `factors`. The fewer the rows, the less their correlations are believed."""
         powers = self.powers() / (1 if factors is None else factors**2)
         floor = 0.01 * np.median(powers[powers > 0])
         squares = []
-        for part, square in zip(self.parts, self.squares, strict=True):
-            square = square / self.rows
+        for part, sums in zip(self.parts, self.squares, strict=True):
+            square: Array = sums / self.rows
             if factors is not None:
                 square /= np.outer(factors[part], factors[part])
             doubt = min(0.02 + 0.5 * len(square) / self.rows, 2) + (0 if are_real else 0.5)
@@ -86,8 +87,9 @@ def patches(images: Array, convolution: ir.Node, kernel: tuple[int, ...], rng: n
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     after = [max(pad, span - size) for pad, span, size in zip(pads[rank:], spans, images.shape[2:], strict=True)]
     padded = np.pad(images, [(0, 0), (0, 0), *zip(pads[:rank], after, strict=True)])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
-    windows = np.moveaxis(windows[(..., *(slice(None, None, each) for each in dilations))], 1, 1 + rank)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))
+    taps = [slice(None, None, each) for each in (*[1] * (2 + rank), *dilations)]
+    windows = np.moveaxis(windows[tuple(taps)], 1, 1 + rank)
     places = windows.shape[: 1 + rank]
     chosen = rng.choice(math.prod(places), min(math.prod(places), _MOST_PATCHES), replace=False)
     rows: Array = windows[np.unravel_index(chosen, places)].reshape(len(chosen), -1)
@@ -125,4 +127,5 @@ class Histogram:
         if symmetric:
             peak = max(self.high, -self.low)
             return ((-peak * share, peak * share) for share in shares)
-        return itertools.product(*(dict.fromkeys(end * share for share in shares) for end in (self.low, self.high)))
+        lows, highs = (dict.fromkeys(end * share for share in shares) for end in (self.low, self.high))
+        return itertools.product(lows, highs)
