@@ -10,6 +10,8 @@ from torch.ao.quantization import quantize_fx
 
 import onnxport
 import onnxport_torch
+from onnxport_torch._base.watching import Watching
+from onnxport_torch._capture.preconditions import check_preconditions
 from tests.torch_plugin import torchscript
 from tests.torch_plugin.stand_ins.models import Using, exported, on_batches, op_types
 
@@ -54,7 +56,14 @@ STATIC = {
 @pytest.mark.parametrize("name", STATIC)
 def test_a_converted_model(name):
     layers, shape = STATIC[name]
-    assert "QuantizeLinear" in op_types(on_batches(whole(quantization.convert(calibrated(layers(), shape))), *shape))
+    model = whole(quantization.convert(calibrated(layers(), shape)))
+    example, wide = torch.randn(2, *shape), torch.randn(5, *shape) * 2
+    try:
+        with Watching(check_preconditions):
+            model(wide)
+    except onnxport.RejectedInputError:  # Beyond the calibrated range, torch's own sums overflow on some processors.
+        wide /= 4
+    assert "QuantizeLinear" in op_types(exported(model, (example,), (wide,), free=[[0]]))
 
 
 def test_a_converted_model_runs_on_integers_and_is_verified():

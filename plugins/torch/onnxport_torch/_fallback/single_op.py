@@ -61,7 +61,7 @@ class SingleOp:
             tensors = iter(example)
             leaves = (next(tensors) if isinstance(leaf, ir.Value) else leaf for leaf in self._leaves)
             args, kwargs = self._spec.unflatten(leaves)
-            return FlatModel(function, Arguments(tuple(args), kwargs))
+            return FlatModel(function, Arguments(tuple(args), dict(kwargs)))
 
         def call(*inputs: torch.Tensor) -> Any:
             tensors, sizes = iter(inputs), (each.shape[0] for each in inputs[len(self.tensors) :])

@@ -125,7 +125,7 @@ class SparseMatrices(Interceptor[_Matrix]):
                 return summed.times(matrix.values.new_ones(summed.shape[1]))
             case [_Matrix() as matrix, int(first), int(second)] if name == "transpose":
                 return matrix if first % 2 == second % 2 else matrix.transposed()
-            case [_Matrix() as matrix] if not kwargs:
+            case [_Matrix() as matrix] if all(each is None for each in kwargs.values()):
                 return _ask(name, matrix)
             case [Tensor() as x] if name in _LAYOUTS and x.dim() == 2 and not kwargs:
                 rows, columns = x.nonzero(as_tuple=True)
