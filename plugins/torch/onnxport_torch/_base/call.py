@@ -16,7 +16,7 @@ from torch import nn
 from onnxport import InputError, UnsupportedError
 from onnxport.plugin import Array
 from onnxport_torch._base.devices import full_precision
-from onnxport_torch._base.memory import Memory
+from onnxport_torch._base.memory import Contents, Memory, Place
 from onnxport_torch._base.process import LOCK
 from onnxport_torch._base.tensors import to_array
 from onnxport_torch._base.trees import NUMBERS, Path, leaves, map_tree, name_of
@@ -91,6 +91,8 @@ class Findings:
     output_paths: Sequence[Path] = ()
     changed: Sequence[str] = ()
     """What it changed in the model's memory, if it was being captured."""
+    set_up: Sequence[tuple[Place, Contents]] = ()
+    """What a first call stored, if the model was captured after one."""
     caller: Callable[..., Any] | None = None
     needs_autograd: bool = False
     """Whether it takes a gradient, and relies on its caller to leave autograd on."""

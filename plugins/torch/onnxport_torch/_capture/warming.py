@@ -17,7 +17,7 @@ from onnxport_torch._capture.tracing import RejectedExampleError
 def after_a_call_if_needed(
     model: FlatModel, inputs: Sequence[Input], capture: Callable[[], ExportedProgram]
 ) -> ExportedProgram:
-    """What `capture` gives. The model is left as it was, and that is how verification runs it."""
+    """What `capture` gives. The model is left as it was; the reference puts it back in the state of the capture."""
     try:
         return capture()
     except RejectedExampleError:
@@ -27,7 +27,9 @@ def after_a_call_if_needed(
     with left_as_it_was(model):
         if not (changed := _set_up(model, inputs)):
             raise failure
+        set_up = [(place, place.read()) for place in model.memory().places if not place.is_shared]
         program = capture()
+    model.findings().set_up = set_up
     # So it is still asked whether what the first call stores alters the results of a later one.
     model.findings().changed = changed
     return program

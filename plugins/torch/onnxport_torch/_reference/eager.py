@@ -59,6 +59,8 @@ class EagerReference:
             with contextlib.ExitStack() as stack:
                 # A plain call may count in the user's globals, but no cache there may keep what a changed one made.
                 stack.enter_context(left_as_it_was(model, shared=bool(change or handler)))
+                for place, contents in model.findings().set_up:
+                    place.write(contents)
                 torch.default_generator.manual_seed(next(self._seeds))  # A random model draws anew on each run.
                 exchange_weights(model, lambda weight: _spare_buffer(weight) if change is None else change(weight))
                 if self._writes:
