@@ -152,7 +152,8 @@ def test_one_merged_decoder_generates_and_projects_the_encoders_states_once(make
     model, processors, inputs = make()
     report = tiny.export(tiny.saved(tmp_path / "in", model, *processors), out := tmp_path / "out")
     assert report.verified and f"the task is {task}" in report.notes
-    assert sorted(each.name for each in (out / "onnx").iterdir()) == ["decoder_model_merged.onnx", "encoder_model.onnx"]
+    names = sorted(each.name for each in (out / "onnx").iterdir())
+    assert names == ["decoder_model_merged.onnx", "encoder_model.onnx", "generation_config.json"]
 
     states = tiny.run(out / "onnx/encoder_model.onnx", inputs)["last_hidden_state"]
     feeds = {"encoder_hidden_states": states, "encoder_attention_mask": np.ones(states.shape[:2], np.int64)}

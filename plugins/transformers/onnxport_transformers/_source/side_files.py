@@ -31,6 +31,8 @@ def side_files(source: Source, model: Any, tokenizer: Any) -> dict[str, bytes]:
         files["tokenizer_config.json"] = _for_any_version(files["tokenizer_config.json"])
     if model.can_generate():
         files = _saved(model.generation_config, {"generation_config.json"} - files.keys()) | files
+        # optimum looks for it beside the graphs, unless it is given an absolute path.
+        files |= {f"onnx/{name}": content for name, content in files.items() if name == "generation_config.json"}
     return files | _modules(source) | {"config.json": _json(_config(source, model))}
 
 
