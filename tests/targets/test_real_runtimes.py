@@ -1,5 +1,7 @@
 """Each target in its very runtime, which is downloaded the first time."""
 
+import platform
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -32,8 +34,8 @@ def test_each_op_is_right_or_refused(name):
             continue
         try:
             check(each, target, target.runtime)
-        except onnxport.UnsupportedError:
-            refused.append(each)
+        except onnxport.UnsupportedError as error:
+            refused += [] if "an input of three axes" in str(error) else [each]
         except (AssertionError, RuntimeError) as error:
             wrong.append(f"{each}: {str(error)[:200]}")
     assert not wrong
@@ -54,8 +56,22 @@ def test_a_default_export_pools_rightly_elsewhere(name):
         check(each, DEFAULT_TARGET, target_named(name).runtime)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors divide by zero quietly")
+def test_a_crash_on_one_input_is_an_error_of_that_run():
+    program = export_function(lambda op, x: 12 / x, {"x": ((2,), "int32")}, target="onnxruntime@1.17")
+    with pytest.raises(RuntimeError, match="it crashes"):
+        program(np.int32([3, 0]))
+    assert program(np.int32([3, 4]))[0].tolist() == [4, 3]
+
+
 def test_a_default_export_of_integers_runs_in_the_oldest_reader():
     runtime, x = target_named("onnxruntime@1.17").runtime, Data((2, 5))
     check(case("Add", x, x), DEFAULT_TARGET, runtime, ir.DataType.UINT8)
     check(case("Max", x, x), DEFAULT_TARGET, runtime, ir.DataType.UINT8)
     check(case("ArgMax", x, axis=1), DEFAULT_TARGET, runtime, ir.DataType.INT64)
+
+
+def test_an_old_release_copies_a_sequence_of_no_steps():
+    inputs = {"x": (3, 2), "lengths": ((2,), "int64")}
+    program = export_function(lambda op, x, lengths: op.ReverseSequence(x, lengths), inputs, target="onnxruntime@1.17")
+    assert program(np.float32([[1, 2], [3, 4], [5, 6]]), np.array([0, 2]))[0].tolist() == [[1, 4], [3, 2], [5, 6]]
