@@ -5,13 +5,13 @@ from onnxport._optimise.channel_scaling import fuse_channel_scaling
 from onnxport._optimise.common_subexpressions import merge_common_subexpressions
 from onnxport._optimise.constants import fold_constants
 from onnxport._optimise.dead_code import remove_dead_code
-from onnxport._optimise.gaps.pooling import make_pooling_portable
 from onnxport._optimise.gemm import fuse_gemm
 from onnxport._optimise.half_precision import FLOAT16_PASS
 from onnxport._optimise.identities import remove_identities
 from onnxport._optimise.layout import simplify_layout
 from onnxport._optimise.legalise import legalise
 from onnxport._optimise.padding import fuse_padding
+from onnxport._optimise.portable_pooling import make_pooling_portable
 from onnxport._optimise.reciprocals import shield_integer_reciprocals
 
 PASSES = [
