@@ -30,7 +30,8 @@ class Edited(Capture):
     @classmethod
     def of(cls, base: Capture, **changes: Any) -> Edited:
         kept = {each.name: getattr(base, each.name) for each in dataclasses.fields(Capture)}
-        return cls(base=base, **kept | {"flatten_inputs": None} | changes)
+        kept["flatten_inputs"] = None  # It gives the model's inputs.
+        return cls(base=base, **kept | changes)
 
 
 def inputs_of(capture: Capture) -> Sequence[ir.Value]:

@@ -30,6 +30,8 @@ class Worker:
     The process first writes a greeting. That and each later message is one line of JSON, and arrays may follow it.
     """
 
+    _greeting: dict[str, Any] | None
+
     def __init__(
         self, title: str, command: Sequence[str], environment: Mapping[str, str], time_limit: float, time_variable: str
     ) -> None:
@@ -126,7 +128,7 @@ class Worker:
         assert self._process.stdin is not None and self._process.stdout is not None
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self._stop = weakref.finalize(self, _end, self._process, self._requests, self._replies, self._log)
-        self._greeting: dict[str, Any] | None = None
+        self._greeting = None
 
     def _explain_death(self, timed_out: bool) -> Exception:
         status = self._process.wait()

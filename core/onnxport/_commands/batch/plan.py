@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from onnxport._model.contracts import Framework, Library
 from onnxport._model.errors import InputError
 from onnxport._plugins.manager import Plugins
 
@@ -65,9 +66,10 @@ def _placed(task: Task, out: Path, options: Mapping[str, Any], libraries: Collec
 
 def _from_folder(folder: Path) -> list[Task]:
     plugins = Plugins()
+    kinds: list[Framework | Library] = [*plugins.frameworks().values(), *plugins.libraries().values()]
     tasks = [
         Task(name, str(path), str(folder), "", {"framework": framework.name})
-        for framework in (*plugins.frameworks().values(), *plugins.libraries().values())
+        for framework in kinds
         for name, path in (framework.find(folder) if framework.find else ())
     ]
     return sorted(tasks, key=lambda task: task.name)

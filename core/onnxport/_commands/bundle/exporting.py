@@ -80,7 +80,8 @@ class Order:
         settings, wanted = Settings.of(hooks, VerifyOptions(**of_checks)), FolderOptions(**of_folder)
         of_build["lossy"] = [*several(of_build.get("lossy", ())), *["float16"] * wanted.fp16]
         of_build["allow_domains"] = several(of_build.get("allow_domains", ()))
-        return cls(hooks, settings, BuildOptions(**of_build | {"target": settings.target}), wanted)
+        of_build["target"] = settings.target
+        return cls(hooks, settings, BuildOptions(**of_build), wanted)
 
 
 def write(bundle: Bundle, folder: Path, order: Order) -> Report:

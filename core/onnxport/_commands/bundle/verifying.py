@@ -134,7 +134,7 @@ def _misnamed(graph: Capture, file: ir.Graph) -> str | None:
 def _side_file_faults(bundle: Bundle, folder: Path) -> Iterator[Finding]:
     """A client goes by these files, and the scenario does not. So they must be those that an export writes."""
     own = {name: each if isinstance(each, bytes) else each.read_bytes() for name, each in bundle.files.items()}
-    choices = [own | _derived(bundle, folder, each) for each in _present(bundle, folder)] or [own]
+    choices = [{**own, **_derived(bundle, folder, each)} for each in _present(bundle, folder)] or [own]
     for name in dict.fromkeys(name for choice in choices for name in choice):
         if not (folder / name).is_file():
             if all(name in choice for choice in choices):

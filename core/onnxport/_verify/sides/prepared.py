@@ -41,7 +41,7 @@ class Prepared:
 
     def second_opinion(self, inputs: Mapping[str, Array]) -> Prepared | None:
         second = self.original.second_opinion(self.prepare(inputs))
-        return second and replace(self, original=second)
+        return None if second is None else replace(self, original=second)
 
     def close(self) -> None:
         self.original.reference.close()

@@ -175,7 +175,7 @@ def new_fake(mode: Any, shape: Any, strides: Any, offset: Any, dtype: Any, devic
     """A stand-in tensor, in the memory of `base` if there is one."""
 
     def own(size: Any) -> Any:  # The tracer tells sizes apart by identity.
-        return torch.SymInt(copy.copy(size.node)) if isinstance(size, torch.SymInt) else size
+        return torch.SymInt(copy.copy(size.node)) if isinstance(size, torch.SymInt) else size  # type: ignore[no-untyped-call]
 
     shape, strides = list(map(own, shape)), list(map(own, strides))
     storage = None if base is None else base.untyped_storage()

@@ -96,11 +96,12 @@ class _Memory:
             if known.base is not None and known.is_base:
                 return tensors[known.base]
             base = None if known.base is None else tensors[known.base]
-            return private.new_fake(tensors[0].fake_mode, *known.layout, known.dtype, known.device, base)
+            shape, strides, offset = known.layout
+            return private.new_fake(tensors[0].fake_mode, shape, strides, offset, known.dtype, known.device, base)
         result = call(op, *args, **kwargs)
         if _is_plain(result) and not result.requires_grad and not has_free_unbacked_symbols([result, *tensors]):
-            storage = StorageWeakRef(result.untyped_storage())
-            bases = [index for index, each in enumerate(tensors) if StorageWeakRef(each.untyped_storage()) == storage]
+            storage, *others = map(StorageWeakRef, (each.untyped_storage() for each in (result, *tensors)))
+            bases = [index for index, each in enumerate(others) if each == storage]
             if len(bases) < 2:
                 base, layout = next(iter(bases), None), (result.shape, result.stride(), result.storage_offset())
                 known = _Result(layout, result.dtype, result.device, base, base is not None and result is tensors[base])
@@ -123,7 +124,7 @@ def _is_plain(item: Any) -> bool:
 def _form(item: Any, tensors: list[Any]) -> Hashable:
     """Equal for two operands that an op treats alike. Adds the tensors among them to `tensors`."""
     if isinstance(item, _PLAIN):
-        return type(item), item
+        return type(item).__name__, item
     if isinstance(item, torch.SymInt):
         formula: Hashable = item.node.expr
         return formula
