@@ -201,8 +201,12 @@ def test_a_kill_at_any_step_leaves_the_old_or_the_new_folder(tmp_path):
 def test_an_interrupt_leaves_a_whole_model(step, tmp_path, monkeypatch):
     save(path := tmp_path / "m.onnx", 1)
     steps, replace = itertools.count(), Path.replace
+
+    def interrupt():
+        signal.default_int_handler(signal.SIGINT, None)  # A job in the background ignores the signal itself.
+
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, "replace", lambda *two: signal.raise_signal(2) if next(steps) == step else replace(*two))
+        patch.setattr(Path, "replace", lambda *two: interrupt() if next(steps) == step else replace(*two))
         save(path, 2)
     assert number_of(path) == (1 if step < 2 else 2)
     assert names(tmp_path) == ["m.onnx", "m.onnx.data" if step < 2 else "m.onnx.data.interim"]

@@ -61,7 +61,8 @@ def test_every_hook_passes_through_a_wrapper(style, tmp_path):
     assert onnxport.export(MODEL, INPUTS, path, target="onnxruntime", plugins=[toy, wrappers]).report.verified
     with pytest.raises(onnxport.UnsupportedError, match="too dynamic"):
         onnxport.verify(MODEL, path, plugins=[toy, Uncapturable(), wrappers])
-    # Only installed plugins reach these two from the command line.
+    # Only installed plugins reach these from the command line.
+    assert Plugins([wrappers]).libraries().keys() == Plugins().libraries().keys()
     assert Plugins([wrappers]).all("onnxport_components") == Plugins().all("onnxport_components")
     Plugins([wrappers]).all("onnxport_commands", app=typer.Typer())
     assert seen == set(HOOKS)

@@ -59,7 +59,8 @@ def test_switches_that_torchs_test_tools_have_frozen(monkeypatch):
 
 def test_examples_go_to_the_models_device():
     with torch._subclasses.FakeTensorMode():  # torch's own tensors without data, which need no GPU.
-        model = torch.nn.Linear(2, 2, device="cuda")
+        model = torch.nn.Module()
+        model.weight = torch.nn.Parameter(torch.empty(2, 2, device="cuda"), requires_grad=False)
         model.register_buffer("calls", torch.zeros(()))
         here, there = torch.ones(2), torch.ones(2, device="cuda")
         assert [each.device.type for each in beside_the_weights(model, [here, here])] == ["cuda", "cuda"]
