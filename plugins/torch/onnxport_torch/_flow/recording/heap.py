@@ -87,6 +87,9 @@ class Heap:
             return [*own, private.buffer_table(value), private.parameter_table(value), *value.children()]
         if isinstance(value, CONTAINERS):
             self.containers.append(value)
+        if isinstance(value, dict) and "__builtins__" in value:
+            # A module's loader and spec are not its state, and can lead to all of the program.
+            return [item for name, item in value.items() if not str(name).startswith("__")]
         items = (
             dict.values(value) if isinstance(value, dict) else value if isinstance(value, (tuple, *CONTAINERS)) else ()
         )
