@@ -125,6 +125,7 @@ def test_equal_scores_may_come_in_any_order_inside_a_loop(export):
     assert export(Calling(_in_a_loop), torch.randn(3, 300) + 0.5, dynamic_shapes=shapes).report.verified
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [{"rank": lambda x: _ranked(x * 1.1)}, {"last": 1}])
 def test_a_tie_inside_a_loop_excuses_no_fault(export, tmp_path, fault):
     x = torch.randn(3, 300) + 0.5
