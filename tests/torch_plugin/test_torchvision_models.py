@@ -103,6 +103,8 @@ def small_detector(kind, **options):
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d):
             layer.reset_parameters()  # As built, all scores nearly tie.
+    if hasattr(model, "rpn"):  # Behind a ReLU many proposals score exactly alike, and torch ranks those in any order.
+        model.rpn.head.conv[0][1] = nn.Tanh()
     return model.eval()
 
 
