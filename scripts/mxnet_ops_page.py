@@ -20,12 +20,14 @@ _INTRODUCTION = """\
 
 <!-- Written by scripts/mxnet_ops_page.py. -->
 
+This page lists which MXNet ops onnxport can export.
+
 Of the ops that MXNet 1.9.1 and 2.0.0b1 register, {translated} are exported and {refused} are refused with a reason.
 Each is listed under the name that MXNet saves; its aliases work too. `onnxport mxnet ops` prints them, with those
 of your plugins. An exported op may still refuse an attribute's value, and then says which.
 
-Random ops keep MXNet's distributions, but not its numbers. Factorisations and solvers become loops in float64, where a
-singular matrix gives infinities or NaN, since a graph cannot raise an error.
+Random ops draw from the same distributions as in MXNet, but give other numbers. Factorisations and solvers become loops
+in float64. A singular matrix gives infinities or NaN there, since a graph cannot raise an error.
 """
 
 
