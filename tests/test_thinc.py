@@ -186,7 +186,7 @@ def test_a_model_without_a_gradient_predicts(tmp_path):
 def test_bad_input(model, tmp_path):
     (tmp_path / "text.onnx").write_text("not a model")
     for action, message in [
-        (lambda: model.predict([X, X]), "takes 1 inputs, each once: data"),
+        (lambda: model.predict([X, X]), "takes 1 inputs: data; give each once"),
         (lambda: model.predict(A), "does not take these inputs.*Got: 3 Expected: 16"),
         (lambda: model.predict(X.astype(complex)), "holds complex128"),
         (lambda: model.begin_update(X)[1](X), r"shape \(2, 10\), but its gradient has \(2, 16\)"),

@@ -103,7 +103,7 @@ def test_bad_options_are_named(options, message):
 
 def test_a_plugin_for_a_newer_hook_api_is_refused(tmp_path):
     (tmp_path / "future.py").write_text("ONNXPORT_API = 3")
-    with pytest.raises(onnxport.PluginError, match="needs hook API 3, and this is 2"):
+    with pytest.raises(onnxport.PluginError, match="needs hook API 3, but this onnxport has API 2"):
         Plugins([tmp_path / "future.py"])
 
 

@@ -52,7 +52,7 @@ def test_a_path_that_the_system_refuses_is_named(name, tmp_path):
 
 
 def test_a_program_takes_each_input_once():
-    with pytest.raises(onnxport.InputError, match="takes 1 inputs, each once: x"):
+    with pytest.raises(onnxport.InputError, match="takes 1 inputs: x; give each once"):
         program(1)(X, x=X)
 
 

@@ -340,7 +340,7 @@ def test_huge_values_do_not_swell_the_tolerance(actual, expected):
         ({"rtol": "1e-3"}, "give a number"),
         ({"seed": 1.5}, "give a whole number"),
         ({"expected": 5}, "give text"),
-        ({"runtimes": [1]}, "give a list of texts"),
+        ({"runtimes": [1]}, "give a list of strings"),
         ({"plugins": [5]}, "5 is not a plugin"),
         ({"data": {"x": [[1], [1, 2]]}}, "not an array of numbers"),
         ({"data": {"x": "pixels"}}, "not an array of numbers"),

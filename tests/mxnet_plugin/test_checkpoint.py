@@ -46,7 +46,7 @@ def test_found(tmp_path, files, source, options, expected):
     ("files", "source", "options", "message"),
     [
         (EPOCHS, "net", {}, "'net-0003.params', 'net-0010.params'; choose one with --epoch"),
-        (EPOCHS, "net", {"epoch": 4}, "no params for epoch 4; beside it there is 'net-0003.params'"),
+        (EPOCHS, "net", {"epoch": 4}, "no params for epoch 4; the params files beside it are: 'net-0003.params'"),
         (EPOCHS, "net-0003.params", {"epoch": 10}, "is not epoch 10"),
         (ONE, "net", {"epoch": 3, "params": "net-0003.params"}, "only one of them"),
         (TWO, "", {}, "several symbols: 'net-2-symbol.json', 'net-symbol.json'"),

@@ -174,7 +174,7 @@ def test_refusals():
         export(Case("Dropout", [(2, 3)], {"mode": "always"})).gradient()
     with pytest.raises(InputError, match="nothing to differentiate"):
         export(Case("_copy", [tensor((2, 3), "int32")])).gradient()
-    with pytest.raises(InputError, match="'fp16' does not go with a gradient"):
+    with pytest.raises(InputError, match="'fp16' cannot be used with a gradient"):
         export(Case("relu", [(2, 3)]), gradient=True, fp16=True)
     with pytest.raises(InputError, match="'opset' is not an option of verification"):
         export(Case("relu", [(2, 3)])).gradient(opset=13)

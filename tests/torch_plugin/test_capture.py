@@ -113,7 +113,7 @@ def test_probes_keep_to_the_stated_range():
         ({"dynamic_shapes": {"w": {0: "n"}}}, "names 'w'.*x, y"),
         ({"dynamic_shapes": ({0: "n"},)}, "does not mirror"),
         ({"dynamic_shapes": ({2: "n"}, None)}, "has 2 axes"),
-        ({"dynamic_shapes": ({1: "n"}, {1: "n"})}, "their own names"),
+        ({"dynamic_shapes": ({1: "n"}, {1: "n"})}, "give each its own name"),
         ({"dynamic_shapes": ({1: Dim("n", min=5)}, None)}, "outside the range"),
         ({"dynamic_shapes": ({0: "n"}, None)}, "fixes the dimension 'n' at 2"),
         ({"dynamic_axes": {"input": {0: "n"}}}, "names 'input'"),

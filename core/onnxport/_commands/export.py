@@ -72,7 +72,7 @@ def export(
         from onnxport._commands.gradient.pipeline import differentiate  # Most exports need none of it.
 
         if ends.asked:
-            raise InputError(f"a gradient is of the model as it is; leave out {flag_of(ends.asked[0])}")
+            raise InputError(f"a gradient can only be taken of the unchanged model; leave out {flag_of(ends.asked[0])}")
         verify_it = verify if verify_it is None else verify_it
         return differentiate(capture, hooks, settings, how, wrt, changes, to or Destination(), verify=verify_it)
 

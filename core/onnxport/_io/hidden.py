@@ -123,5 +123,8 @@ def taking_turns(parent: Path) -> Iterator[None]:
                 yield
                 return
         if time.monotonic() > deadline:
-            raise InputError(f"another export keeps '{parent}' locked; end it, or delete '{rivals[0]}' if none runs")
+            raise InputError(
+                f"another export keeps '{parent}' locked; "
+                f"stop that export, or delete '{rivals[0]}' if no export is running"
+            )
         time.sleep(secrets.randbelow(min(10 * attempt, 500)) / 1000)

@@ -95,4 +95,4 @@ def load_recording(path: Path) -> Recording:
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
-        raise InputError(f"'{path}' is not a recording; make one with the command 'record'") from None
+        raise InputError(f"'{path}' is not a recording; make one with `onnxport FRAMEWORK record`") from None

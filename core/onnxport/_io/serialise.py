@@ -152,7 +152,10 @@ class ModelWriter:
             self._model.graph.initializer.append(_reference(name, self._weights.pop(name), place))
         size = self._model.ByteSize() + sum(len(name) + weight.nbytes + _PAGE for name, weight in self._weights.items())
         if external_data is False and size > PROTOBUF_LIMIT:
-            raise InputError("the model is over the 2 GB that one ONNX file can hold; allow external data")
+            raise InputError(
+                "the model is over the 2 GB that one ONNX file can hold; "
+                "allow external data, which puts the weights in a second file"
+            )
         self.external = bool(self._weights) and bool(external_data or size > PROTOBUF_LIMIT)
         self._offsets: list[int] = []
 

@@ -57,4 +57,4 @@ def check_types(owner: Any, options: Mapping[str, Any]) -> None:
             raise InputError(f"the option '{name}' is {value!r}; give {known[0][1]}")
         of_texts = all(typing.get_args(each) == (str,) for each in choices if each is not types.NoneType)
         if isinstance(value, list) and of_texts and not all(isinstance(item, str) for item in value):
-            raise InputError(f"the option '{name}' is {value!r}; give a list of texts")
+            raise InputError(f"the option '{name}' is {value!r}; give a list of strings")

@@ -95,7 +95,9 @@ class Size(ir.SymbolicDim):
         return other - other // self * self
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise UnsupportedError(f"it needs a fixed size where the size is dynamic ({self})")
+        raise UnsupportedError(
+            f"it needs a fixed size where the size is dynamic ({self}); give that dimension a fixed size"
+        )
 
     # Deciding anything by a dynamic size while translating would bake one size into the file.
     __bool__ = __index__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse

@@ -56,7 +56,7 @@ class Plugins:
     def _register(self, plugin: object, name: str) -> None:
         if (wanted := getattr(plugin, "ONNXPORT_API", 1)) not in range(1, hookspecs.API_VERSION + 1):
             raise PluginError(
-                f"'{name}' needs hook API {wanted}, and this is {hookspecs.API_VERSION}; upgrade onnxport"
+                f"'{name}' needs hook API {wanted}, but this onnxport has API {hookspecs.API_VERSION}; upgrade onnxport"
             )
         try:
             self.manager.register(plugin, name)

@@ -38,7 +38,10 @@ class Graphs:
             is_newer = stored["format"] > FORMAT_VERSION
             graphs = None if is_newer else cls(**{each.name: stored[each.name] for each in dataclasses.fields(cls)})
         except (ValueError, KeyError, TypeError):
-            raise InputError("the data is not that of a ProgramWrapper; load what one of those saved") from None
+            raise InputError(
+                "the data is not that of a ProgramWrapper; "
+                "load data that a ProgramWrapper saved with to_disk or to_bytes"
+            ) from None
         if graphs is None:
             raise InputError(f"the layer was saved in format {stored['format']}; upgrade onnxport to read it")
         return graphs

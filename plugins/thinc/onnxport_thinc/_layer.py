@@ -103,7 +103,10 @@ def _float_gradients(given: Any, outputs: Sequence[Array]) -> list[Any]:
         given = given.kwargs.get("head_grads", given.args)
     given = list(given) if isinstance(given, list | tuple) else [given]
     if len(given) != len(outputs):
-        raise InputError(f"the model has {len(outputs)} outputs, but {len(given)} gradients were given")
+        raise InputError(
+            f"the model has {len(outputs)} outputs, but {len(given)} gradients were given; "
+            "give one for each output, or None for zeros"
+        )
     pairs = [(np.zeros_like(y) if dy is None else dy, y) for dy, y in zip(given, outputs, strict=True)]
     for dy, y in pairs:
         if np.shape(dy) != y.shape:

@@ -65,7 +65,9 @@ class ProgramShim(Shim):
         names = [slot.name for slot in slots[: len(slots) - len(self.graphs.weights)]]
         by_position = len(inputs.args)
         if by_position > len(names) or inputs.kwargs.keys() != set(names[by_position:]):
-            raise InputError(f"the model takes {len(names)} inputs, each once: {', '.join(names)}")
+            raise InputError(
+                f"the model takes {len(names)} inputs: {', '.join(names)}; give each once, by position or by name"
+            )
         return {index if index < by_position else name: name for index, name in enumerate(names)}
 
     def _in_order(self, inputs: ArgsKwargs) -> list[Any]:

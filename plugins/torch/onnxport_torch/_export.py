@@ -61,7 +61,9 @@ def export(
         if getattr(given, "name", given) != only and (given or only):
             raise onnxport.InputError(f"{name}={given!r} is not supported; {remedy}")
     if not isinstance(f, str | os.PathLike | None):
-        raise onnxport.InputError(f"f is a {type(f).__name__}; give a path, or None and use the result's .model")
+        raise onnxport.InputError(
+            f"the argument f is a {type(f).__name__}; give a path, or None and use the result's .model"
+        )
     if opset_version is not None:
         options["opset"] = opset_version
     program = onnxport.export(

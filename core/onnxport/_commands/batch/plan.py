@@ -96,7 +96,10 @@ def _from_manifest(path: Path) -> list[Task]:
         if not isinstance(source, str):
             raise InputError(f"model {number} of '{path}' has no source; add source = \"...\"")
         if reserved := sorted(options.keys() & {"model", "path"}):
-            raise InputError(f"model {number} of '{path}' has the key '{reserved[0]}'; use source and name")
+            raise InputError(
+                f"model {number} of '{path}' has the key '{reserved[0]}'; "
+                "use 'source' for the model, and 'name' for its output"
+            )
         name = str(options.pop("name", None) or Path(source.rpartition(".py:")[2]).name.replace(":", "."))
         relative = Path(name)
         if not relative.parts or relative.anchor or ".." in relative.parts or "\0" in name:

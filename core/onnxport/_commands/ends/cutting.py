@@ -76,7 +76,10 @@ def _check(starts: Mapping[ir.Value, ir.Value], needed: Collection[ir.Value]) ->
         layer = value.producer()
         assert layer is not None
         if others := [each.name for each in layer.outputs if each in needed and each not in starts]:
-            raise InputError(f"--start-after: '{others[0]}' comes from the same layer; name the layer, '{layer.name}'")
+            raise InputError(
+                f"--start-after: '{others[0]}' comes from the same layer and is needed too; "
+                f"start after the whole layer, '{layer.name}'"
+            )
 
 
 def _chosen(graph: ir.Graph, text: str) -> tuple[str, list[ir.Value], InputSpec | None]:

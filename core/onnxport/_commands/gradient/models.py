@@ -96,7 +96,9 @@ def chosen_names(capture: Capture, training: Training, wrt: Sequence[str] | None
         if not is_differentiable(known[name]):
             raise InputError(f"'{name}' does not hold floats, so it has no gradient; leave it out")
     if not names:
-        raise InputError("there is nothing to differentiate by; name an input or a weight that holds floats")
+        raise InputError(
+            "there is nothing to differentiate by; use --wrt to name an input or a weight that holds floats"
+        )
     return names
 
 
@@ -130,7 +132,9 @@ def build_gradient(
     outputs = cast("list[Value]", list(graph.outputs))
     seeds = {y: op._parameter(y.dtype, y.dims, name_for(y)) for y in outputs if is_differentiable(y)}
     if not seeds:
-        raise InputError("no output of the model holds floats, so it has no gradient; export the layer before")
+        raise InputError(
+            "no output of the model holds floats, so it has no gradient; export an earlier layer that gives floats"
+        )
     found = backward(op, seeds, [by_name[name] for name in wrt])
 
     op._layer, op._provenance = "gradient", {}

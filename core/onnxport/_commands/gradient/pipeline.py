@@ -101,9 +101,9 @@ def _judge(gradient: Gradient, path: Path, evidence: Evidence, plugins: Plugins,
 def _changed(settings: Settings, plugins: Plugins, options: Mapping[str, Any]) -> Settings:
     for name, reason in _REFUSED_OPTIONS.items():
         if options.get(name) is not None:
-            raise InputError(f"'{name}' does not go with a gradient, since {reason}; leave it out")
+            raise InputError(f"'{name}' cannot be used with a gradient, since {reason}; leave it out")
     if unknown := options.keys() - vars(settings.options).keys():
-        raise InputError(f"'{min(unknown)}' is not an option of verification; give it to export")
+        raise InputError(f"'{min(unknown)}' is not an option of verification; pass it to onnxport.export instead")
     changes = {"data": list(settings.data) or None, **options, "expected": None, "reproducer": None, "per_layer": False}
     return Settings.of(plugins, replace(settings.options, **changes))
 

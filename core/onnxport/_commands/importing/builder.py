@@ -91,7 +91,10 @@ class ImportBuilder(Builder):
         for value, shape in zip(expected, shapes, strict=True):
             self._folded_bytes += math.prod(shape or ()) * (value.dtype or ir.DataType.FLOAT).numpy().itemsize
         if self._folded_bytes > MOST_FOLDED_BYTES:
-            raise InputError(f"the model computes more than {MOST_FOLDED_BYTES >> 30} GiB of constants, the limit")
+            raise InputError(
+                f"the model computes more than {MOST_FOLDED_BYTES >> 30} GiB of constants, "
+                "which is the limit for an import"
+            )
         inputs = [value and ir.Value(type=value.type, shape=value.shape) for value in call.inputs]
         outputs = [ir.Value(type=value.type) for value in expected]
         node = ir.Node("", call.op_type, inputs, _attributes(call), outputs=outputs)

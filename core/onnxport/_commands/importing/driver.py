@@ -138,7 +138,7 @@ class ImportDriver(Driver):
         if self.depth >= MOST_NESTING:
             raise UnsupportedError(f"functions and bodies are nested more than {MOST_NESTING} deep")
         if self.calls > MOST_CALLS:
-            raise InputError(f"the model unfolds into more than {MOST_CALLS:,} ops, the limit")
+            raise InputError(f"the model unfolds into more than {MOST_CALLS:,} ops, which is the limit for an import")
         source, routes = vars(self.op).get("source"), self.routes
         self.depth += 1
         self.routes = routes if self.depth == 1 else Counter()  # Only the file's own nodes are reported.

@@ -70,7 +70,10 @@ def import_onnx(
     if (importer := receiver.importer) is None:
         raise InputError(f"the framework '{framework}' cannot import ONNX models")
     if settings.options.expected or settings.options.reproducer or (specialise and verify):
-        raise InputError("an import is verified by running both models on drawn or given data, and in no other way")
+        raise InputError(
+            "an import is verified by running both models on drawn or given data, so it cannot use `expected` or "
+            "`reproducer`, or be verified with `specialise`"
+        )
     targets = [] if path is None else importer.files(Path(path))
     for target in targets:
         settings.check_outputs(target, hooks.files, [] if isinstance(model, ir.Model) else [model])

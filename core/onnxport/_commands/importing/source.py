@@ -20,7 +20,9 @@ def prepare(model: ir.Model, specs: Sequence[InputSpec]) -> dict[str, Array]:
     """Changes `model` in place. Returns the example of each input that has one."""
     graph = model.graph
     if (opset := model.opset_imports.get("", 1)) > NEWEST_FORM:
-        raise InputError(f"the model has opset {opset}, and the installed onnx ends at {NEWEST_FORM}; upgrade onnx")
+        raise InputError(
+            f"the model has opset {opset}, but the installed onnx knows opsets only up to {NEWEST_FORM}; upgrade onnx"
+        )
     for tensor in stored_tensors(graph):
         try:
             if tensor is not None and not isinstance(tensor, ir.LazyTensor):
@@ -92,7 +94,10 @@ def _by_name(inputs: Sequence[ir.Value], specs: Sequence[InputSpec]) -> dict[str
         raise InputError(f"the model has no input '{min(unknown)}'; its inputs are: {', '.join(names) or 'none'}")
     unnamed, rest = [spec for spec in specs if not spec.name], [name for name in names if name not in given]
     if unnamed and len(unnamed) != len(rest):
-        raise InputError(f"{len(unnamed)} shapes were given for the inputs {', '.join(rest)}; name each shape's input")
+        raise InputError(
+            f"{len(unnamed)} shapes were given for the inputs {', '.join(rest)}; "
+            "say which input each is for, as in --input NAME:SHAPE"
+        )
     return given | dict(zip(rest, unnamed, strict=False))
 
 
@@ -103,7 +108,10 @@ def _fix(value: ir.Value, spec: InputSpec, sizes: dict[str, int]) -> None:
     if len(dims) != len(declared) or any(
         is_fixed(theirs) and is_fixed(ours) and ours != theirs for ours, theirs in zip(dims, declared, strict=True)
     ):
-        raise InputError(f"the input '{value.name}' has the shape {value.shape}, which {ir.Shape(dims)} does not fit")
+        raise InputError(
+            f"the input '{value.name}' has the shape {value.shape}, which {ir.Shape(dims)} does not fit; "
+            "give a shape that fits"
+        )
     if spec.dtype not in (None, value.dtype):
         raise InputError(f"the input '{value.name}' is {value.dtype}, not {spec.dtype}; give the model's own dtype")
     for ours, theirs in zip(dims, declared, strict=True):

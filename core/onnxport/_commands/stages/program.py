@@ -45,7 +45,9 @@ class Program:
         if self._flatten_inputs and (args or kwargs.keys() != set(names)):
             args, kwargs = tuple(self._flatten_inputs(*args, **kwargs)), {}
         if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
-            raise InputError(f"the model takes {len(names)} inputs, each once: {', '.join(names)}")
+            raise InputError(
+                f"the model takes {len(names)} inputs: {', '.join(names)}; give each once, by position or by name"
+            )
         if self._session is None:
             self._scratch = tempfile.TemporaryDirectory(prefix="onnxport-", ignore_cleanup_errors=True)
             self._session = self._runtime.load(self.save(Path(self._scratch.name, "model.onnx")))

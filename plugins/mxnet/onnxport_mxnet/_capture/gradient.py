@@ -22,7 +22,9 @@ def _stopped(op: Builder, *_inputs: Value, **_: Any) -> None:
 
 
 def _refused(op: Builder, *_inputs: Value, **_: Any) -> None:
-    raise UnsupportedError("MXNet's gradient of it is not the derivative of its result; export the layer before")
+    raise UnsupportedError(
+        "MXNet's gradient of it is not the derivative of its result; use --output to end the graph before this layer"
+    )
 
 
 def _multiplied(op: Builder, x: Value, *, scalar: float = 1, **_: Any) -> Value:

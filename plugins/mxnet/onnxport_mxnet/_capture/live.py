@@ -107,7 +107,8 @@ def _require_same_graph(symbol: Symbol, other: Symbol) -> None:
         if not same or len(symbol.nodes) != len(other.nodes):
             raise InputError(
                 f"the block's graph changes with the size of its input{'' if same else f' (at {node.op})'}, "
-                "because its code reads `.shape`; give fixed sizes, or use ops such as npx.reshape with codes"
+                "because its code reads `.shape`; "
+                "give fixed sizes, or use ops such as npx.reshape, whose negative codes stand for the input's sizes"
             )
         for subgraph, twin_subgraph in zip(node.subgraphs, twin.subgraphs, strict=True):
             _require_same_graph(subgraph, twin_subgraph)

@@ -99,7 +99,9 @@ def _symbol_of(checkpoint: Checkpoint, named: Path, records: InputRecords) -> Sy
         if saved.symbol_json and (checkpoint.symbol != named or named == checkpoint.params):
             return parse_symbol(saved.symbol_json, str(checkpoint.params))
         if checkpoint.symbol == checkpoint.params:
-            raise InputError(f"{checkpoint.params} holds no symbol; give the symbol as SOURCE, and it with --params")
+            raise InputError(
+                f"{checkpoint.params} holds no symbol; give the symbol as SOURCE, and this file with --params"
+            )
     return read_symbol(checkpoint.symbol)
 
 

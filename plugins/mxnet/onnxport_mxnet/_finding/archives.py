@@ -91,7 +91,10 @@ class Unpacker:
         """`folder` is new, or is the path of `archive` itself, which it then replaces."""
         self._depth += 1
         if self._depth > MAX_ARCHIVE_DEPTH:
-            raise InputError(f"{archive} lies within more than {MAX_ARCHIVE_DEPTH - 1} other archives, the limit")
+            raise InputError(
+                f"{archive} lies within more than {MAX_ARCHIVE_DEPTH - 1} other archives, which is the limit; "
+                "unpack the outer ones first"
+            )
         links = {}
         with _members(archive) as members:
             folder.unlink(missing_ok=True)

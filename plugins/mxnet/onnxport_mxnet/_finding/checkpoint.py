@@ -178,7 +178,7 @@ def _of_epoch(symbol: Path, candidates: list[Path], epoch: int | None) -> list[P
     choices = [params for params in candidates if epoch in (None, _prefix_and_epoch(params)[1])]
     if epoch is not None and not choices:
         names = listed(params.name for params in candidates)
-        raise InputError(f"{symbol} has no params for epoch {epoch}; beside it there is {names or 'none'}")
+        raise InputError(f"{symbol} has no params for epoch {epoch}; the params files beside it are: {names or 'none'}")
     return choices
 
 

@@ -96,7 +96,10 @@ def _read_header(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> _Member:
         shape, fortran_order, dtype = read(file)
         header_size = file.tell()
     if dtype.hasobject:
-        raise InputError(f"{entry.filename!r} in {archive.filename} holds pickled objects, which are never loaded")
+        raise InputError(
+            f"{entry.filename!r} in {archive.filename} holds pickled objects, which are never loaded; "
+            "save the weights as plain arrays of numbers"
+        )
     size = header_size + math.prod(shape) * dtype.itemsize
     if len(shape) > MAX_RANK:
         raise ValueError(f"{entry.filename!r} claims {len(shape)} dimensions")

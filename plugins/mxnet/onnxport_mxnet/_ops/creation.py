@@ -28,7 +28,7 @@ def _filled(op: Builder, shape: Shape | None, fill: float, dtype: DataType | Non
     """A size that is left open, as the batch of an initial state is, becomes 1, and is broadcast where it is used."""
     unknown = unknown_size(op)
     if shape is None or (not shape and unknown == 0):
-        raise UnsupportedError("it states no shape, and leaves it to the layers after it")
+        raise UnsupportedError("it states no shape, and leaves MXNet to infer one from later layers; give it a shape")
     if unknown in shape:
         mark_open_sizes(op.source.graph)
     return op.full([1 if size == unknown else size for size in shape], fill, _or_float(dtype))

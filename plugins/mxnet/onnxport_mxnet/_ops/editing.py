@@ -128,7 +128,7 @@ def pad(
     """MXNet 2 renamed `constant_value`. The widths of a vector are `((before,), (after,))`."""
     widths = [tuple(side[0] for side in pad_width if side)] if x.rank == 1 else pad_width
     if len(widths) != x.rank or any(len(pair) != 2 or min(pair) < 0 for pair in widths):
-        raise InputError(f"{pad_width} are no widths for a tensor of shape {x.shape}")
+        raise InputError(f"{pad_width} are not valid padding widths for a tensor of shape {x.shape}")
     if mode in ("constant", "edge"):
         fill = op.tensor(constant_value or constant_values, x.dtype) if mode == "constant" else None
         return op.Pad(x, [pair[side] for side in range(2) for pair in widths], fill, mode=mode)

@@ -133,7 +133,9 @@ def _quantized_layer(
     result = _apply(op, layers[0], *terms, no_bias=str(weights.bias is None))
     for layer in layers[1:]:
         if in_levels and _kind(layer) not in _SCALE_FREE:
-            raise UnsupportedError(f"MXNet applies {_kind(layer)} wrongly to uncalibrated levels; calibrate the model")
+            raise UnsupportedError(
+                f"MXNet applies {_kind(layer)} wrongly to quantized values that are not calibrated; calibrate the model"
+            )
         if layer.op_type not in _SUMS:
             result = _apply(op, layer, result)
         elif isinstance(addend, Quantized):

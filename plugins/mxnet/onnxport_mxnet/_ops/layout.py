@@ -17,7 +17,7 @@ from onnxport_mxnet._symbols.attributes import Axes, Length, Shape
 def transpose(op: Builder, x: Value, *, axes: Axes | None = None) -> Value:
     order = [x.axis(axis) for axis in axes or reversed(range(x.rank))]
     if sorted(order) != list(range(x.rank)):
-        raise InputError(f"{axes} is no order of the axes of a tensor of shape {x.shape}")
+        raise InputError(f"{axes} is not an order of the axes of a tensor of shape {x.shape}")
     return op.transpose(x, order)
 
 

@@ -61,7 +61,7 @@ def _reshape_by_codes(op: Builder, x: Value, shape: Shape, meanings: dict[int, _
                 op.require_equal(take(), 1, "the size of a dropped axis and 1")
             case None:
                 if code < -1 or (code == -1 and -1 in target):
-                    raise InputError(f"the shape {shape} is not valid at {code}")
+                    raise InputError(f"the shape {shape} is not valid at its entry {code}")
                 target.append(code)
                 del left[:1]
     return op.reshape(x, target[::direction])
@@ -80,7 +80,7 @@ def reshape(
     if shape:
         return _reshape_by_codes(op, x, shape, _LEGACY_CODES, reverse)
     if not target_shape and not has_numpy_shapes(op):
-        raise UnsupportedError("it states no shape, and leaves it to the layers after it")
+        raise UnsupportedError("it states no shape, and leaves MXNet to infer one from later layers; give it a shape")
     kept = x.dims[: int(keep_highest)]
     return op.reshape(x, [*kept, *(size or -1 for size in target_shape[len(kept) :])])
 

@@ -32,7 +32,9 @@ def _slice(op: Builder, x: Value, ranges: Iterator[_Range]) -> Value:
 
 def _ranges(x: Value, begin: Bounds, end: Bounds, step: Bounds) -> Iterator[_Range]:
     if len(begin) != len(end) or len(begin) > x.rank or len(step) > len(begin) or 0 in step:
-        raise InputError(f"begin={begin}, end={end} and step={step} are no slice of a tensor of shape {x.shape}")
+        raise InputError(
+            f"begin={begin}, end={end} and step={step} do not describe a slice of a tensor of shape {x.shape}"
+        )
     for axis, (start, stop, stride) in enumerate(itertools.zip_longest(begin, end, step)):
         yield axis, start, stop, stride or 1
 

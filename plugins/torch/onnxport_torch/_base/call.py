@@ -172,7 +172,9 @@ def flatten_inputs(model: Any, example: Arguments) -> Callable[..., list[Array]]
                 by_path = dict(leaves({**signature.bind_partial(*args).arguments, **kwargs}, kinds))
                 found = [(path, by_path[path]) for path in paths if path in by_path]
         if len(found) != len(paths):
-            raise InputError(f"the model takes {len(paths)} tensors: {', '.join(map(name_of, paths))}")
+            raise InputError(
+                f"the model takes {len(paths)} tensors: {', '.join(map(name_of, paths))}; give one for each"
+            )
         return [to_array(leaf) if torch.is_tensor(leaf) else leaf for _, leaf in found]
 
     return flatten

@@ -74,7 +74,10 @@ class Input:
             return dim
         if isinstance(dim, int):
             if dim != size:
-                raise InputError(f"axis {index} of '{self.name}' is said to be {dim}, but is {size} in the example")
+                raise InputError(
+                    f"axis {index} of '{self.name}' is declared as {dim}, but is {size} in the example; "
+                    "change one or the other"
+                )
             return None
         if isinstance(dim, str | Dynamic):
             return Axis.of(Dynamic(dim) if isinstance(dim, str) else dim)
@@ -110,7 +113,9 @@ def read_dynamic_axes(inputs: Sequence[Input], given: Mapping[str, Any], output_
             by_name[name].free(axes if isinstance(axes, Mapping) else dict.fromkeys(axes, TorchDim.DYNAMIC))
         elif name not in output_names:  # An output's axes follow from the inputs'.
             known = ", ".join([*by_name, *output_names])
-            raise InputError(f"dynamic_axes names '{name}', which is no input or named output; there are: {known}")
+            raise InputError(
+                f"dynamic_axes names '{name}', which is neither an input nor a named output; the names are: {known}"
+            )
 
 
 def read_dynamic_shapes(inputs: Sequence[Input], given: Any, model: Any, arguments: Arguments) -> None:
@@ -181,7 +186,9 @@ def example_sizes(inputs: Sequence[Input]) -> dict[str, int]:
         size = sizes.setdefault(dimension.name, (actual - axis.offset) // scale)
         where = f"axis {index} of '{each.name}' is {actual} in the example"
         if axis.at(sizes) != actual:
-            raise InputError(f"{where}, but {axis.size} is {axis.at(sizes)}; give sizes that differ their own names")
+            raise InputError(
+                f"{where}, but {axis.size} is {axis.at(sizes)}; if the sizes may differ, give each its own name"
+            )
         if dimension.minimum > max(size, 1) or size > (dimension.maximum or size):
             raise InputError(f"{where}, outside the range of '{dimension.name}'; change one or the other")
     return sizes

@@ -43,7 +43,10 @@ def adopt_program_axes(
         scales = formula.as_coefficients_dict()
         offset = int(scales.pop(1, 0))
         if not scales.keys() <= dimensions.keys():
-            raise UnsupportedError(f"axis {index} of '{each.name}' has the size {formula}, which is not linear")
+            raise UnsupportedError(
+                f"axis {index} of '{each.name}' has the size {formula}, which is not linear; "
+                "write it like 2 * dim + 1, or give the axis a name of its own"
+            )
         each.axes[index] = Axis(tuple((dimensions[symbol], int(scale)) for symbol, scale in scales.items()), offset)
 
 

@@ -158,5 +158,7 @@ def check_preconditions(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
                 raise RejectedInputError(f"{stem_of(op)} needs {demand}")
     result = op(*args, **kwargs)
     if op.namespace == "quantized" and has_overflowed(op, args, result):
-        raise RejectedInputError(f"torch's quantised {stem_of(op)} overflows on this processor; use reduce_range=True")
+        raise RejectedInputError(
+            f"torch's quantised {stem_of(op)} overflows on this processor; quantise the model with reduce_range=True"
+        )
     return result

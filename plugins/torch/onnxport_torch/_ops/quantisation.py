@@ -42,7 +42,7 @@ def _quantise(
     op: Builder, x: Value, scale: Operand, zero_point: Operand, axis: int | None, low: Any, high: Any, dtype: DataType
 ) -> Value:
     if not dtype.is_integer():
-        raise UnsupportedError(f"only integers can be exported as levels, not {dtype}")
+        raise UnsupportedError(f"only quantisation to integers can be exported, not to {dtype}")
     if dtype not in _BYTES:
         return op.cast(_levels(op, x, scale, zero_point, axis, low, high), dtype)
     if (low, high) == (dtype.min, dtype.max):

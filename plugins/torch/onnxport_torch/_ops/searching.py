@@ -110,7 +110,7 @@ def unique_along(op: Builder, x: Value, dim: int, *_flags: bool) -> list[Value]:
     items = op.move_axis(x, dim, 0)
     width = product(items.dims[1:])
     if width == 0:
-        raise UnsupportedError("its slices are empty")
+        raise UnsupportedError("the slices that it compares along `dim` are empty")
     table = op.reshape(items, [items.dims[0], width])
 
     def sort_by_column(passes: Value, state: list[Value]) -> Step:

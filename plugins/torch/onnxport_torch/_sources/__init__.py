@@ -67,7 +67,9 @@ def _as_arguments(inputs: Any) -> Arguments:
 def _refuse_options(options: TorchOptions, kind: str) -> None:
     for name, needed in _ONLY_FOR.items():
         if getattr(options, name) and needed != kind:
-            raise InputError(f"--{name.replace('_', '-')} is for {needed}, and the source is {kind}")
+            raise InputError(
+                f"--{name.replace('_', '-')} is for {needed}, but the source is {kind}; leave that flag out"
+            )
 
 
 def _of_object(model: Any) -> Source:

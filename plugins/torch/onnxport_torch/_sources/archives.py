@@ -55,7 +55,9 @@ def fitted_to(program: ExportedProgram, arguments: Arguments) -> Arguments:
         )
     nodes, tensors = tensor_inputs(program), arguments.tensors()
     if len(nodes) != len(tensors):
-        raise InputError(f"the program takes {len(nodes)} tensors: {', '.join(node.name for node in nodes)}")
+        raise InputError(
+            f"the program takes {len(nodes)} tensors: {', '.join(node.name for node in nodes)}; give one for each"
+        )
     for node, tensor in zip(nodes, tensors, strict=True):
         wanted = node.meta["val"]
         fixed = all(a == b for a, b in zip(wanted.shape, tensor.shape, strict=False) if isinstance(a, int))

@@ -36,7 +36,9 @@ def with_cache(model: Any, examples: Mapping[str, Example]) -> dict[str, Example
     parameters = signature_of(model).parameters
     keyword = next((each for each in _KEYWORDS if each in parameters), None)
     if model.config.is_encoder_decoder or keyword is None or "input_ids" not in examples:
-        raise InputError(f"--cache is for decoder-only language models, and {type(model).__name__} is none")
+        raise InputError(
+            f"--cache is for decoder-only language models, and {type(model).__name__} is not one; leave out --cache"
+        )
     tokens, axes = examples["input_ids"]
     try:
         with quiet(), left_as_it_was(model):

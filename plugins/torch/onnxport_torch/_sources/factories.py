@@ -45,7 +45,10 @@ def load_weights(model: Any, path: Path) -> None:
     if isinstance(state, Mapping):
         state = next((state[key] for key in _CHECKPOINT_KEYS if isinstance(state.get(key), Mapping)), state)
     if not isinstance(state, Mapping):
-        raise InputError(f"'{path}' holds a {type(state).__name__}, not a state dict")
+        raise InputError(
+            f"'{path}' holds a {type(state).__name__}, not a state dict; "
+            "save the weights with torch.save(model.state_dict(), FILE)"
+        )
     for prefix in _WRAPPER_PREFIXES:
         if not state.keys() & own.keys() and all(str(key).startswith(prefix) for key in state):
             state = {key.removeprefix(prefix): tensor for key, tensor in state.items()}
@@ -58,4 +61,7 @@ def load_weights(model: Any, path: Path) -> None:
     missing = [key for key in missing if not torch.is_tensor(own[key]) or own[key].data_ptr() not in loaded]
     for keys, problem in ((missing, "lacks"), (unexpected, "has weights that the model lacks:")):
         if keys:
-            raise InputError(f"'{path}' {problem} {', '.join(keys[:5])}{', ...' * (len(keys) > 5)}; check the factory")
+            raise InputError(
+                f"'{path}' {problem} {', '.join(keys[:5])}{', ...' * (len(keys) > 5)}; "
+                "check that the factory builds the model that these weights are from"
+            )

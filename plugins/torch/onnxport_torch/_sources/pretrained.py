@@ -27,7 +27,7 @@ Example = tuple[Any, dict[int, Any]]
 def load_pretrained(name: str, options: TorchOptions) -> Source:
     if importlib.util.find_spec("transformers") is None:
         raise InputError(
-            f"'{name}' is no file; to export a transformers model, first: pip install 'onnxport[transformers]'"
+            f"'{name}' is not a file; if it names a transformers model, first run: pip install 'onnxport[transformers]'"
         )
     if Path(name).is_dir() and not Path(name, "config.json").is_file():
         advice = _other_command(name) or "give one that save_pretrained wrote"

@@ -89,7 +89,7 @@ class SparseMatrices(Interceptor[_Matrix]):
         data: Any = self._known.value(item)
         with private.outside_the_capture():
             if data is None or data.dim() != 2 or data.dense_dim():
-                raise NoStandInError("it uses a sparse tensor that is no matrix", _DENSE)
+                raise NoStandInError("it uses a sparse tensor that is not a matrix", _DENSE)
             entries = data.detach().to_sparse_coo().coalesce()
             rows, columns = (each.clone() for each in entries.indices())
             is_ordered = data.is_sparse and data.is_coalesced()
@@ -98,7 +98,7 @@ class SparseMatrices(Interceptor[_Matrix]):
     def _from_entries(self, indices: Any, values: Any, size: Any = None, *, dtype: Any = None, **_: Any) -> Tensor:
         indices, values = torch.as_tensor(indices, dtype=torch.int64), torch.as_tensor(values, dtype=dtype)
         if size is None or len(size) != 2 or values.dim() != 1:
-            raise NoStandInError("it builds a sparse tensor that is no matrix of a given size", "give it two sizes")
+            raise NoStandInError("it builds a sparse tensor that is not a matrix of a given size", "give it two sizes")
         return self._placeholder(_Matrix(indices[0], indices[1], values, tuple(size), torch.sparse_coo))
 
     def _apply(self, name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:

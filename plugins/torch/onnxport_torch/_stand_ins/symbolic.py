@@ -63,7 +63,7 @@ def as_onnx(examples: dict[type, Any], _run: Any, function: Any, *args: Any) -> 
     if not all(map(torch.is_tensor, results)) or any(
         isinstance(each, torch.SymInt) for each in private.tree_leaves(args)
     ):
-        raise NoStandInError(f"{function.__name__} takes a dynamic size, or returns what is no tensor", "use tensors")
+        raise NoStandInError(f"{function.__name__} takes a dynamic size, or returns a non-tensor", "use tensors")
     declared = [_declaration(f"input{index}", each) for index, each in enumerate(tensors)]
     with private.outside_the_capture():
         model = _written_by(function, args, declared, results)
@@ -95,7 +95,7 @@ def _written_by(function: Any, args: Sequence[Any], inputs: list[ir.Value], resu
     nodes = [node for each in graph.nodes() if (node := _node(each, values)) is not None]
     outputs = [values[each.unique()] for each in private.tree_leaves(returned)]
     if len(outputs) != len(results):
-        raise NoStandInError(f"the symbolic of {function.__name__} returns another number of tensors", _REMEDY)
+        raise NoStandInError(f"the symbolic of {function.__name__} returns the wrong number of tensors", _REMEDY)
     nodes += [ir.node("Identity", [each]) for each in outputs]
     outputs = [node.outputs[0] for node in nodes[-len(outputs) :]]
     imports = {node.domain: 1 for node in nodes} | {"": OPSET}
@@ -110,7 +110,7 @@ def _node(node: Any, values: dict[int, ir.Value]) -> ir.Node | None:
     if node.mustBeNone():  # An optional input that is left out.
         return None
     if domain in ("aten", "prim") or list(node.blocks()):
-        raise NoStandInError(f"a symbolic writes {node.kind()}, which is no plain ONNX op", _REMEDY)
+        raise NoStandInError(f"a symbolic writes {node.kind()}, which is not a plain ONNX op", _REMEDY)
     attributes = {name: getattr(node, node.kindOf(name))(name) for name in node.attributeNames()}
     attributes = {
         name: ir.tensor(to_array(each)) if torch.is_tensor(each) else each for name, each in attributes.items()

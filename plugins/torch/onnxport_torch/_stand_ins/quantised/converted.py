@@ -97,7 +97,7 @@ class QuantisedTensors(Interceptor[_Note]):
         if not isinstance(item, Tensor) or item.dim() or self.note_on(item):
             return item
         if (data := self._known.value(item)) is None:
-            raise NoStandInError("the grid of a quantised tensor depends on an input", "use quantize_dynamic")
+            raise NoStandInError("a quantised tensor's scale or zero point depends on an input", "use quantize_dynamic")
         with private.outside_the_capture():
             return data.item()
 
