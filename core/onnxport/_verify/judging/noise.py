@@ -36,7 +36,7 @@ def rounding(case: Case, differing: Open) -> Open:
         ):
             break
     # Extreme inputs saturate scores into ties. Where no layers can show that, the candidate's own jumps must.
-    if case.observation.kind == "extreme" and case.standard.decides and case.layers is None:
+    if pending and case.observation.kind == "extreme" and case.standard.decides and case.layers is None:
         for index in pending:
             results[index] = _with_noise(case, results[index], index, replace(noises[index], trusted=True))
     return results
