@@ -45,6 +45,14 @@ def choice_of_layer_and_mask(x):
     return layer(x) if mask is None else layer(x).masked_fill(mask, 0)
 
 
+def size_only_where_odd(x):
+    size = x.shape[:1] if len(x) % 2 else None
+    half = functional.avg_pool1d(x.T[None], 2, ceil_mode=True)
+    growth = 2 if size is None else size[0] / half.shape[2]
+    whole = functional.interpolate(half, scale_factor=2.0) if size is None else functional.interpolate(half, size)
+    return torch.cat([x, whole[0].T * growth], 1)
+
+
 def cut_or_filled(x):
     if len(x) > 5:
         x = x[:5]
@@ -110,6 +118,7 @@ def head_by_name(x):
 
 BRANCHES = [early_return, choice_of_layer_and_mask, cut_or_filled, too_short_in_the_example, one_row_is_special]
 BRANCHES += [nothing_found, writes_on_one_side, objects_on_each_side, idle_experts_are_skipped, head_by_name]
+BRANCHES += [size_only_where_odd]
 
 
 @pytest.mark.parametrize("model", BRANCHES)

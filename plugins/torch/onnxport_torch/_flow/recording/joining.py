@@ -112,7 +112,8 @@ class Join:
     """Compares the states of a heap at the end of several paths. Once each slot has its value, `apply` stores them.
 
     `known` are the symbols that exist on all paths. If `widens_zero`, a sum that starts as 0 may become a tensor.
-    Given `decided`, which answers conditions from the facts, None and another value become a `Maybe`.
+    Given `decided`, which answers conditions from the facts, None and another value become a `Maybe`. An int and a
+    float then become a float, since a model often has a whole number as its default for what was not given.
     """
 
     def __init__(
@@ -243,7 +244,7 @@ class Join:
             like = next((value for value in present if dtype_of_number(value) == torch.float64), present[0])
             if len({dtype_of_number(value) == torch.bool for value in present}) > 1:
                 raise self._conflict(name, present[0], present[-1])
-            if len(set(map(dtype_of_number, present))) > 1 and not self._widens_zero:
+            if len(set(map(dtype_of_number, present))) > 1 and not self._widens_zero and not self._decided:
                 raise self._conflict(name, present[0], present[-1])
             return Slot(values, like, [], of_numbers=True)
         like = tensors[0]
