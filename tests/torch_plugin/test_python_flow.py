@@ -377,3 +377,13 @@ def test_grouped_product_with_an_idle_group():
     weights = torch.randn(3, 8, 8)
     example, other = ((torch.randn(ends[-1], 8), weights, torch.tensor(ends).int()) for ends in ([2, 2, 5], [0, 6, 7]))
     check(model, *example, dynamic=[[0], [], []], others=[other], tolerance=(0.03, 0.03))
+
+
+def test_a_branch_for_one_token_where_another_size_follows_from_the_length():
+    def step(x, longer):
+        return (x.view(2, 2).sum(0).repeat(1, 2) if len(x) == 1 else x.cumsum(0)) * longer[1:]
+
+    length = Dim("length")
+    program = export(step, (torch.randn(3, 4), torch.randn(4, 4)), dynamic_shapes=({0: length}, {0: length + 1}))
+    one = torch.randn(1, 4), torch.randn(2, 4)
+    torch.testing.assert_close(torch.as_tensor(program(*one)[0]), step(*one))

@@ -137,3 +137,9 @@ def test_a_timm_model_keeps_its_classifier(tmp_path):
     pixels = torch.randn(3, *json.loads((tmp_path / "out/config.json").read_text())["pretrained_cfg"]["input_size"])
     actual = tiny.run(tmp_path / "out/onnx/model.onnx", {"pixel_values": pixels})
     np.testing.assert_allclose(actual["logits"], model(pixels).detach(), rtol=1e-3, atol=1e-5)
+
+
+def test_a_weight_that_only_training_uses_may_be_absent(tmp_path):
+    model, extractor, _ = sound(tf.Wav2Vec2ForCTC)
+    del model.wav2vec2.masked_spec_embed
+    assert tiny.export(tiny.saved(tmp_path / "in", model, extractor), tmp_path / "out").status == "verified"

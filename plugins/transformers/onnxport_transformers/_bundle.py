@@ -14,7 +14,7 @@ from onnxport_transformers._recipes.job import Job
 from onnxport_transformers._samples.given import read_given
 from onnxport_transformers._samples.preprocessing import Preprocessor
 from onnxport_transformers._source.files import locate
-from onnxport_transformers._source.loading import dtype_of, load
+from onnxport_transformers._source.loading import dtype_of, load, refuse_random_weights
 from onnxport_transformers._source.side_files import side_files, with_config
 from onnxport_transformers._source.tasks import Recipe, chosen_task, named_task
 
@@ -41,6 +41,7 @@ def bundle_of(name: str, request: Request) -> Bundle:
         loaded = load(source, task, dtype)
         preprocessor = Preprocessor(source, loaded.model, task.reads)
         bundle = _RECIPES[task.recipe](Job(task, loaded.model, loaded.whole, preprocessor, given, request.capture))
+        refuse_random_weights(source, task, loaded, bundle.graphs.values())
         files = side_files(source, loaded.model, preprocessor.tokenizer)
     return replace(
         bundle,
@@ -50,5 +51,5 @@ def bundle_of(name: str, request: Request) -> Bundle:
         budget=task.budget,
         samples_are_real=preprocessor.is_real and given.covers(task.reads),
         sources=[*source.local_files(), *given.files],
-        notes=[f"the task is {task.name}", *source.notes, *loaded.notes, *preprocessor.notes, *bundle.notes],
+        notes=[f"the task is {task.name}", *source.notes, *preprocessor.notes, *bundle.notes],
     )

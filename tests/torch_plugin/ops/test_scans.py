@@ -24,3 +24,7 @@ def test_selection_that_turns_out_empty():
         numbers(5),
         others=[(-torch.ones(5),)],
     )
+
+
+def test_a_long_sum_does_not_drift():
+    check(lambda steps: steps.cumsum(0).sin(), torch.full([100_000], 0.1))

@@ -57,6 +57,12 @@ def _slice_means(values: Array, axis: int) -> Array:
     return means
 
 
+def neighbours(magnitude: Array) -> Array:
+    """For each element, the median of its row or that of its column, whichever is smaller."""
+    medians = (np.median(magnitude, axis, keepdims=True) for axis in range(magnitude.ndim)[-2:])
+    return functools.reduce(np.minimum, medians)
+
+
 def _benefit_of_doubt(samples: int) -> float:
     """A few values may all be small by chance, so the fewer a slice has, the less its own size counts."""
     return float(2 * 1000 ** (1 / samples))

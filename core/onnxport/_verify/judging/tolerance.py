@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from onnxport._model.arrays import Array
-from onnxport._verify.judging.scales import Usual, localised, magnitudes, subsample, typical_size, widened
+from onnxport._verify.judging.scales import Usual, localised, magnitudes, neighbours, subsample, typical_size, widened
 from onnxport._verify.sides import approximation
 from onnxport._verify.sides.nudging import epsilon
 
@@ -123,9 +123,7 @@ def tolerance_for(actual: Array, expected: Array, standard: Standard, noise: Noi
     def spread(samples: Sequence[Array], centre: Array, slack: float = 0) -> Array | None:
         moves = [distance(sample, centre) for sample in samples if sample.shape == expected.shape]
         if standard.decides and not standard.extreme:
-            # A small value may move by much of its own size through rounding alone.
-            flipped = _JUMPS[precision] * (magnitude + typical) + slack
-            moves = [move for move in moves if not (move > flipped).any()]
+            moves = _without_flips(moves, magnitude, typical, _JUMPS[precision], slack)
         return _pooled(moves, magnitude, size, jump + slack if standard.extreme else None) if moves else None
 
     measured = spread(noise.reference, expected)
@@ -144,6 +142,17 @@ def tolerance_for(actual: Array, expected: Array, standard: Standard, noise: Noi
         counts = _holds_counts(widened(expected), expected.dtype)
         allowed, jump = (np.where(counts, np.minimum(each, _HALF_A_STEP), each) for each in (allowed, jump))
     return Tolerance(allowed, jump, None if measured is None else float(measured.max()))
+
+
+def _without_flips(moves: list[Array], magnitude: Array, typical: float, share: float, slack: float) -> list[Array]:
+    """A value that is small beside most others, or beside its neighbours, may move by much through rounding alone."""
+
+    def steady(scale: Array | float) -> list[Array]:
+        flipped = share * (magnitude + scale) + slack
+        return [move for move in moves if not (move > flipped).any()]
+
+    kept = steady(typical)
+    return kept if len(kept) == len(moves) else steady(np.maximum(typical, neighbours(magnitude)))
 
 
 def _pooled(moves: Sequence[Array], magnitude: Array, size: Array, limit: Array | None) -> Array:

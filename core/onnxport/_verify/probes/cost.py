@@ -41,9 +41,10 @@ class Cost:
             self._own_names |= {str(theirs): dim for theirs, dim in pairs if not isinstance(theirs, int)}
         weights = (value.const_value for value in graph.initializers.values())
         self._factor = _HALF_PRECISION if any(value.dtype in _NARROW for value in graph.initializers.values()) else 1
-        self._fixed = _WEIGHT * sum(weight.size for weight in weights if weight is not None) + _NODE * len(graph)
+        nodes = _longest_path(graph)
+        self._fixed = _WEIGHT * sum(weight.size for weight in weights if weight is not None) + _NODE * len(nodes)
         self._loops.update(_loops_in(graph, 1))
-        for node in graph:
+        for node in nodes:
             result = next((value for value in node.outputs if value.name), None)
             if result is None or result.shape is None:
                 self._shapeless += 1
@@ -84,6 +85,11 @@ def _elements(dims: Sequence[tuple[int, bool]], most_guessed: int) -> float:
     """`dims` are sizes, each with whether it is more than a guess."""
     sure, guessed = (math.prod(size for size, is_known in dims if is_known == wanted) for wanted in (True, False))
     return sure * min(guessed, most_guessed)
+
+
+def _longest_path(graph: ir.Graph) -> list[ir.Node]:
+    """The nodes, with those of the longer side of each branch and of one pass through each loop."""
+    return [each for node in graph for each in (node, *max(map(_longest_path, bodies(node)), key=len, default=()))]
 
 
 def _loops_in(graph: ir.Graph, depth: int) -> Iterator[int]:

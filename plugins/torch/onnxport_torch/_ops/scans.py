@@ -18,7 +18,9 @@ from onnxport_torch._ops.tables import rows
 @translates("aten::cumsum.default", ignores=DTYPE)
 def cumsum(op: Builder, x: Value, dim: int) -> Value:
     x = to_result(op, x)
-    return to_result(op, op.CumSum(widen(op, x), x.axis(dim))) if x.rank else x
+    # As in torch. Sums in float32 drift, which shows where they are phases or exponents.
+    terms = op.cast(x, DataType.DOUBLE) if x.dtype == DataType.FLOAT else widen(op, x)
+    return to_result(op, op.CumSum(terms, x.axis(dim))) if x.rank else x
 
 
 @translates("aten::cumprod.default", ignores=DTYPE)

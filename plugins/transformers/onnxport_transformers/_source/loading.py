@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from onnxport import InputError, OnnxportError, UnsupportedError
-from onnxport.plugin import Component
+from onnxport.plugin import Capture, Component
 from onnxport_torch.libraries import safe_loading
 from onnxport_transformers._source import adapters
 from onnxport_transformers._source.files import Source, inside, read_json
@@ -27,7 +27,8 @@ class Loaded:
     """The model of transformers."""
     whole: Any = None
     """The SentenceTransformer around it, if there is one."""
-    notes: Sequence[str] = ()
+    missing: Collection[str] = ()
+    """The weights that the files lack, and which are therefore random."""
 
 
 def dtype_of(text: str | None) -> torch.dtype:
@@ -67,14 +68,20 @@ def load(source: Source, task: Task, dtype: torch.dtype) -> Loaded:
         missing = set(found["missing_keys"])
         if source.adapter:
             model, missing = adapters.merged(model, source.adapter), adapters.not_supplied(missing, source.adapter)
-    # A base model's pooler is not exported.
-    if lacking := sorted(name for name in missing if task.heads[-1] or not name.startswith("pooler.")):
+    return Loaded(model.eval(), missing=missing)
+
+
+def refuse_random_weights(source: Source, task: Task, loaded: Loaded, graphs: Iterable[Capture]) -> None:
+    """Many checkpoints lack a weight that only training uses, or a pooler that the task leaves out."""
+    read = {name.removeprefix("model.") for each in graphs for name in each.graph.initializers}
+    weights = loaded.model.state_dict(keep_vars=True)
+    used = {id(weights[name]) for name in read & weights.keys()}
+    if lacking := sorted(name for name in loaded.missing if name not in weights or id(weights[name]) in used):
         shown = ", ".join(lacking[:3]) + ", ..." * (len(lacking) > 3)
         raise InputError(
             f"'{source.name}' has no weights for {shown}, so its {task.name} would be random; "
             "choose another --task, or a model that was trained for this one"
         )
-    return Loaded(model.eval())
 
 
 def _class_for(source: Source, task: Task) -> Any:

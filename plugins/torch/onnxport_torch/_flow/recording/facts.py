@@ -28,6 +28,7 @@ _MUCH_LARGER = 2**16
 _CALLS_TO_AN_ANSWER = 9
 # By the names of torch's sympy functions.
 _ROUNDINGS, _RATIOS = ("TruncToInt", "FloorToInt", "CeilToInt", "RoundToInt"), ("IntTrueDiv", "FloatTrueDiv")
+_QUOTIENT = "FloorDiv"
 _LAYERS = str(Path(torch.nn.__file__).parent)
 
 
@@ -72,11 +73,18 @@ def unless_it_is_one(formula: Any, example: Mapping[Any, Any]) -> bool | None:
     """The usual answer to whether a count, as of chunks, is 1, if only the example is so small that it is."""
     if not formula.is_Relational or not formula.free_symbols <= example.keys():
         return None
-    for count, limit in (formula.args, formula.args[::-1]):
-        if limit in (1, 2) and not count.is_Atom and count.is_integer and count.xreplace(example) == 1:
-            at_one, at_two, at_more = (bool(formula.xreplace({count: sympy.Integer(each)})) for each in (1, 2, 3))
-            larger = {symbol: size * _MUCH_LARGER for symbol, size in example.items()}
-            return at_two if at_one != at_two == at_more and count.xreplace(larger) > 1 else None
+    counts = [count for count, limit in (formula.args, formula.args[::-1]) if limit in (1, 2)]
+    # A question about strides has the count as a factor.
+    quotients = [each for each in formula.atoms(sympy.Function) if type(each).__name__ == _QUOTIENT]
+    for count in counts + quotients * (len(quotients) == 1):
+        if count.is_Atom or not count.is_integer or count.xreplace(example) != 1:
+            continue
+        cases = [formula.xreplace({count: sympy.Integer(each)}) for each in (1, 2, 3)]
+        if any(case.free_symbols & count.free_symbols for case in cases):
+            continue
+        at_one, at_two, at_more = (bool(case.xreplace(example)) for case in cases)
+        larger = {symbol: size * _MUCH_LARGER for symbol, size in example.items()}
+        return at_two if at_one != at_two == at_more and count.xreplace(larger) > 1 else None
     return None
 
 
@@ -212,11 +220,12 @@ class Facts:
         sizes = [number + step for step in (0, 1, -1, 2, 3) for number in numbers]
         sizes += [sympy.Integer(size) for size in (*range(2, 65), *(2**power for power in range(7, 21)), 1)]
         groups = [[], *([each] for each in symbols), symbols]
+        path = list(map(self._env.replace, self._path))  # A size that equals another then changes with it.
         for size, group in itertools.product(dict.fromkeys(sizes), groups):
             changes = dict.fromkeys(group, size)
             if all(size in self._env.var_to_range[each] for each in group):
                 with contextlib.suppress(ArithmeticError):
-                    if all(self._in_example(step, changes) for step in self._path):
+                    if all(self._in_example(step, changes) for step in path):
                         return changes
         return None
 
