@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -67,7 +68,9 @@ def test_without_mxnet_a_recording_still_verifies(tmp_path, monkeypatch):
     run("mxnet", "record", DIGITS, "-o", "digits.npz", "--input", "data:batch,1,8,8")
     monkeypatch.setenv("ONNXPORT_CACHE_DIR", str(tmp_path / "empty"))
     monkeypatch.delenv("ONNXPORT_MXNET_LIBRARY", raising=False)
-    assert "not verified" in run(*EXPORT, "--offline", code=4).stdout and "model.onnx" not in written()
+    refused = run(*EXPORT, "--offline", code=4)
+    assert "not verified" in refused.stdout and "--expected" in refused.stderr and "model.onnx" not in written()
+    assert "--expected" not in run(*EXPORT, "--offline", "--gradient", code=4).stderr
     assert "a recording of MXNet" in run(*EXPORT, "--offline", "--expected", "digits.npz").stdout
     run("mxnet", "verify", DIGITS, "model.onnx", "--offline", "--expected", "digits.npz")
 
@@ -156,3 +159,21 @@ def test_plugins_shows_overrides_and_doctor_shows_components():
     assert "overrides Activation from mxnet" in run("plugins", "--plugin", "wrong.py").stdout
     found = {row["name"]: row["found"] for row in json.loads(run("doctor", "--json").stdout)}
     assert found["onnx"] == onnx.__version__ and {"libmxnet 1.9.1", "torch", "apache-tvm"} <= found.keys()
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        (["--target", "opencv@4.99"], "choose another version"),
+        pytest.param(
+            ["--target", "tensorrt", "--strict"],
+            "leave out --strict",
+            marks=pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="it would run on the GPU"),
+        ),
+    ],
+)
+def test_a_recording_is_not_offered_for_a_missing_target(flags, remedy, monkeypatch):
+    run(*EXPORT)  # MXNet may have to be fetched first.
+    monkeypatch.setenv("ONNXPORT_OFFLINE", "1")
+    shown = run(*EXPORT, *flags, code=4).output
+    assert remedy in shown and "--no-verify" in shown and "--expected" not in shown

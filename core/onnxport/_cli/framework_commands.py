@@ -51,7 +51,8 @@ def framework_app(framework: Framework) -> typer.Typer:
 
             return export(source, inputs, out, **options, **more).report
 
-        run_and_report(run, report, as_json=as_json, out=out, strict=bool(others.get("strict")))
+        strict, takes_recording = bool(others.get("strict")), verify and not (gradient or wrt)
+        run_and_report(run, report, as_json=as_json, out=out, strict=strict, takes_recording=takes_recording)
 
     @app.command()
     @own_flags

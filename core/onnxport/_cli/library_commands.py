@@ -44,8 +44,7 @@ def library_app(library: Library) -> typer.Typer:
 
             return export_folder(library.name, source, out, **options, **more)
 
-        strict, remedy = bool(others.get("strict")), "Use --no-verify to write it unchecked."
-        run_and_report(run, report, as_json=as_json, out=out, strict=strict, remedy=remedy)
+        run_and_report(run, report, as_json=as_json, out=out, strict=bool(others.get("strict")))
 
     @app.command()
     @own_flags

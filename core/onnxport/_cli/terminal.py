@@ -79,7 +79,7 @@ def _progress() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _show(report: Report, *, as_json: bool, remedy: str | None, strict: bool) -> None:
+def _show(report: Report, *, as_json: bool, remedy: str | None, strict: bool, takes_recording: bool) -> None:
     from onnxport._report.summary import summary
 
     say(report.to_json() if as_json else summary(report))
@@ -87,6 +87,8 @@ def _show(report: Report, *, as_json: bool, remedy: str | None, strict: bool) ->
         ran_well = not any(probe.problems for probe in report.probes)
         if strict and ran_well and report.weak_outputs:
             remedy = "Give real inputs with --data, or leave out --strict to accept a weak check."
+        elif takes_recording and report.reference is None:  # A recording replaces only the original.
+            remedy = "Compare with a recording (--expected), or use --no-verify."
         console(stderr=True).print(f"Nothing was written. {remedy}")
 
 
@@ -97,7 +99,8 @@ def run_and_report(
     as_json: bool,
     out: Path | None = None,
     strict: bool = False,
-    remedy: str = "Compare with a recording (--expected), or use --no-verify.",
+    remedy: str = "Use --no-verify to write it unchecked.",
+    takes_recording: bool = False,
 ) -> None:
     """Runs a verifying command that may export to `out`. The report is shown, and written to `files`, in any case."""
     with working(as_json=as_json):
@@ -113,7 +116,9 @@ def run_and_report(
         for file in files or ():
             with replacing(file) as staged:
                 staged.write_text(report.to_html() if file in pages else report.to_json(), encoding="utf-8")
-    _show(report, as_json=as_json, remedy=None if out is None else remedy, strict=strict)
+    _show(
+        report, as_json=as_json, remedy=None if out is None else remedy, strict=strict, takes_recording=takes_recording
+    )
     raise typer.Exit(code)
 
 

@@ -97,6 +97,8 @@ def export(
             # Run the original on the probes.
             evidence = evidence_for_export(capture, reference, built, hooks, settings) if verify else None
 
+        # From here on, a report shows that it was not the original that failed to run.
+        with reporting_failure(replace(report, reference=evidence.recording.reference if evidence else None)):
             if how.is_lossy:
                 written, report = export_lossy(graph, how, batches, evidence, report, destination, hooks, settings)
             elif evidence is None:

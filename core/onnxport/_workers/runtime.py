@@ -31,7 +31,10 @@ from onnxport._workers.process import Worker
 
 _SERVER = str(Path(__file__).with_name("server.py"))
 _TIME_VARIABLE = "ONNXPORT_TARGET_TIME_LIMIT"
-_NAME_A_PYTHON = "use --target-python to name an interpreter that has it, or one that is old enough for its wheels"
+_NAME_A_PYTHON = (
+    "choose another version, "
+    "or use --target-python to name an interpreter that has it, or one that is old enough for its wheels"
+)
 # On a GPU, TF32 would round like float16.
 _ENVIRONMENT = {"NVIDIA_TF32_OVERRIDE": "0"}
 

@@ -78,7 +78,8 @@ def examine(
 
 def _stood_in(settings: Settings) -> Findings:
     if settings.options.strict:
-        return Findings(general=[Finding(None, "not judged", settings.target.stand_in)])
+        reason = f"{settings.target.stand_in}; verify on a machine that can run the target, or leave out --strict"
+        return Findings(general=[Finding(None, "not judged", reason)])
     return Findings(unseen=[settings.target.stand_in])
 
 
