@@ -93,6 +93,8 @@ def test_opset_and_half_precision():
         (["diff", DIGITS, DIGITS, "--option-a", "epoch=last"], "the option 'epoch' is 'last'"),
         ([*EXPORT, "--report", "report.pdf"], "must end in .html or .json"),
         ([*EXPORT[:5], "--input", "data:1,3,8,8"], "conv1"),
+        ([*EXPORT[:5], "-i", "data:batch,1,28,28"], "given data: float32[batch, 1, 28, 28], which --input sets"),
+        ([*EXPORT[:5], "-i", "data:batch,8,8,1", "--input-layout", "NHWC"], "8, 8, 1], which --input sets (what the"),
         ([*EXPORT, "--expected", DIGITS / "digits-symbol.json"], "not a whole .npz"),
         (["mxnet", "verify", DIGITS, DIGITS / "digits-symbol.json"], "is not an ONNX model"),
         (["inspect", "absent.onnx"], "cannot read 'absent.onnx'"),

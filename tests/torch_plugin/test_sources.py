@@ -163,3 +163,10 @@ def test_a_cache_as_an_argument():
     program = export(model, torch.tensor([[4]]), kwargs={"past_key_values": cache}, dynamic_shapes=shapes)
     assert str(program.report.outputs[1]) == "present.0.keys: float32[1, 2, past + 1, 8]"
     assert cache.get_seq_length() == 3
+
+
+def test_rejected_inputs_are_shown_with_their_flag(folder):
+    exported("network.py:build", "-i", "x:2,4")
+    for command in (["export", "network.py:build", "-o"], ["verify", "network.py:build"]):
+        shown = run("torch", *command, "model.onnx", "-i", "x:2,5", code=2).stderr
+        assert "given x: float32[2, 5], which --input sets" in shown

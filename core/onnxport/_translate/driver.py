@@ -15,10 +15,10 @@ import onnx
 import onnx_ir as ir
 
 from onnxport._model.capture import Capture, arguments_of, map_leaves, output_names
-from onnxport._model.edits import entered, inputs_of, layers_of
+from onnxport._model.edits import Edited, entered, inputs_of, layers_of, starts_inside
 from onnxport._model.errors import InputError, PluginError, UnsupportedError, UnsupportedOp, all_unsupported
 from onnxport._model.facts import Facts
-from onnxport._model.graphs import SOURCE_LAYER, SOURCE_OP, bodies, named_in_bodies
+from onnxport._model.graphs import SOURCE_LAYER, SOURCE_OP, bodies, describe, named_in_bodies
 from onnxport._model.sizes import dims_of
 from onnxport._model.translator import Translator
 from onnxport._plugins.registry import Entry, Registry
@@ -74,8 +74,11 @@ class Driver:
             inputs[-1].doc_string = declared.doc_string
         env = self.weights_of(source) | dict(entered(self.capture, op, {str(each.name): each for each in inputs}))
         self.named.update(env.values())
-        for node in layers:
-            self.translate_layer(node, env)
+        try:
+            for node in layers:
+                self.translate_layer(node, env)
+        except InputError as error:
+            raise InputError(f"{error}{_inputs_used(self.capture)}") from None
         if not partial:
             self.raise_refusals()
 
@@ -312,6 +315,17 @@ class Driver:
                 self.op._scope.measurable.setdefault(size, (result, axis))
         if result.producer() is not None:
             self.op.declare(result, [ours if isinstance(ours, int) else theirs for ours, theirs in pairs])
+
+
+def _inputs_used(capture: Capture) -> str:
+    """For the error of a layer, whose cause is most often a wrong size far before it."""
+    inputs = capture.inputs if starts_inside(capture) else capture.graph.inputs
+    if not inputs:
+        return ""
+    shown = f"; the model was given {', '.join(map(str, describe(inputs)))}"
+    if starts_inside(capture):
+        return f"{shown}, which --input and --start-after set"
+    return f"{shown}, which --input sets" + " (what the model takes, not the file)" * isinstance(capture, Edited)
 
 
 def declaration_of(value: ir.Value) -> tuple[ir.DataType, Sequence[Any]]:

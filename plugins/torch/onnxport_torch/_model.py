@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -28,7 +29,7 @@ from onnxport_torch._capture.mutation import without_hidden_writes
 from onnxport_torch._capture.programs import tensor_inputs, weights_of
 from onnxport_torch._capture.sizes import Sizes
 from onnxport_torch._capture.state import notes_on_changes, notes_on_writes, try_calls
-from onnxport_torch._capture.tracing import Tracer, not_captured, rejected, trace
+from onnxport_torch._capture.tracing import RejectedExampleError, Tracer, not_captured, rejected, trace
 from onnxport_torch._capture.training import refuse_eager_training, refuse_training
 from onnxport_torch._capture.warming import after_a_call_if_needed
 from onnxport_torch._fallback import Fallback
@@ -43,7 +44,7 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     if source.program is not None:
         adopt_program_axes(source.program, _examples(source.program), inputs)
     sizes = example_sizes(inputs)
-    with quiet():
+    with quiet(), _naming_inputs(source, inputs):
         program = source.program or _trace_whole(flat, inputs, sizes)
         as_traced = program
         refuse_fixed_axes(_examples(program), inputs)
@@ -117,6 +118,20 @@ def capture(model: Any, given: Any, options: TorchOptions) -> Capture:
     )
 
 
+@contextlib.contextmanager
+def _naming_inputs(source: Source, inputs: Sequence[Input]) -> Iterator[None]:
+    """A user who only described the inputs has never seen the examples that the model rejects."""
+    try:
+        yield
+    except RejectedExampleError as error:
+        if not source.made_up:
+            raise
+        examples = (f"{each.name}: {each.example.dtype}{list(each.example.shape)}" for each in inputs)
+        shown = ", ".join(examples).replace(": torch.", ": ")
+        problem, *place = str(error).partition("\n")
+        raise RejectedExampleError(f"{problem}; it was given {shown}, which --input sets{''.join(place)}") from error
+
+
 def _declare_multiples(values: Sequence[ir.Value], inputs: Sequence[Input], multiples: dict[str, int]) -> list[str]:
     """Says in each input's description what its sizes must be multiples of, and gives the same lines for the report."""
     lines = {name: f"'{name}' must be a multiple of {step}" for name, step in multiples.items()}
@@ -133,7 +148,7 @@ def outline(model: Any, given: Any, options: TorchOptions) -> Capture:
     if source.program is not None:
         adopt_program_axes(source.program, _examples(source.program), inputs)
     dynamic = dimensions_of(inputs, example_sizes(inputs))
-    with quiet():
+    with quiet(), _naming_inputs(source, inputs):
         in_training_mode = source.program is None and flat.is_training()
         refuse_eager_training(flat, [each.example for each in inputs], in_training_mode=in_training_mode)
         output_names = _output_names(flat.findings().output_paths, options.output_names or (), inputs)
