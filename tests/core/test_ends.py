@@ -124,3 +124,19 @@ def test_any_text_is_numbers_or_one_clear_error(text):
         assert numbers(text, "mean").dtype.kind in "bif"
     except onnxport.InputError as error:
         assert "--mean" in str(error)
+
+
+def test_verify_names_the_edits_that_were_not_repeated(tmp_path):
+    def verify(inputs, **options):
+        with pytest.raises(onnxport.OnnxportError) as raised:
+            onnxport.verify(IMAGE, path, inputs, plugins=[toy], **options)
+        return raised.type, str(raised.value)
+
+    export(IMAGE, IMAGE_INPUT, path := tmp_path / "model.onnx", **CAMERA)
+    kind, text = verify(None)
+    assert kind is onnxport.InputError and "--input-layout, --input-dtype, --scale" in text and "height=" not in text
+    kind, text = verify(IMAGE_INPUT, **CAMERA | {"mean": None})
+    assert kind is onnxport.MismatchError and text.endswith("such as --mean")
+    assert "repeat" not in verify(IMAGE_INPUT, **CAMERA | {"mean": 1})[1]
+    export(IMAGE, IMAGE_INPUT, path)
+    assert "repeat" not in verify({"x": (1, 3, 2, 6)})[1]

@@ -10,6 +10,8 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxport._commands.ends.editing import edited
+from onnxport._commands.ends.recognising import advising, forgotten_edits
+from onnxport._commands.stages.advice import advised
 from onnxport._commands.stages.building import reading_of
 from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, read_ends, started_reference
 from onnxport._commands.stages.examining import criteria_of, examine
@@ -75,7 +77,9 @@ def verify(
         return verdict_on(report, examination, strict=settings.options.strict)
 
     assert source is not None
-    capture = edited(capture_or_outline(hooks, source, model, inputs, of_framework, implied), hooks, ends)
+    on_edits = forgotten_edits(loaded, ends)
+    with advising(on_edits):
+        capture = edited(capture_or_outline(hooks, source, model, inputs, of_framework, implied), hooks, ends)
     report = replace(report, framework=capture.framework)
     alignment = _alignment(report, graph, names_of(inputs_of(capture)), output_names(capture))
     report = replace(report, notes=[*capture.notes, *alignment.notes])
@@ -84,10 +88,11 @@ def verify(
         original = Original(reference(), capture.graph, translation)
         subject = widened(subject_of(capture, facts), loaded, alignment, asked=inputs is not None)
         file = alignment.staged(Path(path), loaded)
-        evidence = gather(
-            original, subject, capture, hooks, settings, precision=precision, extremes=not settings.budget
-        )
-        examination = examine(file, evidence, criteria, hooks, settings)
+        with advising(on_edits):
+            evidence = gather(
+                original, subject, capture, hooks, settings, precision=precision, extremes=not settings.budget
+            )
+        examination = advised(examine(file, evidence, criteria, hooks, settings), [on_edits] if on_edits else [])
         return verdict_on(report, examination, strict=settings.options.strict)
 
 
