@@ -25,6 +25,13 @@ def build():
 def with_example():
     return nn.Embedding(7, 3), (torch.tensor([[1, 6]]),)
 
+def seeded():
+    torch.manual_seed(0)
+    return nn.Linear(4, 3)
+
+def seeded_with_tanh():
+    return nn.Sequential(seeded(), nn.Tanh())
+
 def broken():
     return 1 / 0
 """
@@ -170,3 +177,22 @@ def test_rejected_inputs_are_shown_with_their_flag(folder):
     for command in (["export", "network.py:build", "-o"], ["verify", "network.py:build"]):
         shown = run("torch", *command, "model.onnx", "-i", "x:2,5", code=2).stderr
         assert "given x: float32[2, 5], which --input sets" in shown
+
+
+def test_a_mismatch_of_a_factory_points_to_its_weights(folder):
+    source = "network.py:build"
+    exported(source, "-i", "x:2,4")
+    shown = run("torch", "verify", source, "model.onnx", code=1).stdout
+    assert "the weights may differ: 2 of the model's 2, such as '0.weight'" in shown and "--weights FILE" in shown
+    assert "--option-a weights=FILE" in run("compare", source, "model.onnx", code=1).stdout
+    assert "--option-b weights=FILE" in run("compare", "model.onnx", source, code=1).stdout
+    run("torch", "record", source, "-i", "x:2,4", "-o", "runs.npz")
+    assert "--weights" in run("torch", "export", source, "-o", "other.onnx", "--expected", "runs.npz", code=1).stdout
+
+
+def test_weights_that_were_given_or_are_the_same_are_not_blamed(folder):
+    exported("network.py:seeded", "-i", "x:2,4")
+    assert "--weights" not in run("torch", "verify", "network.py:seeded_with_tanh", "model.onnx", code=1).stdout
+    torch.save({"weight": torch.ones(3, 4), "bias": torch.ones(3)}, "weights.pt")
+    shown = run("torch", "verify", "network.py:seeded", "model.onnx", "--weights", "weights.pt", code=1).stdout
+    assert "--weights" not in shown

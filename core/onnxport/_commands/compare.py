@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from onnxport._commands.stages.advice import advised, lacks_weights, on_weights
 from onnxport._commands.stages.building import reading_of
 from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, started_reference
 from onnxport._commands.stages.examining import Examination, criteria_of, heard
@@ -70,6 +71,9 @@ def compare(
                 examination = _against_file(hooks, one, file, Path(second), maps, sizes_are_given=sizes_are_given)
             else:
                 examination = _against_model(hooks, one, open_second, maps)
+            if one.lacks_weights:
+                notes = on_weights(one.capture, file.model if file else None, "--option-a weights=FILE")
+                examination = advised(examination, notes)
             return verdict_on(report, examination, strict=one.settings.options.strict)
 
 
@@ -86,6 +90,7 @@ class _Side:
     model: ir.Model | None
     """The file, or our translation."""
     facts: Facts
+    lacks_weights: bool = False
 
 
 def _open(
@@ -116,7 +121,9 @@ def _open(
     implied = inputs_implied_by(settings) or implied
     capture = capture_or_outline(hooks, framework, source, inputs, of_framework, implied)
     started = stack.enter_context(started_reference(hooks, capture))
-    return _Side(settings, capture, started, *reading_of(capture, hooks))
+    return _Side(
+        settings, capture, started, *reading_of(capture, hooks), lacks_weights(source, framework, of_framework)
+    )
 
 
 def _against_file(
@@ -145,7 +152,9 @@ def _against_model(hooks: Plugins, one: _Side, open_second: Callable[..., _Side]
     other = open_second(implied=[replace(spec, name=maps.inputs.get(str(spec.name))) for spec in example])
     pairing = Pairing.of(one.capture, other.capture, *maps)
     criteria = criteria_of(hooks, one.settings)
-    return examine_model(_renamed(other, pairing), other.capture.graph, _paired(evidence, pairing), criteria)
+    examination = examine_model(_renamed(other, pairing), other.capture.graph, _paired(evidence, pairing), criteria)
+    notes = on_weights(other.capture, one.model, "--option-b weights=FILE")
+    return advised(examination, notes) if other.lacks_weights else examination
 
 
 def _evidence(hooks: Plugins, side: _Side, subject: Subject) -> Evidence:

@@ -10,6 +10,7 @@ from onnxport._commands.ends.editing import edited
 from onnxport._commands.ends.options import flag_of
 from onnxport._commands.lossy.graphs import Graph
 from onnxport._commands.lossy.model import batches_of, export_lossy, with_cost
+from onnxport._commands.stages.advice import advised, lacks_weights, on_weights
 from onnxport._commands.stages.building import BuildOptions, build
 from onnxport._commands.stages.capturing import capture_model, inputs_implied_by, read_ends, started_reference
 from onnxport._commands.stages.destination import Destination
@@ -108,6 +109,8 @@ def export(
                 with destination.staging(written) as staged:
                     examination = examine_exact(built, staged, evidence, hooks, settings)
                     examination = with_cost(examination, graph, staged, settings)
+                    if settings.recording and lacks_weights(model, source, of_framework):
+                        examination = advised(examination, on_weights(capture))
                     report = verdict_on(report, examination, strict=settings.options.strict)
 
     report = destination.named_in(report)

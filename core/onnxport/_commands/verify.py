@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxport._commands.ends.editing import edited
 from onnxport._commands.ends.recognising import advising, forgotten_edits
-from onnxport._commands.stages.advice import advised
+from onnxport._commands.stages.advice import advised, lacks_weights, on_weights
 from onnxport._commands.stages.building import reading_of
 from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, read_ends, started_reference
 from onnxport._commands.stages.examining import criteria_of, examine
@@ -93,6 +93,8 @@ def verify(
                 original, subject, capture, hooks, settings, precision=precision, extremes=not settings.budget
             )
         examination = advised(examine(file, evidence, criteria, hooks, settings), [on_edits] if on_edits else [])
+        if lacks_weights(model, source, of_framework):
+            examination = advised(examination, on_weights(capture, loaded))
         return verdict_on(report, examination, strict=settings.options.strict)
 
 

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import replace
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, replace
+from typing import Any
 
-from onnxport._commands.stages.examining import Examination
+import onnx_ir as ir
+
+from onnxport._commands.stages.examining import Examination, explained
+from onnxport._io.onnx_file import stored_tensors
+from onnxport._model.capture import Capture
+from onnxport._model.contracts import Framework
 from onnxport._model.findings import Findings
 
 
@@ -13,4 +20,35 @@ def advised(examination: Examination, notes: Iterable[str]) -> Examination:
     """`notes` is read only on a mismatch, so a generator may work for them."""
     if not examination.findings.differ:
         return examination
-    return replace(examination, findings=examination.findings + Findings(notes=list(notes)))
+    findings = examination.findings
+    return explained(examination, lambda: replace(examination, findings=findings + Findings(notes=list(notes))))
+
+
+def lacks_weights(model: Any, framework: Framework, options: Mapping[str, Any]) -> bool:
+    """Whether a factory builds the model, and its framework's option `weights` is not used."""
+    is_factory = isinstance(model, str) and ":" in model and not os.path.exists(model)
+    return (
+        is_factory and options.get("weights") is None and "weights" in {each.name for each in fields(framework.options)}
+    )
+
+
+def on_weights(capture: Capture, file: ir.Model | None = None, flag: str = "--weights FILE") -> Iterator[str]:
+    """For a model that `lacks_weights`. Nothing, if it has none, or `file` holds them all."""
+    weights = {name: value.const_value for name, value in capture.graph.initializers.items()}
+    problem = "the weights may differ"
+    if capture.graph and not weights:
+        return
+    if file is not None and weights:
+        stored = {(), *map(_fingerprint, stored_tensors(file.graph))}
+        if not (absent := [name for name, tensor in weights.items() if _fingerprint(tensor) not in stored]):
+            return
+        problem += f": {len(absent)} of the model's {len(weights)}, such as '{absent[0]}', were not found in the file"
+    yield f"{problem}; a factory that loads no weights makes new random ones each time, so give them with {flag}"
+
+
+def _fingerprint(tensor: ir.TensorProtocol | None) -> tuple[float, ...]:
+    """It stays the same when an exporter renames, reshapes or transposes a weight."""
+    if tensor is None or not tensor.size or not tensor.dtype.is_floating_point():
+        return ()
+    array = tensor.numpy()
+    return array.size, float(array.min()), float(array.max())
