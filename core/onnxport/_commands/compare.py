@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxport._commands.stages.advice import advised, lacks_weights, on_weights
 from onnxport._commands.stages.building import reading_of
 from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, started_reference
-from onnxport._commands.stages.examining import Examination, criteria_of, heard
+from onnxport._commands.stages.examining import Examination, criteria_of, heard, on_clipping
 from onnxport._commands.stages.pairs import examine_model, with_divergence
 from onnxport._commands.stages.recording import Evidence, gather, subject_of, widened
 from onnxport._commands.stages.reporting import reporting_failure, verdict_on
@@ -140,7 +140,7 @@ def _against_file(
 
     def judged(evidence: Evidence) -> Findings:
         findings = verify(file, evidence.recording, evidence.original, other.settings.runtimes, (), criteria)
-        return findings + advice_on(file.model, findings, criteria.budget)
+        return findings + advice_on(file.model, findings, criteria.budget) + on_clipping(file.model, findings)
 
     return with_divergence(heard(evidence, criteria, judged), _renamed(other, pairing), other.capture.graph)
 

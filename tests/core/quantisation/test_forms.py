@@ -10,6 +10,7 @@ from onnxport._optimise.quantisation.statistics import Histogram, Moments
 from tests.core import toy
 from tests.core.quantisation.models import (
     FUNCTIONS,
+    PLUGINS,
     error,
     export,
     language_model,
@@ -146,3 +147,20 @@ def test_a_range_leaves_out_a_lone_outlier_but_not_a_tail():
 def test_a_wrong_option_is_named(options, message):
     with pytest.raises(onnxport.InputError, match=message):
         export(perceptron(depth=1), {"x": ("batch", 64)}, **options)
+
+
+def test_a_mismatch_on_drawn_inputs_is_put_down_to_clipping(tmp_path):
+    def mismatch(**options):
+        with pytest.raises(onnxport.MismatchError) as raised:
+            onnxport.verify(model, path, plugins=PLUGINS, **options)
+        return raised.value.report
+
+    model, path = residual_network(), tmp_path / "model.onnx"
+    data = np.random.default_rng(0).random((32, 3, 8, 8), np.float32)
+    export(model, IMAGES, path, quantize="int8", data=data)
+    drawn, real = mismatch(), mismatch(data=data)
+    assert "clips" in str(drawn) and "clips" in str(mismatch(budget="error=0.05")) and "clips" not in str(real)
+    # Within the ranges, each name still holds its layer's value.
+    assert max(each.own for each in real.layers) < 0.1 < drawn.layers[0].own
+    export(model, IMAGES, path, quantize="int8")
+    assert "clips" not in str(mismatch())

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import onnx_ir as ir
+
 from onnxport._commands.stages.building import Built
 from onnxport._commands.stages.recording import Evidence
 from onnxport._commands.stages.settings import Settings
@@ -68,12 +70,33 @@ def examine(
         examination = replace(examination, findings=examination.findings + gaps)
     if origin is None:
         advice = advice_on(file.model, examination.findings, criteria.budget)
+        advice += on_clipping(file.model, examination.findings)
         examination = replace(examination, findings=examination.findings + advice)
     if exceeds_budget(examination.findings):
         return examination
     if examination.findings.failure or (settings.options.per_layer and examination.findings.trials):
         return explained(examination, lambda: _diagnosed(examination, file, criteria, settings, origin))
     return examination
+
+
+def on_clipping(file: ir.Model, findings: Findings) -> Findings:
+    """Outside the ranges that it was calibrated to, a sound file is off by far more than rounding."""
+    if findings.failure is None:
+        return Findings()
+    trials = findings.trials if exceeds_budget(findings) else [findings.failure]
+    were_drawn = any(each.observation.inputs and each.observation.kind != "given" for each in trials)
+    scales = (node.inputs[1] for node in file.graph.all_nodes() if node.op_type == "QuantizeLinear" and node.inputs[1:])
+    if not were_drawn or not any(scale is not None and _is_stored(scale) for scale in scales):
+        return Findings()
+    note = (
+        "the file clips values to fixed ranges, and drawn inputs may lie far outside those, which then costs much "
+        "more than rounding; give real inputs with --data"
+    )
+    return Findings(notes=[note])
+
+
+def _is_stored(value: ir.Value) -> bool:
+    return value.is_initializer() or ((node := value.producer()) is not None and node.op_type == "Constant")
 
 
 def _stood_in(settings: Settings) -> Findings:
