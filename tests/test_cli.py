@@ -97,6 +97,7 @@ def test_opset_and_half_precision():
         ([*EXPORT[:5], "-i", "data:batch,8,8,1", "--input-layout", "NHWC"], "8, 8, 1], which --input sets (what the"),
         ([*EXPORT, "--expected", DIGITS / "digits-symbol.json"], "not a whole .npz"),
         (["mxnet", "verify", DIGITS, DIGITS / "digits-symbol.json"], "is not an ONNX model"),
+        (["mxnet", "verify", "model.onnx", DIGITS], "the source model first, and the ONNX file second"),
         (["inspect", "absent.onnx"], "cannot read 'absent.onnx'"),
         (["replay", "."], "is not a reproducer"),
     ],

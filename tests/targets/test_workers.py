@@ -96,6 +96,8 @@ def test_a_named_interpreter_with_another_release_is_not_believed(no_index, monk
     ("options", "message"),
     [
         ({"target": "opencv@4.7"}, "choose a version from 4.8"),
+        ({"target": "opencv==4.14"}, "write NAME@VERSION, as in opencv@4.14"),
+        ({"target": "abacus==4"}, "NAME@VERSION, and choose from: .*opencv"),
         ({"target": "onnxruntime@1.14"}, "choose a version from 1.15"),
         ({"target": "onnxruntime@1.17 --pre"}, "there is no target"),
         ({"target": "web@../1.20"}, "there is no target"),

@@ -19,7 +19,7 @@ from onnxport._commands.stages.recording import Evidence, gather, subject_of, wi
 from onnxport._commands.stages.reporting import refuse, reporting_failure, verdict_on
 from onnxport._commands.stages.settings import Settings, read_settings
 from onnxport._io.files import StrPath
-from onnxport._io.onnx_file import load_model, with_shapes
+from onnxport._io.onnx_file import is_onnx_file, load_model, with_shapes
 from onnxport._model.capture import output_names
 from onnxport._model.edits import inputs_of
 from onnxport._model.errors import InputError
@@ -55,7 +55,9 @@ def verify(
     source = None if is_recorded else hooks.framework_for(model, inputs, framework)
     settings, options = read_settings(hooks, options, source)
     ends, of_framework = read_ends(options, source)
-    loaded = load_model(Path(path))
+    is_swapped = is_onnx_file(model) and not is_onnx_file(path)
+    with advising("give the source model first, and the ONNX file second" if is_swapped else None):
+        loaded = load_model(Path(path))
     settings.check_outputs(None, hooks.files, [path])
 
     graph = loaded.graph

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -49,8 +50,12 @@ def _remedy(plugins: Plugins, name: str) -> str:
         return (
             f"choose a version from {target.versions}" if target.versions else "install that version, or leave it out"
         )
+    spelled = re.fullmatch(r"([a-z]+)[\s=<>~_-]*(\d[\d.]*)", name)
+    if spelled and _named(plugins, spelled[1], None, "cpu"):
+        return f"write NAME@VERSION, as in {spelled[1]}@{spelled[2]}"
     everything = [*plugins.all("onnxport_runtimes"), *plugins.all("onnxport_targets", version=None, device="cpu")]
-    return f"choose from: {', '.join(dict.fromkeys(each.name for each in everything))}"
+    names = dict.fromkeys(each.name for each in everything)
+    return f"write NAME or NAME@VERSION, and choose from: {', '.join(names)}"
 
 
 def combined(targets: Sequence[Target]) -> Target:

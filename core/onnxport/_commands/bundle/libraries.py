@@ -43,7 +43,7 @@ def verify_folder(
     """Compares a folder with the model. Takes options and raises as `export_folder` does."""
     order, own = _read(Plugins(plugins), options)
     if not Path(folder).is_dir():
-        raise InputError(f"'{folder}' is not a folder; give the one that the export wrote")
+        raise InputError(f"'{folder}' is not a folder; give the model first, and then the folder that the export wrote")
     return check(_bundle(library, model, order, own), Path(folder), order)
 
 
