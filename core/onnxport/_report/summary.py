@@ -102,7 +102,9 @@ def _agreement_rows(report: Report) -> Iterator[tuple[str, str]]:
         among = f", also on extreme inputs ({', '.join(extreme[:3])}{', ...' * (len(extreme) > 3)})" * bool(extreme)
         yield "compared", f"{report.compared:,} values agree{among}"
     if report.max_error is not None:
-        yield "max error", f"{report.max_error:.2g}" + " on ordinary inputs" * bool(report.extreme_probes)
+        where = " on ordinary inputs" * bool(report.extreme_probes)
+        unjudged = " in a single value; the budget limits the cost below, not this" * is_judged_by_budget(report)
+        yield "max error", f"{report.max_error:.2g}{where}{unjudged}"
     yield from _first_few("ties", list(dict.fromkeys(f"'{each.name}': {each.ties}" for each in results if each.ties)))
     yield from _first_few("not judged", [f"{count:,} values: {why}" for why, count in report.not_judged.items()])
     yield from _first_few("not seen", report.unseen)

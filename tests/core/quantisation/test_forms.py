@@ -57,6 +57,7 @@ def test_convolutions_stay_in_integers_and_cannot_saturate(tmp_path):
     stored = [
         each.const_value.numpy() for each in program.model.graph.initializers.values() if each.dtype == DataType.INT8
     ]
+    assert "in a single value; the budget limits the cost" in str(program.report)
     assert max(np.abs(each).max() for each in stored) == 64  # Two products with 255 then fit in 16 bits.
 
 
