@@ -180,3 +180,19 @@ def test_a_recording_is_not_offered_for_a_missing_target(flags, remedy, monkeypa
     monkeypatch.setenv("ONNXPORT_OFFLINE", "1")
     shown = run(*EXPORT, *flags, code=4).output
     assert remedy in shown and "--no-verify" in shown and "--expected" not in shown
+
+
+@pytest.mark.parametrize("command", ["", "mxnet", "mxnet export", "torch verify", "batch", "plugins", "plugins new"])
+def test_help_has_no_python_types_and_cuts_nothing(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = run(*command.split(), "--help").stdout.partition("\n")[2]
+    assert not [mark for mark in ("<", "...", "\u2026") if mark in shown]
+    assert command != "mxnet export" or ("NAME:SHAPE[:DTYPE]" in shown and "Verification:" in shown)
+
+
+def test_no_command_gets_the_help_and_half_a_command_gets_the_whole():
+    assert "Commands:" in run(code=2).output
+    shown = run("verify", "a", "b", code=2).stderr
+    assert "mxnet verify" in shown and "torch verify" in shown
+    assert "torch import" not in run("import", code=2).stderr
+    assert "Did you mean 'batch'" in run("bach", code=2).stderr

@@ -5,25 +5,17 @@ import gc
 import io
 import os
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
 from onnxport._cli import model_commands, plugin_commands
 from onnxport._cli.batch_command import batch
 from onnxport._cli.framework_commands import framework_app
+from onnxport._cli.help import Commands
 from onnxport._cli.library_commands import library_app
 from onnxport._model.version import VERSION
 from onnxport._plugins.manager import Plugins
-
-
-class _PlainHelp(TyperGroup):
-    """Importing what draws the boxes would double the time of the first thing that a newcomer runs."""
-
-    def format_help(self, *arguments: Any, **options: Any) -> None:
-        self.rich_markup_mode = None
-        super().format_help(*arguments, **options)
 
 
 def _print_version(asked: bool) -> None:
@@ -48,7 +40,8 @@ def build_app() -> typer.Typer:
         callback=_root,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
-        cls=_PlainHelp,
+        cls=Commands,
+        rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     plugins = Plugins()
