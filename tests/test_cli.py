@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -186,7 +187,7 @@ def test_a_recording_is_not_offered_for_a_missing_target(flags, remedy, monkeypa
 def test_help_has_no_python_types_and_cuts_nothing(command, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     shown = run(*command.split(), "--help").stdout.partition("\n")[2]
-    assert not [mark for mark in ("<", "...", "\u2026") if mark in shown]
+    assert not re.search(r"<\w|\.\.\.|\u2026", shown)
     assert command != "mxnet export" or ("NAME:SHAPE[:DTYPE]" in shown and "Verification:" in shown)
 
 

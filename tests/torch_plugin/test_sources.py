@@ -110,7 +110,7 @@ def test_an_archive_with_pickles_needs_consent(folder):
         ("absent.py:build", "does not exist"),
         ("network.py", "network.py:build"),
         ("network.py:other", "has no 'other'"),
-        ("network.py:broken", "network.py:13"),
+        ("network.py:broken", "network.py:20"),
         ("network.py:build", "--input"),
         ("network.py:build --input 1,5", "fails on the example inputs"),
         ("network.py:build --cache", "is for a transformers model"),

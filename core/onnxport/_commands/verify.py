@@ -10,8 +10,8 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxport._commands.ends.editing import edited
-from onnxport._commands.ends.recognising import advising, forgotten_edits
-from onnxport._commands.stages.advice import advised, lacks_weights, on_weights
+from onnxport._commands.ends.recognising import forgotten_edits
+from onnxport._commands.stages.advice import advised, advising, lacks_weights, on_weights
 from onnxport._commands.stages.building import reading_of
 from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, read_ends, started_reference
 from onnxport._commands.stages.examining import criteria_of, examine

@@ -153,7 +153,7 @@ def test_a_wrong_option_is_named(options, message):
 def test_a_mismatch_on_drawn_inputs_is_put_down_to_clipping(tmp_path):
     def mismatch(**options):
         with pytest.raises(onnxport.MismatchError) as raised:
-            onnxport.verify(model, path, plugins=PLUGINS, **options)
+            onnxport.verify(model, path, IMAGES, plugins=PLUGINS, **options)
         return raised.value.report
 
     model, path = residual_network(), tmp_path / "model.onnx"

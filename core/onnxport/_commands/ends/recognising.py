@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import re
-from collections.abc import Iterator
-
 import onnx_ir as ir
 
 from onnxport._commands.ends.options import Ends, flag_of
-from onnxport._model.errors import InputError
 from onnxport._model.graphs import SOURCE_LAYER
 
 # The options that write each op. A pass may turn a division into a product.
@@ -22,7 +17,6 @@ _OPTIONS = {
     "Div": ("std",),
     "Expand": ("fix",),
 }
-_ADVICE_ON_SIZES = re.compile(r"; (give a size that fits|check the input shapes).*")
 
 
 def forgotten_edits(file: ir.Model, ends: Ends) -> str | None:
@@ -40,15 +34,3 @@ def forgotten_edits(file: ir.Model, ends: Ends) -> str | None:
         "the file was exported with options that change what it takes; "
         f"repeat --input and those options, such as {', '.join(flags)}"
     )
-
-
-@contextlib.contextmanager
-def advising(advice: str | None) -> Iterator[None]:
-    """Puts `advice` in the place of advice on sizes, since no size would help."""
-    try:
-        yield
-    except InputError as error:
-        if advice is None:
-            raise
-        problem, *rest = _ADVICE_ON_SIZES.sub("", str(error)).partition("\n")
-        raise InputError(f"{problem}; {advice}{''.join(rest)}") from None

@@ -1,10 +1,12 @@
-"""Notes on a mismatch whose cause may be the command, and not the file. None of them changes a verdict."""
+"""Advice on a failure whose cause may be the command, and not the file. None of it changes a verdict."""
 
 from __future__ import annotations
 
-import os
+import contextlib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -13,7 +15,22 @@ from onnxport._commands.stages.examining import Examination, explained
 from onnxport._io.onnx_file import stored_tensors
 from onnxport._model.capture import Capture
 from onnxport._model.contracts import Framework
+from onnxport._model.errors import InputError
 from onnxport._model.findings import Findings
+
+_ADVICE_ON_SIZES = re.compile(r"; (give a size that fits|check the input shapes).*")
+
+
+@contextlib.contextmanager
+def advising(advice: str | None) -> Iterator[None]:
+    """Adds `advice` to an input's error. Advice on sizes gives way to it, since no size would help."""
+    try:
+        yield
+    except InputError as error:
+        if advice is None:
+            raise
+        problem, *rest = _ADVICE_ON_SIZES.sub("", str(error)).partition("\n")
+        raise InputError(f"{problem}; {advice}{''.join(rest)}") from None
 
 
 def advised(examination: Examination, notes: Iterable[str]) -> Examination:
@@ -26,10 +43,9 @@ def advised(examination: Examination, notes: Iterable[str]) -> Examination:
 
 def lacks_weights(model: Any, framework: Framework, options: Mapping[str, Any]) -> bool:
     """Whether a factory builds the model, and its framework's option `weights` is not used."""
-    is_factory = isinstance(model, str) and ":" in model and not os.path.exists(model)
-    return (
-        is_factory and options.get("weights") is None and "weights" in {each.name for each in fields(framework.options)}
-    )
+    is_factory = isinstance(model, str) and ":" in model and not Path(model).exists()
+    has_option = any(each.name == "weights" for each in fields(framework.options))
+    return is_factory and has_option and options.get("weights") is None
 
 
 def on_weights(capture: Capture, file: ir.Model | None = None, flag: str = "--weights FILE") -> Iterator[str]:
