@@ -97,7 +97,7 @@ def test_a_named_interpreter_with_another_release_is_not_believed(no_index, monk
     [
         ({"target": "opencv@4.7"}, "choose a version from 4.8"),
         ({"target": "opencv==4.14"}, "write NAME@VERSION, as in opencv@4.14"),
-        ({"target": "abacus==4"}, "NAME@VERSION, and choose from: .*opencv"),
+        ({"target": "abacus==4"}, "choose from: .*opencv.*NAME@VERSION"),
         ({"target": "onnxruntime@1.14"}, "choose a version from 1.15"),
         ({"target": "onnxruntime@1.17 --pre"}, "there is no target"),
         ({"target": "web@../1.20"}, "there is no target"),

@@ -55,7 +55,7 @@ def _remedy(plugins: Plugins, name: str) -> str:
         return f"write NAME@VERSION, as in {spelled[1]}@{spelled[2]}"
     everything = [*plugins.all("onnxport_runtimes"), *plugins.all("onnxport_targets", version=None, device="cpu")]
     names = dict.fromkeys(each.name for each in everything)
-    return f"write NAME or NAME@VERSION, and choose from: {', '.join(names)}"
+    return f"choose from: {', '.join(names)}, as NAME or NAME@VERSION"
 
 
 def combined(targets: Sequence[Target]) -> Target:
