@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -67,7 +69,9 @@ def test_without_mxnet_a_recording_still_verifies(tmp_path, monkeypatch):
     run("mxnet", "record", DIGITS, "-o", "digits.npz", "--input", "data:batch,1,8,8")
     monkeypatch.setenv("ONNXPORT_CACHE_DIR", str(tmp_path / "empty"))
     monkeypatch.delenv("ONNXPORT_MXNET_LIBRARY", raising=False)
-    assert "not verified" in run(*EXPORT, "--offline", code=4).stdout and "model.onnx" not in written()
+    refused = run(*EXPORT, "--offline", code=4)
+    assert "not verified" in refused.stdout and "--expected" in refused.stderr and "model.onnx" not in written()
+    assert "--expected" not in run(*EXPORT, "--offline", "--gradient", code=4).stderr
     assert "a recording of MXNet" in run(*EXPORT, "--offline", "--expected", "digits.npz").stdout
     run("mxnet", "verify", DIGITS, "model.onnx", "--offline", "--expected", "digits.npz")
 
@@ -90,8 +94,11 @@ def test_opset_and_half_precision():
         (["diff", DIGITS, DIGITS, "--option-a", "epoch=last"], "the option 'epoch' is 'last'"),
         ([*EXPORT, "--report", "report.pdf"], "must end in .html or .json"),
         ([*EXPORT[:5], "--input", "data:1,3,8,8"], "conv1"),
+        ([*EXPORT[:5], "-i", "data:batch,1,28,28"], "given data: float32[batch, 1, 28, 28], which --input sets"),
+        ([*EXPORT[:5], "-i", "data:batch,8,8,1", "--input-layout", "NHWC"], "8, 8, 1], which --input sets (what the"),
         ([*EXPORT, "--expected", DIGITS / "digits-symbol.json"], "not a whole .npz"),
         (["mxnet", "verify", DIGITS, DIGITS / "digits-symbol.json"], "is not an ONNX model"),
+        (["mxnet", "verify", "model.onnx", DIGITS], "the source model first, and the ONNX file second"),
         (["inspect", "absent.onnx"], "cannot read 'absent.onnx'"),
         (["replay", "."], "is not a reproducer"),
     ],
@@ -156,3 +163,37 @@ def test_plugins_shows_overrides_and_doctor_shows_components():
     assert "overrides Activation from mxnet" in run("plugins", "--plugin", "wrong.py").stdout
     found = {row["name"]: row["found"] for row in json.loads(run("doctor", "--json").stdout)}
     assert found["onnx"] == onnx.__version__ and {"libmxnet 1.9.1", "torch", "apache-tvm"} <= found.keys()
+
+
+@pytest.mark.parametrize(
+    ("flags", "remedy"),
+    [
+        (["--target", "opencv@4.99"], "choose another version"),
+        pytest.param(
+            ["--target", "tensorrt", "--strict"],
+            "leave out --strict",
+            marks=pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="it would run on the GPU"),
+        ),
+    ],
+)
+def test_a_recording_is_not_offered_for_a_missing_target(flags, remedy, monkeypatch):
+    run(*EXPORT)  # MXNet may have to be fetched first.
+    monkeypatch.setenv("ONNXPORT_OFFLINE", "1")
+    shown = run(*EXPORT, *flags, code=4).output
+    assert remedy in shown and "--no-verify" in shown and "--expected" not in shown
+
+
+@pytest.mark.parametrize("command", ["", "mxnet", "mxnet export", "torch verify", "batch", "plugins", "plugins new"])
+def test_help_has_no_python_types_and_cuts_nothing(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = run(*command.split(), "--help").stdout.partition("\n")[2]
+    assert not re.search(r"<\w|\.\.\.|\u2026", shown)
+    assert command != "mxnet export" or ("NAME:SHAPE[:DTYPE]" in shown and "Verification:" in shown)
+
+
+def test_no_command_gets_the_help_and_half_a_command_gets_the_whole():
+    assert "Commands:" in run(code=2).output
+    shown = run("verify", "a", "b", code=2).stderr
+    assert "mxnet verify" in shown and "torch verify" in shown
+    assert "torch import" not in run("import", code=2).stderr
+    assert "Did you mean 'batch'" in run("bach", code=2).stderr

@@ -25,6 +25,13 @@ def build():
 def with_example():
     return nn.Embedding(7, 3), (torch.tensor([[1, 6]]),)
 
+def seeded():
+    torch.manual_seed(0)
+    return nn.Linear(4, 3)
+
+def seeded_with_tanh():
+    return nn.Sequential(seeded(), nn.Tanh())
+
 def broken():
     return 1 / 0
 """
@@ -103,7 +110,7 @@ def test_an_archive_with_pickles_needs_consent(folder):
         ("absent.py:build", "does not exist"),
         ("network.py", "network.py:build"),
         ("network.py:other", "has no 'other'"),
-        ("network.py:broken", "network.py:13"),
+        ("network.py:broken", "network.py:20"),
         ("network.py:build", "--input"),
         ("network.py:build --input 1,5", "fails on the example inputs"),
         ("network.py:build --cache", "is for a transformers model"),
@@ -163,3 +170,29 @@ def test_a_cache_as_an_argument():
     program = export(model, torch.tensor([[4]]), kwargs={"past_key_values": cache}, dynamic_shapes=shapes)
     assert str(program.report.outputs[1]) == "present.0.keys: float32[1, 2, past + 1, 8]"
     assert cache.get_seq_length() == 3
+
+
+def test_rejected_inputs_are_shown_with_their_flag(folder):
+    exported("network.py:build", "-i", "x:2,4")
+    for command in (["export", "network.py:build", "-o"], ["verify", "network.py:build"]):
+        shown = run("torch", *command, "model.onnx", "-i", "x:2,5", code=2).stderr
+        assert "given x: float32[2, 5], which --input sets" in shown
+
+
+def test_a_mismatch_of_a_factory_points_to_its_weights(folder):
+    source = "network.py:build"
+    exported(source, "-i", "x:2,4")
+    shown = run("torch", "verify", source, "model.onnx", code=1).stdout
+    assert "the weights may differ: 2 of the model's 2, such as '0.weight'" in shown and "--weights FILE" in shown
+    assert "--option-a weights=FILE" in run("compare", source, "model.onnx", code=1).stdout
+    assert "--option-b weights=FILE" in run("compare", "model.onnx", source, code=1).stdout
+    run("torch", "record", source, "-i", "x:2,4", "-o", "runs.npz")
+    assert "--weights" in run("torch", "export", source, "-o", "other.onnx", "--expected", "runs.npz", code=1).stdout
+
+
+def test_weights_that_were_given_or_are_the_same_are_not_blamed(folder):
+    exported("network.py:seeded", "-i", "x:2,4")
+    assert "--weights" not in run("torch", "verify", "network.py:seeded_with_tanh", "model.onnx", code=1).stdout
+    torch.save({"weight": torch.ones(3, 4), "bias": torch.ones(3)}, "weights.pt")
+    shown = run("torch", "verify", "network.py:seeded", "model.onnx", "--weights", "weights.pt", code=1).stdout
+    assert "--weights" not in shown

@@ -10,6 +10,8 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxport._commands.ends.editing import edited
+from onnxport._commands.ends.recognising import forgotten_edits
+from onnxport._commands.stages.advice import advised, advising, lacks_weights, on_weights
 from onnxport._commands.stages.building import reading_of
 from onnxport._commands.stages.capturing import capture_or_outline, inputs_implied_by, read_ends, started_reference
 from onnxport._commands.stages.examining import criteria_of, examine
@@ -17,7 +19,7 @@ from onnxport._commands.stages.recording import Evidence, gather, subject_of, wi
 from onnxport._commands.stages.reporting import refuse, reporting_failure, verdict_on
 from onnxport._commands.stages.settings import Settings, read_settings
 from onnxport._io.files import StrPath
-from onnxport._io.onnx_file import load_model, with_shapes
+from onnxport._io.onnx_file import is_onnx_file, load_model, with_shapes
 from onnxport._model.capture import output_names
 from onnxport._model.edits import inputs_of
 from onnxport._model.errors import InputError
@@ -53,7 +55,9 @@ def verify(
     source = None if is_recorded else hooks.framework_for(model, inputs, framework)
     settings, options = read_settings(hooks, options, source)
     ends, of_framework = read_ends(options, source)
-    loaded = load_model(Path(path))
+    is_swapped = is_onnx_file(model) and not is_onnx_file(path)
+    with advising("give the source model first, and the ONNX file second" if is_swapped else None):
+        loaded = load_model(Path(path))
     settings.check_outputs(None, hooks.files, [path])
 
     graph = loaded.graph
@@ -75,7 +79,9 @@ def verify(
         return verdict_on(report, examination, strict=settings.options.strict)
 
     assert source is not None
-    capture = edited(capture_or_outline(hooks, source, model, inputs, of_framework, implied), hooks, ends)
+    on_edits = forgotten_edits(loaded, ends)
+    with advising(on_edits):
+        capture = edited(capture_or_outline(hooks, source, model, inputs, of_framework, implied), hooks, ends)
     report = replace(report, framework=capture.framework)
     alignment = _alignment(report, graph, names_of(inputs_of(capture)), output_names(capture))
     report = replace(report, notes=[*capture.notes, *alignment.notes])
@@ -84,10 +90,13 @@ def verify(
         original = Original(reference(), capture.graph, translation)
         subject = widened(subject_of(capture, facts), loaded, alignment, asked=inputs is not None)
         file = alignment.staged(Path(path), loaded)
-        evidence = gather(
-            original, subject, capture, hooks, settings, precision=precision, extremes=not settings.budget
-        )
-        examination = examine(file, evidence, criteria, hooks, settings)
+        with advising(on_edits):
+            evidence = gather(
+                original, subject, capture, hooks, settings, precision=precision, extremes=not settings.budget
+            )
+        examination = advised(examine(file, evidence, criteria, hooks, settings), [on_edits] if on_edits else [])
+        if lacks_weights(model, source, of_framework):
+            examination = advised(examination, on_weights(capture, loaded))
         return verdict_on(report, examination, strict=settings.options.strict)
 
 
