@@ -6,6 +6,7 @@ import pytest
 
 import onnxport
 from onnxport import translates
+from onnxport._verify.judging.tolerance import Noise, Standard, tolerance_for
 from tests.core import toy
 
 FLOAT = ir.DataType.FLOAT
@@ -135,3 +136,19 @@ def test_two_inputs_are_made_equal(check):
         return op.Where(a > b if strict else a >= b, a, -b)
 
     check({"a": FLOATS[0, :2], "b": FLOATS[1, :2]}, lambda a, b: np.where(a > b, a, -b), translation, True, False)
+
+
+def test_terms_that_cancel_among_large_neighbours_are_noise_and_a_flip_beside_large_values_is_not():
+    def noise_of(expected, rerun):
+        return tolerance_for(expected, expected, Standard(decides=True), Noise([rerun]), None).noise
+
+    heads = (
+        np.random.default_rng(0).standard_normal((5, 20, 20), "f") * np.logspace(0, -30, 5, dtype="f")[:, None, None]
+    )
+    heads[0, 0, 0] = 0
+    assert noise_of(heads, heads + 1e-7 * np.abs(heads).mean((1, 2), keepdims=True))
+
+    prices_and_chances = np.stack([np.linspace(1e5, 2e5, 20, dtype="f"), np.linspace(0.1, 0.9, 20, dtype="f")], 1)
+    flipped = prices_and_chances.copy()
+    flipped[3, 1] += 0.5
+    assert noise_of(prices_and_chances, flipped) is None

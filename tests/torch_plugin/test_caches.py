@@ -47,3 +47,14 @@ def test_steps_from_zeros_give_the_logits_of_the_whole_text(tmp_path, kind, sett
         logits, *present = session.run(None, {name: given[name] for name in slots})
         np.testing.assert_allclose(logits, expected[:, start:end], rtol=1e-3, atol=1e-4)
         state = dict(zip(state, present, strict=True))
+
+
+def test_a_scan_in_chunks_takes_more_chunks_than_the_example_has(tmp_path):
+    scan = {"mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 4, "mamba_chunk_size": 16, "num_hidden_layers": 1}
+    model = transformers.BambaModel(transformers.BambaConfig(**SMALL, **HEADS | scan)).eval()
+    model.save_pretrained(tmp_path / "saved")
+    onnxport.export(tmp_path / "saved", None, tmp_path / "model.onnx", framework="torch", verify=False)
+    tokens = torch.randint(3, 30, (2, 40))
+    given = {"input_ids": tokens.numpy(), "attention_mask": np.ones((2, 40), np.int64)}
+    (states,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, given)
+    np.testing.assert_allclose(states, model(tokens, use_cache=False)[0].detach(), rtol=1e-3, atol=1e-4)
