@@ -387,3 +387,14 @@ def test_a_branch_for_one_token_where_another_size_follows_from_the_length():
     program = export(step, (torch.randn(3, 4), torch.randn(4, 4)), dynamic_shapes=({0: length}, {0: length + 1}))
     one = torch.randn(1, 4), torch.randn(2, 4)
     torch.testing.assert_close(torch.as_tensor(program(*one)[0]), step(*one))
+
+
+def test_a_loops_state_may_pass_through_ops_that_return_it():
+    def scan(x):
+        state, states = torch.zeros(4), torch.zeros_like(x)
+        for step in range(len(x)):
+            state = state.to(x.device).contiguous() / 2 + x[step]
+            states[step] = state.type(x.dtype)
+        return states, state
+
+    check_rows(scan)

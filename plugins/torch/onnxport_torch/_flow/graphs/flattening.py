@@ -215,6 +215,7 @@ class Flattener:
             contents = [self._read_in(part, source) for part, source in zip(region.parts, sources, strict=True)]
         elif role == markers.FINAL:
             (body,), (carried, result) = region.parts, sources
+            carried = memory_of(carried)  # After an op that returns its input, such as `to`, torch has a view here.
             contents = [self._before[body].get(carried, carried.content), self._read_in(body, result)]
             self._carried[carried] = memory_of(result)
         else:
