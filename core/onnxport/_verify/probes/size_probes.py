@@ -207,8 +207,8 @@ class SizeProber:
                 reached = True
                 break
             was_cut, size = False, max([size // 2, *(edge for edge in edges if edge < size)])
-        if was_cut:
-            longest = size if reached else max(each.sizes[name] for each in self.notebook.observations)
+        longest = size if reached else max(each.sizes[name] for each in self.notebook.observations)
+        if was_cut and (dimension.maximum or longest <= edges[-1]):
             why = f"it may be {asked}" if dimension.maximum else f"the model has lengths up to {edges[-1]}"
             self.notebook.unseen.append(f"{name} above {longest}, which would cost too much; {why}")
 
