@@ -16,8 +16,8 @@ WAYS = ("int8", "int4")
 # The first opset with 4-bit types, and with a scale for each block.
 BLOCKS_OPSET = 21
 _CHANNELS_OPSET = 13
-_BLOCK, _SMALLEST_BLOCK, _LARGEST_BLOCK = 32, 16, 128
-_LEAST_WIDTH_FOR_LARGEST_BLOCK = 1024
+_SMALLEST_BLOCK, _BLOCK, _LARGE_BLOCK, _LARGEST_BLOCK = 16, 32, 64, 128
+_LEAST_BLOCKS_IN_A_ROW = 8
 _LEAST_4_BIT_TABLE_SHARE = 0.1
 _OF_ONNX_RUNTIME = {"onnxruntime", "web"}
 # x86 CPUs without VNNI add two products of an unsigned and a signed byte in 16 bits. 2 * 255 * 64 just fits.
@@ -84,10 +84,13 @@ def carries_state(graph: ir.Graph) -> bool:
     return takes_tokens and bool(kinds(list(graph.inputs)) & kinds(list(graph.outputs)))
 
 
-def _is_wide(layer: Layer) -> bool:
+def _large_block(layer: Layer) -> int | None:
     """Long rows run up to a tenth faster in large blocks, and have many columns to make up for the coarser steps."""
-    narrows = layer.main_use.role == "product" and layer.rows < layer.width
-    return narrows and layer.width >= _LEAST_WIDTH_FOR_LARGEST_BLOCK and not layer.width % _LARGEST_BLOCK
+    if layer.main_use.role != "product":
+        return None
+    blocks = [_LARGEST_BLOCK, _LARGE_BLOCK] if layer.rows < layer.width else [_LARGE_BLOCK]
+    fitting = (each for each in blocks if not layer.width % each and layer.width >= _LEAST_BLOCKS_IN_A_ROW * each)
+    return next(fitting, None)
 
 
 def forms_of(layer: Layer, way: str, can: Abilities, *, share: float, steps: bool, has_ranges: bool) -> list[Form]:
@@ -103,7 +106,7 @@ def forms_of(layer: Layer, way: str, can: Abilities, *, share: float, steps: boo
     eight_bits = weights_only(in_blocks, 8) if is_product and 8 in can.block_bits else Form(_WHOLE_BYTE, "float")
     if way == "int4":
         is_unfit = layer.width < _SMALLEST_BLOCK or (use.role == "table" and share < _LEAST_4_BIT_TABLE_SHARE)
-        four_bits = weights_only(Grid(-7 if can.symmetric else -8, 7, _LARGEST_BLOCK if _is_wide(layer) else block), 4)
+        four_bits = weights_only(Grid(-7 if can.symmetric else -8, 7, _large_block(layer) or block), 4)
         return [eight_bits] if is_unfit or not can.unpacks else [four_bits, eight_bits]
     if is_product and (not can.dynamic or (steps and eight_bits.arithmetic == "blocks")):
         return [eight_bits]
