@@ -1,5 +1,6 @@
 """Each family of probes finds a fault that the example hides, and each excuse clears only the right file."""
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -152,3 +153,13 @@ def test_terms_that_cancel_among_large_neighbours_are_noise_and_a_flip_beside_la
     flipped = prices_and_chances.copy()
     flipped[3, 1] += 0.5
     assert noise_of(prices_and_chances, flipped) is None
+
+    masked = np.where(np.tri(40, k=-20), np.random.default_rng(0).random((40, 40), "f"), -1e9).astype("f")
+    flipped = masked.copy()
+    flipped[25, 3] += 0.5
+    assert noise_of(masked, flipped) is None
+
+    # bfloat16 has as many distinct tiny values as large ones, so their median is far below the usual size.
+    logits, noise = np.random.default_rng(0).standard_normal((2, 20, 32000), "f")
+    logits[:, 7] /= 100
+    assert noise_of(logits.astype(ml_dtypes.bfloat16), (logits + 0.03 * noise).astype(ml_dtypes.bfloat16))

@@ -16,7 +16,7 @@ from onnxport._model.arrays import Array
 from onnxport._model.contracts import Runtime, Session
 from onnxport._model.errors import InputError, UnsupportedError
 from onnxport._report.errors import NotVerifiedError
-from onnxport._targets.scripts.onnxruntime_adapter import ProviderError, short, start
+from onnxport._targets.scripts.onnxruntime_adapter import ProviderError, has_bfloat16, short, start
 
 _CPU = "CPUExecutionProvider"
 # How ONNX Runtime says that a file needs what it lacks.
@@ -63,7 +63,7 @@ class OnnxRuntime:
 class _OnnxRuntimeSession:
     def __init__(self, session: Any) -> None:
         self._session = session
-        self._has_bfloat16 = any("bfloat16" in slot.type for slot in (*session.get_inputs(), *session.get_outputs()))
+        self._has_bfloat16 = has_bfloat16(session)
         self.devices: dict[str, list[str]] = {}
         # Older releases do not tell.
         for part in getattr(session, "get_provider_graph_assignment_info", list)():

@@ -36,9 +36,13 @@ def load(path: str, device: str, outputs: Sequence[str]) -> Callable[[Mapping[st
     if device not in providers:
         raise ProviderError(f"this build of ONNX Runtime has no provider '{device}'; it has: {', '.join(providers)}")
     session = start(Path(path), providers[device])
-    if any("bfloat16" in slot.type for slot in (*session.get_inputs(), *session.get_outputs())):
+    if has_bfloat16(session):
         raise TypeError("inputs and outputs in bfloat16 can only be tried in the installed release")
     return lambda feeds: session.run(None, feeds)
+
+
+def has_bfloat16(session: Any) -> bool:
+    return any("bfloat16" in slot.type for slot in (*session.get_inputs(), *session.get_outputs()))
 
 
 def start(path: Path, provider: str, *, optimise: bool = True, of_parts: bool = False) -> Any:
@@ -54,19 +58,25 @@ def start(path: Path, provider: str, *, optimise: bool = True, of_parts: bool = 
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever the file's name ends in.
-    if of_parts:  # This step changes no value, and crashes the process on some parts of float16 graphs.
-        options.add_session_config_entry("optimization.disable_specified_optimizers", _WIDENS_WEIGHTS)
-    if sum(file.stat().st_size for file in path.parent.glob("*[._]data")) > _LARGE_DATA_BYTES:
+    # This step changes no value, and crashes the process on some parts of float16 graphs.
+    unwanted = [_WIDENS_WEIGHTS] * of_parts
+    is_large = sum(file.stat().st_size for file in path.parent.glob("*[._]data")) > _LARGE_DATA_BYTES
+    if is_large:
         # The weights then stay in the mapped file. Packing them in advance would make a private copy.
         options.add_session_config_entry("session.disable_prepacking", "1")
         # So would folding the casts of bfloat16 weights, or running them all before the first layer.
-        unwanted = ["ConstantFolding", *[_WIDENS_WEIGHTS] * of_parts]
-        options.add_session_config_entry("optimization.disable_specified_optimizers", ";".join(unwanted))
+        unwanted.append("ConstantFolding")
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    if unwanted:
+        options.add_session_config_entry("optimization.disable_specified_optimizers", ";".join(unwanted))
     providers = _with_options(provider, onnxruntime.__version__)
     lacking = f"ONNX Runtime's {short(provider)} provider did not start; check its libraries and the device's driver"
     try:
         session = onnxruntime.InferenceSession(str(path), options, providers=providers, enable_fallback=0)
+        if is_large and optimise and provider == "CPUExecutionProvider" and has_bfloat16(session):
+            # A fused node waits for all older ones, so every weight would be widened at once.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+            session = onnxruntime.InferenceSession(str(path), options, providers=providers, enable_fallback=0)
     except RuntimeError as error:  # Faults of the file have classes of their own.
         if provider == "CPUExecutionProvider":
             raise

@@ -50,6 +50,13 @@ def typical_size(magnitude: Array) -> float:
     return float(distinct[(len(distinct) - 1) // 2]) if distinct.size else 0.0
 
 
+def common_size(magnitude: Array) -> float:
+    """The median, with a fill value no more often than others. In a narrow float, all values repeat."""
+    distinct, counts = np.unique(subsample(magnitude), return_counts=True)
+    below = np.minimum(counts, np.quantile(counts, 0.75, method="lower")).cumsum()
+    return float(distinct[np.searchsorted(below, below[-1] / 2)])
+
+
 def _slice_means(values: Array, axis: int) -> Array:
     others = tuple(each for each in range(values.ndim) if each != axis)
     with np.errstate(over="ignore"):
@@ -58,9 +65,11 @@ def _slice_means(values: Array, axis: int) -> Array:
 
 
 def neighbours(magnitude: Array) -> Array:
-    """For each element, the median of its row or that of its column, whichever is smaller."""
-    medians = (np.median(magnitude, axis, keepdims=True) for axis in range(magnitude.ndim)[-2:])
-    return functools.reduce(np.minimum, medians)
+    """For each element, the smaller of the medians of its row and its column. A short one does not count."""
+    unfilled = np.where(magnitude == magnitude.max(), 0, magnitude)  # The largest may be a fill value, such as -1e9.
+    axes = [axis for axis in range(magnitude.ndim)[-2:] if magnitude.shape[axis] >= _ENOUGH]
+    medians = [np.median(unfilled, axis, keepdims=True) for axis in axes]
+    return functools.reduce(np.minimum, medians) if medians else np.zeros((), magnitude.dtype)
 
 
 def _benefit_of_doubt(samples: int) -> float:

@@ -9,7 +9,16 @@ import ml_dtypes
 import numpy as np
 
 from onnxport._model.arrays import Array
-from onnxport._verify.judging.scales import Usual, localised, magnitudes, neighbours, subsample, typical_size, widened
+from onnxport._verify.judging.scales import (
+    Usual,
+    common_size,
+    localised,
+    magnitudes,
+    neighbours,
+    subsample,
+    typical_size,
+    widened,
+)
 from onnxport._verify.sides import approximation
 from onnxport._verify.sides.nudging import epsilon
 
@@ -152,7 +161,9 @@ def _without_flips(moves: list[Array], magnitude: Array, typical: float, share: 
         return [move for move in moves if not (move > flipped).any()]
 
     kept = steady(typical)
-    return kept if len(kept) == len(moves) else steady(np.maximum(typical, neighbours(magnitude)))
+    if len(kept) == len(moves):
+        return kept
+    return steady(np.maximum(max(typical, common_size(magnitude)), neighbours(magnitude)))
 
 
 def _pooled(moves: Sequence[Array], magnitude: Array, size: Array, limit: Array | None) -> Array:
