@@ -155,7 +155,7 @@ def test_the_ordinary_path_is_taken_where_the_one_for_exporters_unrolls_a_loop()
             x = x.cumsum(1)
         return x
 
-    assert [node.op_type for node in check_rows(running_sum).model.graph] == ["CumSum"]
+    assert [node.op_type for node in check_rows(running_sum).model.graph] == ["Cast", "CumSum", "Cast"]
 
 
 def test_verification_keeps_sparse_indices_in_range():

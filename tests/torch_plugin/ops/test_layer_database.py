@@ -26,4 +26,4 @@ def test_entry(name):
 
 
 def test_every_entry_exists():
-    assert not set(NAMES) - opinfos().keys()
+    assert not set(NAMES) - opinfos().keys() - {"cholesky"}  # Newer releases have only `linalg.cholesky`.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 import onnx_ir as ir
@@ -34,6 +35,11 @@ def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
     return None if value is None else value.const_value
 
 
+def _is_infinite(value: ir.Value | None) -> bool:
+    constant = constant_of(value)
+    return constant is not None and constant.size == 1 and math.isinf(constant.numpy().item())
+
+
 def decides(node: ir.Node) -> bool:
     """Whether an ulp more or less in a float can change the node's result by a lot."""
 
@@ -45,6 +51,8 @@ def decides(node: ir.Node) -> bool:
             return False
         if inner.op_type == "Cast":
             return not ir.DataType(inner.attributes["to"].as_int()).is_floating_point()
+        if inner.op_type in COMPARISONS and any(map(_is_infinite, inner.inputs)):
+            return False  # As where attention looks for a row that is all masked.
         return inner.op_type in _DECIDING or (inner.op_type == "MaxPool" and len(inner.outputs) > 1)
 
     return any(map(jumps, with_bodies(node)))

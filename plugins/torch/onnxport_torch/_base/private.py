@@ -113,6 +113,10 @@ def learn(env: Any, fact: Any) -> None:
     env._version_counter += 1
 
 
+def ends_a_vmap(target: object) -> bool:
+    return target is _find("torch._functorch.predispatch._remove_batch_dim")
+
+
 def forget_constant(tensor: Any) -> None:
     """Stops a capture from computing with the value that a tensor made from a literal started with."""
     if getattr(tensor, "constant", None) is not None:

@@ -66,7 +66,7 @@ def _translatable(program: ExportedProgram) -> ExportedProgram:
             problem = f"the op {node.target} writes to its arguments; return new tensors from it"
         elif not node.users or not isinstance(example, torch.Tensor):
             continue
-        elif private.is_batched(example):
+        elif private.ends_a_vmap(node.target):
             problem = "this use of torch.vmap cannot be exported; write it with broadcasting"
         elif example.layout != torch.strided:
             problem = f"'{node.name}' is a sparse or nested tensor, which ONNX cannot hold; use a dense one"

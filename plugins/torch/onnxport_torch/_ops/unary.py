@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 import ml_dtypes
+import torch
 from onnx_ir import DataType
 
 from onnxport import Builder, Value, functions, translates
@@ -13,6 +14,12 @@ from onnxport_torch._ops.promotion import Scalar, full_precision, to_result, wid
 from onnxport_torch._ops.tables import rows
 
 Formula = Callable[[Builder, Value], Value]
+
+
+def _angle(op: Builder, x: Value) -> Value:
+    """torch's releases differ on whether a negative zero is negative."""
+    is_negative = functions.signbit(op, x) if torch.tensor(-0.0).angle() else x < 0
+    return op.Where(op.IsNaN(x), x, op.cast(is_negative, x.dtype) * math.pi)
 
 
 def one_node(op_type: str, op: Builder, x: Scalar) -> Value:
@@ -71,7 +78,7 @@ FORMULAS = rows(
         "rsqrt": lambda op, x: op.Reciprocal(op.Sqrt(x)),
         "sinc special_sinc": lambda op, x: op.Where(op.Equal(x, 0), 1, op.Sin(x * math.pi) / (x * math.pi)),
         "square": lambda op, x: x * x,
-        "angle": lambda op, x: op.Where(op.IsNaN(x), x, op.cast(x < 0, x.dtype) * math.pi),
+        "angle": _angle,
     },
 )
 ROUNDINGS = rows(
